@@ -1,0 +1,67 @@
+"""Outrider: reinforcement learning for rare rewards, unseen tasks and long horizons.
+
+The names here are the public API (docs/api.md). They load on first use, so that the command line starts fast.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from outrider.agents.agent import Agent
+    from outrider.agents.bonuses.intrinsic import Bonus
+    from outrider.agents.rollout import Transitions
+    from outrider.agents.settings import Method, TrainConfig
+    from outrider.api import evaluate, load, make_envs, resume, train
+    from outrider.core.errors import InputError, Interrupted, OutriderError
+    from outrider.core.protocols import Decision, Envs, Policy
+    from outrider.core.spec import ActionSpec, ObsSpec, Spec
+    from outrider.core.step import Step
+    from outrider.runtime.run import Run
+
+__all__ = [
+    "ActionSpec",
+    "Agent",
+    "Bonus",
+    "Decision",
+    "Envs",
+    "InputError",
+    "Interrupted",
+    "Method",
+    "ObsSpec",
+    "OutriderError",
+    "Policy",
+    "Run",
+    "Spec",
+    "Step",
+    "TrainConfig",
+    "Transitions",
+    "evaluate",
+    "load",
+    "make_envs",
+    "resume",
+    "train",
+]
+
+_HOMES = {
+    "agents.agent": ["Agent"],
+    "agents.bonuses.intrinsic": ["Bonus"],
+    "agents.rollout": ["Transitions"],
+    "agents.settings": ["Method", "TrainConfig"],
+    "api": ["evaluate", "load", "make_envs", "resume", "train"],
+    "core.errors": ["InputError", "Interrupted", "OutriderError"],
+    "core.protocols": ["Decision", "Envs", "Policy"],
+    "core.spec": ["ActionSpec", "ObsSpec", "Spec"],
+    "core.step": ["Step"],
+    "runtime.run": ["Run"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"outrider.{module}"), name)
+    raise AttributeError(f"module 'outrider' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Learners, policies and bonuses that several methods use."""

@@ -1,0 +1,1 @@
+"""Exploration bonuses: each is one object with its own loss and state."""

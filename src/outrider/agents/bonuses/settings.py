@@ -1,0 +1,37 @@
+"""Settings of the exploration bonuses."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from outrider.core.errors import InputError, suggest
+from outrider.core.imports import names_code
+from outrider.core.settings import setting
+
+_BUILT_IN = ("none", "rnd", "dynamics")
+
+
+@dataclass(frozen=True)
+class BonusSettings:
+    kind: str = setting("none", "reward for novelty: none, rnd, dynamics, or your own file.py:factory", code=True)
+    weight: float = setting(1.0, "weight of the bonus beside the task's reward", least=0)
+    gamma: float = setting(0.99, "discount of the bonus, and of the sums that scale it", least=0, most=1)
+    episodic: bool = setting(False, "PPO cuts the bonus's return at the ends of episodes")
+    gate: bool = setting(False, "pay only on the first visit to an observation within an episode")
+    rise: float = setting(0.0, "pay max(novelty - this * the previous state's novelty, 0)", least=0)
+    width: int = setting(512, "size of the embedding and of the predictor's dense layers", least=2)
+    lr: float = setting(1e-4, "Adam's step size for the predictors", above=0)
+    train_share: float = setting(0.25, "chance that a sample trains a predictor, in each pass", least=0, most=1)
+    whiten: Literal["rollout", "step", "never"] = setting("rollout", "when the inputs' statistics are updated")
+    pool_whitening: bool = setting(True, "share those statistics between the ranks of one run")
+    warmup_steps: int = setting(0, "random steps of each environment that start the statistics; not counted", least=0)
+
+    def __post_init__(self) -> None:
+        if self.kind not in _BUILT_IN and not names_code(self.kind):
+            raise InputError(f"There is no bonus {self.kind!r}. {suggest(self.kind, _BUILT_IN)}")
+
+
+@dataclass(frozen=True)
+class BalanceSettings:
+    coef: float = setting(0.0, "how far the logits of unfamiliar actions are raised; 0 turns it off", least=0)
+    channel: bool = setting(True, "show the action to the target network as an image plane too")
+    train_on: Literal["taken", "all"] = setting("taken", "which actions train the predictor; the original uses all")

@@ -1,0 +1,116 @@
+"""Scoring and filming a policy, on environments and random streams that training never touches."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from outrider.agents.collector import Collector
+from outrider.agents.episodes import Episode, summarise
+from outrider.agents.settings import TrainConfig
+from outrider.core import seeds
+from outrider.core.errors import InputError
+from outrider.core.protocols import Policy, Split
+from outrider.core.spec import Spec
+from outrider.envs.make import make_envs
+from outrider.runtime import process
+from outrider.runtime.video import check_encoder, write_video
+
+
+def play(collector: Collector, episodes: int, max_steps: int) -> list[Episode]:
+    """Each slot's quota is fixed beforehand: taking the first episodes to end would favour short ones."""
+    count = collector.envs.count
+    quota = episodes // count + (np.arange(count) < episodes % count)
+    played = []
+    while quota.any():
+        ended = collector.move().episodes
+        endless = np.flatnonzero((collector.tally.lengths >= max_steps) & (quota > 0))
+        if len(endless):
+            ended = [*ended, *map(collector.tally.close, endless.tolist())]
+            collector.restart()
+        for episode in ended:
+            if quota[episode["slot"]]:
+                quota[episode["slot"]] -= 1
+                played.append(episode)
+    return played
+
+
+def score(policy: Policy, spec: Spec, config: TrainConfig, split: Split, episodes: int) -> dict[str, Any]:
+    """The same call plays the same tasks, so that checkpoints can be compared."""
+    with _collecting(policy, spec, config, split, min(config.eval.count, episodes)) as collector:
+        summary = summarise(play(collector, episodes, config.eval.max_steps))
+    return summary | {"actions": "greedy" if config.eval.greedy else "sampled"}
+
+
+def film(policy: Policy, spec: Spec, config: TrainConfig, split: Split, episodes: int, path: Path) -> None:
+    """One video of several episodes. Short episodes are shown slowly enough to follow."""
+    check_encoder()
+    with _collecting(policy, spec, config, split, count=1, render=True) as collector:
+        fps = 8 if config.env.id.startswith(("MiniGrid-", "BabyAI-")) else 30
+        write_video(path, _frames(collector, episodes, config.eval.max_steps), fps)
+
+
+def _frames(collector: Collector, episodes: int, max_steps: int) -> Iterator[np.ndarray]:
+    for _ in range(episodes):
+        for _ in range(max_steps):
+            yield _picture(collector)
+            move = collector.move()
+            if move.episodes:
+                yield from move.after.info.get("final_frame", [])
+                break
+        else:
+            collector.restart()
+
+
+def _picture(collector: Collector) -> np.ndarray:
+    """What the environment renders, or failing that the newest frame of an image that it shows the agent."""
+    if (frame := collector.envs.render()) is not None:
+        return frame
+    for key, entry in collector.envs.spec.obs.items():
+        if entry.kind == "image":
+            image = collector.step.obs[key][0]
+            return image[..., -3:] if entry.shape[2] == 3 * entry.frames else image[..., -1:].repeat(3, axis=-1)
+    raise InputError("The environment draws no picture. It must take render_mode='rgb_array' to be filmed.")
+
+
+@contextmanager
+def _collecting(
+    policy: Policy, spec: Spec, config: TrainConfig, split: Split, count: int, render: bool = False
+) -> Iterator[Collector]:
+    settings = replace(config.env, count=count, atari=replace(config.env.atari, life_ends_episode=False))
+    rng = None if config.eval.greedy else seeds.stream(config.seed, "evaluation", split)
+    device = getattr(policy, "device", torch.device("cpu"))
+    with (
+        process.isolated(seeds.derive(config.seed, "global", split), device, config.threads),
+        closing(make_envs(settings, config.seed, split, render)) as envs,
+        _acting_mode(policy),
+    ):
+        _check_fit(spec, envs.spec, settings.id)
+        yield Collector(envs, policy, rng, gamma=config.eval.gamma)
+
+
+@contextmanager
+def _acting_mode(policy: Policy) -> Iterator[None]:
+    """Dropout and batch statistics are off, and each layer gets its own mode back."""
+    modes = {layer: layer.training for layer in policy.modules()} if isinstance(policy, torch.nn.Module) else {}
+    for layer in modes:
+        layer.training = False
+    try:
+        yield
+    finally:
+        for layer, training in modes.items():
+            layer.training = training
+
+
+def _check_fit(ours: Spec, theirs: Spec, env_id: str) -> None:
+    def shapes(spec: Spec) -> dict[str, str]:
+        return {key: f"{entry.kind} {entry.classes or entry.shape}" for key, entry in spec.obs.items()}
+
+    if ours.obs != theirs.obs:
+        raise InputError(f"The policy takes observations {shapes(ours)}, but {env_id} gives {shapes(theirs)}.")
+    if ours.action != theirs.action:
+        raise InputError(f"The policy gives {ours.action}, but {env_id} takes {theirs.action}.")

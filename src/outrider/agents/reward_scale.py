@@ -1,0 +1,34 @@
+"""Dividing rewards by the running spread of their discounted sums."""
+
+from typing import Any
+
+import numpy as np
+
+from outrider.nets.moments import RunningMoments
+from outrider.ops.returns import forward_sums
+
+
+class RewardScale:
+    """No mean is subtracted and nothing is clipped."""
+
+    def __init__(self, count: int, gamma: float) -> None:
+        self._gamma = gamma
+        self.sums = np.zeros(count)
+        self._moments = RunningMoments()
+
+    def __call__(self, reward: np.ndarray, first: np.ndarray | None = None) -> np.ndarray:
+        """Takes in rewards [T, E] and returns them scaled. Without `first`, the sums never start again."""
+        discount = np.full(reward.shape, self._gamma)
+        if first is not None:
+            discount[first] = 0
+        sums = forward_sums(reward, discount, self.sums)
+        self.sums = sums[-1]
+        self._moments.update(sums)
+        return (reward / self._moments.std).astype(np.float32)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"sums": self.sums, "moments": self._moments.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.sums = state["sums"]
+        self._moments.load_state_dict(state["moments"])

@@ -1,0 +1,39 @@
+"""The settings that every method has, and how a method presents itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from outrider.core.protocols import StatefulPolicy
+from outrider.core.settings import group, setting
+from outrider.core.spec import Spec
+from outrider.envs.settings import EnvSettings
+from outrider.runtime.run import Result, Run
+from outrider.runtime.settings import RunConfig
+
+
+@dataclass(frozen=True)
+class EvalSettings:
+    episodes: int = setting(100, "test episodes at the end", least=1)
+    every: int = setting(100_000, "steps between validations; 0 for none", least=0)
+    validation_episodes: int = setting(16, "episodes of each validation", least=1)
+    greedy: bool = setting(False, "take the policy's best action rather than sample from it")
+    count: int = setting(16, "environments stepped together", least=1)
+    gamma: float = setting(0.99, "discount of the reported discounted return", least=0, most=1)
+    max_steps: int = setting(30_000, "steps after which an episode that has not ended is cut", least=1)
+    videos: int = setting(0, "test episodes to record at the end", least=0)
+
+
+@dataclass(frozen=True)
+class TrainConfig(RunConfig):
+    env: EnvSettings = group(EnvSettings(), "the environment")
+    eval: EvalSettings = group(EvalSettings(), "validation and test")
+
+
+@dataclass(frozen=True)
+class Method:
+    config: type[TrainConfig]
+    train: Callable[[Any, Run], Result]
+    """The whole loop. What it returns goes into result.json."""
+    make_policy: Callable[[Any, Spec], StatefulPolicy]
+    """An untrained policy, into which saved weights are loaded."""

@@ -1,0 +1,129 @@
+"""What the command line does, as functions."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, get_args
+
+from outrider.agents import evaluation
+from outrider.agents.agent import Agent
+from outrider.agents.settings import Method, TrainConfig
+from outrider.core.errors import InputError
+from outrider.core.imports import name_of, names_code
+from outrider.core.protocols import Envs, Split
+from outrider.core.settings import checked, overlay
+from outrider.envs import make
+from outrider.envs.settings import EnvSettings
+from outrider.methods import registry, stored
+from outrider.runtime.folder import RunFolder
+from outrider.runtime.run import Result, execute
+from outrider.runtime.settings import digest
+
+Code = Any
+"""The user's own code: its name as `file.py:name` or `module:name`, or the function or class itself."""
+
+
+def train(
+    method: str | Method,
+    *,
+    preset: str | None = None,
+    config: str | Path | None = None,
+    out: str | Path | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Result:
+    """Train, or continue the same run, and return its result with the run's `folder` added.
+
+    Settings are keywords: `steps=1e5`, `env="CartPole-v1"`, `ppo={"lr": 1e-3}` or `**{"ppo.lr": 1e-3}`.
+    """
+    name = _name(method)
+    resolved = registry.configure(name, preset, config, settings)
+    return _train(name, resolved, default_folder(name, resolved) if out is None else Path(out), quiet)
+
+
+def resume(
+    folder: str | Path, *, steps: float | None = None, env: Code = None, trust: Iterable[Code] = (), quiet: bool = False
+) -> Result:
+    """Continue a run from its folder alone, to its own budget or to a new one."""
+    run = RunFolder(folder)
+    method, trusted = str(run.read_record().get("method")), _names(trust, env)
+    config = stored.stored_config(method, run.read_settings(), trusted, needs_env=True)
+    changes = {"steps": steps, "env": env}
+    return _train(method, overlay(config, {k: v for k, v in changes.items() if v is not None}), run.path, quiet)
+
+
+def evaluate(
+    folder: str | Path,
+    *,
+    split: Split = "test",
+    checkpoint: str | int = "last",
+    episodes: int | None = None,
+    video: bool = False,
+    trust: Iterable[Code] = (),
+    **settings: Any,
+) -> Result:
+    """Score a stored policy. `settings` may change `env`, `eval`, `seed`, `device` and `threads`."""
+    if split not in get_args(Split):
+        raise InputError(f"split must be train, validation or test, not {split!r}.")
+    path = Path(folder).expanduser()
+    file = stored.load_policy(path, checkpoint, settings.get("device", "auto"), _names(trust))
+    changes = checked(file.config, settings | ({} if episodes is None else {"eval.episodes": episodes}))
+    for name in changes:
+        if name.partition(".")[0] not in ("env", "eval", "seed", "device", "threads"):
+            raise InputError(
+                f"{name} was fixed by training. Evaluation can change env, eval, seed, device and threads."
+            )
+    config = overlay(file.config, changes)
+    if names_code(config.env.id) and "env.id" not in changes:
+        stored.check_trusted({"env.id": config.env.id}, _names(trust))
+    result: Result = {"method": file.method, "env": config.env.id, "seed": config.seed, "checkpoint": checkpoint}
+    if video:  # first, so that a missing encoder is known at once
+        videos = path.parent if path.is_file() else RunFolder(path).videos
+        task = "" if config.env.id == file.config.env.id else f"-{_slug(config.env.id)}"
+        result["video"] = str(videos / f"{split}-{checkpoint}{task}.mp4")
+        filmed = config.eval.videos or min(config.eval.episodes, 5)
+        evaluation.film(file.policy, file.spec, config, split, filmed, Path(result["video"]))
+    return result | {"eval": {split: evaluation.score(file.policy, file.spec, config, split, config.eval.episodes)}}
+
+
+def load(
+    path: str | Path,
+    *,
+    checkpoint: str | int = "last",
+    greedy: bool | None = None,
+    seed: int = 0,
+    device: str = "cpu",
+    trust: Iterable[Code] = (),
+) -> Agent:
+    """The policy of a run folder or a policy file. Unless told, it is greedy if its evaluation was."""
+    return Agent(stored.load_policy(Path(path).expanduser(), checkpoint, device, _names(trust)), greedy, seed)
+
+
+def make_envs(
+    env: Code | EnvSettings, count: int | None = None, *, seed: int = 0, split: Split = "train", **settings: Any
+) -> Envs:
+    """A batch of environments. `settings` are those of the `env` group, such as `backend="envpool"`."""
+    base = env if isinstance(env, EnvSettings) else overlay(EnvSettings(), {"id": env})
+    return make.make_envs(overlay(base, settings, {} if count is None else {"count": count}), seed, split)
+
+
+def default_folder(method: str, config: TrainConfig) -> Path:
+    parts = _slug(method), _slug(config.env.id), digest(config), f"s{config.seed}"
+    return Path("runs") / "-".join(part for part in parts if part)
+
+
+def _train(method: str, config: TrainConfig, folder: Path, quiet: bool) -> Result:
+    return execute(folder, method, config, registry.find(method).train, quiet) | {"folder": str(folder)}
+
+
+def _name(code: Code) -> str:
+    return code if isinstance(code, str) else name_of(code)
+
+
+def _names(trust: Iterable[Code], *more: Code) -> set[str]:
+    named = list(trust) if isinstance(trust, list | tuple | set) else [trust]
+    return {_name(code) for code in (*named, *more) if code is not None}
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[^\w-]+", "_", Path(name.rpartition(":")[2]).name).strip("_")[:60]

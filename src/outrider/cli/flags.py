@@ -1,0 +1,60 @@
+"""Settings as flags: reading `--any.setting VALUE`, and listing them for `--help`."""
+
+import argparse
+import re
+import textwrap
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from outrider.core.errors import InputError
+from outrider.core.settings import describe, walk
+from outrider.core.tables import parse_value
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        options["allow_abbrev"] = False  # or a setting could pass for the start of an option
+        super().__init__(*arguments, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def read_settings(words: Sequence[str]) -> dict[str, Any]:
+    """`--name VALUE`, `--name=VALUE`, `--name A B` for a list, and a bare `--name` for true."""
+    given: dict[str, list[str]] = {}
+    values: list[str] | None = None
+    for word in words:
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            values = given[name] = [value] if equals else []
+        elif values is None:
+            raise InputError(f"Unexpected {word!r}. A setting is given as --name VALUE.")
+        else:
+            values.append(word)
+    settings: dict[str, Any] = {}
+    for name, texts in given.items():
+        # The keys of a free table have no declared type, so their text is read as TOML would read it.
+        typed = [parse_value(text) for text in texts] if re.search(r"\bkwargs\b", name) else texts
+        settings[name] = typed[0] if len(typed) == 1 else typed or True
+    return settings
+
+
+def refuse_extra(words: Sequence[str]) -> None:
+    if words:
+        raise InputError(f"Unexpected {words[0]!r}. See --help.")
+
+
+def settings_help(config: Any) -> str:
+    lines, previous = [], None
+    for name, field, hint, value in sorted(walk(config), key=lambda setting: "." in setting[0]):
+        if (section := name.partition(".")[0] if "." in name else "") != previous:
+            lines.append(f"\n{section or 'general'} settings:")
+            previous = section
+        shown = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+        shown = shown.lower() if isinstance(value, bool) else shown or '""'
+        choices = f" ({describe(hint)})" if hint is not bool and "|" in describe(hint) else ""
+        flag = f"  --{name} {shown}"
+        text = textwrap.wrap(field.metadata.get("help", "") + choices, 72) or [""]
+        lines += [f"{flag:<37} {text[0]}", *(" " * 38 + more for more in text[1:])]
+    return "\n".join(lines)

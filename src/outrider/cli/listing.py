@@ -1,0 +1,35 @@
+"""The command `list`."""
+
+import argparse
+from typing import Any
+
+from outrider.cli.flags import refuse_extra
+from outrider.methods import registry
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("list", help="list methods, presets or environments")
+    parser.add_argument("what", nargs="?", choices=["methods", "presets", "envs"], help="default: methods and presets")
+    parser.set_defaults(command=_list)
+
+
+def _list(options: argparse.Namespace, rest: list[str]) -> None:
+    refuse_extra(rest)
+    if options.what == "envs":
+        from outrider.envs.catalogue import gymnasium_ids
+
+        print("\n".join(gymnasium_ids()))
+        return
+    methods = {name: entry.summary for name, entry in registry.METHODS.items()}
+    presets = {
+        f"{method} --preset {name}": registry.preset_summary(path)
+        for method in registry.METHODS
+        for name, path in registry.presets(method).items()
+    }
+    tables = {"methods": [methods], "presets": [presets], None: [methods, presets]}[options.what]
+    print("\n\n".join(map(_columns, tables)))
+
+
+def _columns(rows: dict[str, str]) -> str:
+    width = max(map(len, rows))
+    return "\n".join(f"{name:<{width}}  {summary}" for name, summary in rows.items())

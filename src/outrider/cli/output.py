@@ -1,0 +1,52 @@
+"""Printing results, for people or for programs."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+
+def show(produce: Callable[[], dict[str, Any]], as_json: bool, describe: Callable[[dict[str, Any]], str]) -> None:
+    """With `as_json`, standard output holds the result alone, whatever an environment prints."""
+    if not as_json:
+        print(describe(produce()))
+        return
+    with _stdout_to_stderr():
+        result = produce()
+    print(json.dumps(result, indent=2))
+
+
+def describe_result(result: dict[str, Any]) -> str:
+    title = f"{result['method']} on {result['env'] or 'a dataset'}, seed {result['seed']}"
+    if "cpu_seconds" in result:
+        title += ": {env_steps:,} steps and {updates:,} updates in {cpu_seconds:,.0f} CPU-seconds".format(**result)
+    lines = [title]
+    for split, score in result["eval"].items():
+        success = f", success {score['success_rate']:.2f}" if "success_rate" in score else ""
+        lines.append(
+            f"{split}: return {score['return_mean']:,.2f} (sd {score['return_std']:,.2f}){success}"
+            f" over {score['episodes']} episodes, {score['actions']} actions"
+        )
+    if "video" in result:
+        lines.append(f"video: {Path(result.get('folder', '')) / result['video']}")
+    if "folder" in result:
+        lines.append(f"folder: {result['folder']}")
+    return "\n".join(lines)
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """At the level of descriptors too, since simulators print from C and from worker processes."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

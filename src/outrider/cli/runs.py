@@ -1,0 +1,101 @@
+"""The commands `train`, `resume` and `eval`."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+import outrider
+from outrider.cli.flags import read_settings, settings_help
+from outrider.cli.output import describe_result, show
+from outrider.core.errors import InputError
+from outrider.core.settings import checked
+from outrider.methods import registry
+from outrider.runtime import signals
+
+_ENV = "a Gymnasium id, a built-in task, module:factory or file.py:factory"
+
+
+def add_commands(commands: Any) -> None:
+    train = commands.add_parser(
+        "train",
+        help="train an agent; repeating the command resumes it",
+        usage="outrider train METHOD [options] [--any.setting VALUE]",
+        description="Settings resolve as defaults < preset < file < flags. `train METHOD --help` lists them.",
+        add_help=False,
+    )
+    train.add_argument("method", nargs="?", metavar="METHOD", help=", ".join(registry.METHODS))
+    train.add_argument("-h", "--help", action="store_true", help="show this, with the method's settings")
+    train.add_argument("--preset", metavar="NAME", help="see `outrider list presets`")
+    train.add_argument("--config", metavar="FILE", help="settings in TOML or YAML")
+    train.add_argument("--env", metavar="ID", help=_ENV)
+    train.add_argument("--steps", metavar="N", help="the budget, such as 1e6")
+    train.add_argument("--seed", metavar="S", help="the random seed")
+    train.add_argument("--out", metavar="DIR", help="default: runs/METHOD-TASK-DIGEST-sSEED")
+    train.set_defaults(command=_train, parser=train)
+
+    resume = commands.add_parser("resume", help="continue a run from its folder")
+    resume.add_argument("folder", metavar="DIR")
+    resume.add_argument("--steps", metavar="N", help="a new budget, counted from the run's start")
+    resume.add_argument("--env", metavar="ID", help="your own environment, named again")
+    resume.set_defaults(command=_resume)
+
+    evaluate = commands.add_parser(
+        "eval", help="score a stored policy", epilog="Also: --seed, --device, --env.SETTING and --eval.SETTING."
+    )
+    evaluate.add_argument("folder", metavar="DIR", help="a run folder or a policy file")
+    evaluate.add_argument("--env", metavar="ID", help=f"{_ENV}; default: the run's")
+    evaluate.add_argument("--split", choices=["train", "validation", "test"], default="test")
+    evaluate.add_argument("--checkpoint", metavar="last|best|STEP", default="last")
+    evaluate.add_argument("--episodes", metavar="N")
+    evaluate.add_argument("--video", action="store_true", help="also record five episodes (--eval.videos N for more)")
+    evaluate.set_defaults(command=_evaluate)
+
+    for command in (resume, evaluate):
+        command.add_argument(
+            "--trust",
+            metavar="CODE",
+            action="append",
+            default=[],
+            help="your own network, bonus or method, named again",
+        )
+    for command in (train, resume, evaluate):
+        command.add_argument("--json", action="store_true", help="print only the result, as JSON")
+
+
+def _train(options: argparse.Namespace, rest: list[str]) -> None:
+    if options.help:
+        options.parser.print_help()
+        if options.method:
+            print(settings_help(registry.configure(options.method, options.preset, options.config)))
+        return
+    if not options.method:
+        raise InputError(f"Name a method: {', '.join(registry.METHODS)}. See `outrider train --help`.")
+    settings = read_settings(rest) | _given(options, "env", "steps", "seed")
+
+    def train() -> dict[str, Any]:
+        typed = checked(registry.find(options.method).config(), settings)  # no flag may pass for an argument
+        return outrider.train(options.method, preset=options.preset, config=options.config, out=options.out, **typed)
+
+    _show_run(train, options)
+
+
+def _resume(options: argparse.Namespace, rest: list[str]) -> None:
+    if rest:
+        raise InputError(f"A run's settings are fixed, so resume does not take {rest[0]}. Only --steps can change.")
+    _show_run(lambda: outrider.resume(options.folder, trust=options.trust, **_given(options, "steps", "env")), options)
+
+
+def _evaluate(options: argparse.Namespace, rest: list[str]) -> None:
+    arguments = read_settings(rest) | _given(
+        options, "folder", "env", "split", "checkpoint", "episodes", "video", "trust"
+    )
+    show(lambda: outrider.evaluate(**arguments), options.json, describe_result)
+
+
+def _show_run(work: Callable[[], dict[str, Any]], options: argparse.Namespace) -> None:
+    with signals.deferred():  # already while torch loads
+        show(work, options.json, describe_result)
+
+
+def _given(options: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in names if getattr(options, name) is not None}

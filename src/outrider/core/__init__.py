@@ -1,0 +1,1 @@
+"""The records, protocols and errors that every layer shares."""

@@ -1,0 +1,46 @@
+"""The failures that Outrider explains itself. Anything else is a bug and keeps its traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class OutriderError(Exception):
+    """A failure whose message says all that the user needs."""
+
+    exit_status = 1
+
+
+class InputError(OutriderError):
+    """Something the user supplied cannot be used. The message names the cause and the remedy."""
+
+    exit_status = 2
+
+
+class DamagedFile(InputError):
+    """A stored file is cut short, altered, or not ours."""
+
+
+class NonFiniteError(OutriderError):
+    """A NaN or an infinity appeared. The last good checkpoint is untouched."""
+
+
+class EnvError(OutriderError):
+    """An environment's worker process raised, hung or died."""
+
+
+class Interrupted(OutriderError):
+    """A signal stopped the run after it had saved. Repeating the command continues it."""
+
+    exit_status = 75
+
+
+class InexactResume(Exception):
+    """Raised by `load_state_dict` of a part that is usable again, but not in the state that was saved."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `known`, or lists them when they are few."""
+    known = sorted(known)
+    if nearest := difflib.get_close_matches(word, known, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(known)}." if 0 < len(known) <= 30 else ""

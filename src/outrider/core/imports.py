@@ -1,0 +1,84 @@
+"""Late imports: optional packages, and the user's own code named as `module:name` or `file.py:name`."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from outrider.core.errors import InputError, suggest
+
+_handed_over: dict[str, Any] = {}
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional package, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise missing_extra(error.name or module, extra) from error
+
+
+def missing_extra(module: str, extra: str) -> InputError:
+    return InputError(f"This needs the package {module}. In your copy of Outrider, run: pip install '.[{extra}]'")
+
+
+def names_code(value: object) -> bool:
+    return isinstance(value, str) and ":" in value
+
+
+def name_of(code: Any) -> str:
+    """The name under which settings record a Python object. `resolve` finds it again in this process."""
+    named = getattr(code, "func", code)  # functools.partial
+    name = f"{named.__module__}:{getattr(named, '__qualname__', type(named).__qualname__)}"
+    _handed_over[name] = code
+    return name
+
+
+def resolve(name: str) -> Any:
+    """The object called `package.module:name` or `file.py:name`. This runs the user's code."""
+    if name in _handed_over:
+        return _handed_over[name]
+    source, _, attributes = name.rpartition(":")
+    found = import_source(source)
+    for attribute in attributes.split("."):
+        if not hasattr(found, attribute):
+            public = [known for known in dir(found) if not known.startswith("_")]
+            raise InputError(f"{source} has nothing called {attributes!r}. {suggest(attribute, public)}")
+        found = getattr(found, attribute)
+    return found
+
+
+def import_source(source: str) -> Any:
+    if source.lower().endswith(".py"):
+        return _import_file(Path(source).expanduser().resolve())
+    if not all(part.isidentifier() for part in source.split(".")):
+        raise InputError(f"{source!r} is neither a module nor a .py file. Write file.py:name or module:name.")
+    _search(Path.cwd())  # a console script, unlike `python`, does not look here by itself
+    try:
+        return importlib.import_module(source)
+    except ModuleNotFoundError as error:
+        raise InputError(f"Cannot import {source}: {error}.") from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = f"outrider_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        if not path.is_file() or spec is None or spec.loader is None:
+            raise InputError(f"There is no Python file {path}.")
+        _search(path.parent)
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _search(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))

@@ -1,0 +1,66 @@
+"""The small contracts between parts. A user's own part meets these and inherits from nothing."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    import numpy as np
+    import torch
+
+    from outrider.core.spec import Spec
+    from outrider.core.step import Arrays, Step
+
+Split = Literal["train", "validation", "test"]
+Carry = dict[str, "torch.Tensor"]
+"""What a policy remembers between steps: tensors whose first axis is the slot."""
+Metrics = dict[str, float]
+
+
+class Stateful(Protocol):
+    """State is a tree of dicts and lists whose leaves are arrays, tensors, `Chunk`s or JSON scalars."""
+
+    def state_dict(self) -> Any: ...
+
+    def load_state_dict(self, state: Any, /) -> Any: ...
+
+
+class Envs(Stateful, Protocol):
+    """A batch of environments. `Step` describes the episode contract.
+
+    `load_state_dict` raises `InexactResume` when the episodes in progress cannot be brought back. The caller
+    then calls `reset`, which starts episodes that have not been played before.
+    """
+
+    spec: Spec
+    count: int
+
+    def reset(self) -> Step: ...
+
+    def step(self, actions: np.ndarray) -> Step: ...
+
+    def render(self) -> np.ndarray | None:
+        """A uint8 [height, width, 3] picture of slot 0, if the environments were made to render."""
+
+    def close(self) -> None: ...
+
+
+class Decision(NamedTuple):
+    action: np.ndarray
+    carry: Carry
+    extras: Arrays
+    """Whatever else the learner needs from the moment of acting, [N, ...]."""
+
+
+class Policy(Protocol):
+    def initial(self, count: int) -> Carry: ...
+
+    def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
+        """Choose for each slot, forgetting the past where `step.first`. Without `rng`, choose greedily.
+
+        Acting changes neither the policy nor the carry that was passed in.
+        """
+
+
+class StatefulPolicy(Policy, Stateful, Protocol):
+    """A policy whose state is all that acting needs."""

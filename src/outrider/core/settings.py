@@ -1,0 +1,218 @@
+"""Typed, frozen settings: declared once with their help, and overlaid with checked values."""
+
+import dataclasses
+import functools
+import math
+import types
+import typing
+from collections.abc import Iterator, Mapping
+from decimal import Decimal, InvalidOperation
+from typing import Any, Literal, TypeVar
+
+from outrider.core.errors import InputError, suggest
+from outrider.core.imports import name_of, names_code
+
+T = TypeVar("T")
+
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True}
+_TRUTH |= {"false": False, "no": False, "off": False, "0": False}
+
+
+def setting(
+    default: Any,
+    help: str,
+    *,
+    least: float | None = None,
+    above: float | None = None,
+    most: float | None = None,
+    code: bool = False,
+) -> Any:
+    """A dataclass field with its line of help and its range. `code` marks one that may name the user's code."""
+    metadata = {"help": help, "least": least, "above": above, "most": most, "code": code}
+    if isinstance(default, dict):
+        return dataclasses.field(default_factory=default.copy, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def group(default: T, help: str) -> T:
+    """A field that holds settings of its own. A bare value given for the group sets its first field."""
+    return dataclasses.field(default_factory=lambda: default, metadata={"help": help})
+
+
+def overlay(settings: T, *layers: Mapping[str, Any]) -> T:
+    """`settings` with each layer applied in turn. Keys may be nested or dotted, and values may be text.
+
+    Rules that span several fields (`__post_init__`) are checked once, after the last layer.
+    """
+    changes: dict[str, Any] = {}
+    for layer in layers:
+        changes |= checked(settings, layer)
+    return _replace(settings, changes)
+
+
+def checked(settings: Any, layer: Mapping[str, Any]) -> dict[str, Any]:
+    """The layer as typed values under their full dotted names."""
+    leaves = {name: (field, hint) for name, field, hint, _ in walk(settings)}
+    changes: dict[str, Any] = {}
+
+    def visit(name: str, value: Any) -> None:
+        members = [leaf for leaf in leaves if leaf.startswith(f"{name}.")]
+        parent, _, key = name.rpartition(".")
+        if name in leaves and _is_table(leaves[name][1]) and isinstance(value, Mapping):
+            for key, entry in value.items():
+                changes[f"{name}.{key}"] = _plain(entry, f"{name}.{key}")
+        elif name in leaves:
+            changes[name] = _typed(value, *leaves[name], name)
+        elif parent in leaves and _is_table(leaves[parent][1]):
+            changes[name] = _plain(value, name)
+        elif members and isinstance(value, Mapping):
+            for key, entry in value.items():
+                visit(f"{name}.{_spelled(key)}", entry)
+        elif members:
+            visit(members[0], value)
+        else:
+            raise InputError(f"There is no setting {name!r}. {_nearest(name, list(leaves))}")
+
+    for key, value in layer.items():
+        visit(_spelled(key), value)
+    return changes
+
+
+def walk(settings: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field, Any, Any]]:
+    """The dotted name, field, type and value of every setting."""
+    hints = _hints(type(settings))
+    for field in dataclasses.fields(settings):
+        value = getattr(settings, field.name)
+        if dataclasses.is_dataclass(value):
+            yield from walk(value, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name, field, hints[field.name], value
+
+
+def flatten(settings: Any) -> dict[str, Any]:
+    return {name: value for name, _, _, value in walk(settings)}
+
+
+def named_code(settings: Any) -> dict[str, str]:
+    """The settings that would run the user's code."""
+    return {name: value for name, f, _, value in walk(settings) if f.metadata.get("code") and names_code(value)}
+
+
+def describe(hint: Any) -> str:
+    """A type in the words that help and errors use."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Literal:
+        return " | ".join(map(str, arguments))
+    if origin in (typing.Union, types.UnionType):
+        return " | ".join(map(describe, arguments))
+    if origin is tuple:
+        return f"a list, each {describe(arguments[0])}"
+    return {bool: "true | false", int: "a whole number", float: "a number", str: "text"}.get(hint, "a table")
+
+
+_hints: Any = functools.cache(typing.get_type_hints)
+
+
+def _is_table(hint: Any) -> bool:
+    return typing.get_origin(hint) is dict
+
+
+def _spelled(key: object) -> str:
+    return str(key).strip().replace("-", "_")
+
+
+def _nearest(name: str, known: list[str]) -> str:
+    """Compare last parts first: `gama` should find `ppo.gamma`."""
+    groups = {leaf.rpartition(".")[0] for leaf in known} - {""}
+    tail = name.rpartition(".")[2]
+    for leaf in sorted(known, key=lambda leaf: not leaf.startswith(name.rpartition(".")[0])):
+        if leaf.rpartition(".")[2] == tail:
+            return f"Did you mean {leaf!r}?"
+    by_tail = {leaf.rpartition(".")[2]: leaf for leaf in reversed(known)}
+    if "." not in name and (near := suggest(tail, {*by_tail, *groups})).startswith("Did"):
+        word = near.split("'")[1]
+        return f"Did you mean {by_tail.get(word, word)!r}?"
+    return suggest(name, known) or "`outrider train METHOD --help` lists them."
+
+
+def _replace(settings: Any, changes: dict[str, Any]) -> Any:
+    values = {}
+    for field in dataclasses.fields(settings):
+        value, prefix = getattr(settings, field.name), f"{field.name}."
+        inner = {name.removeprefix(prefix): new for name, new in changes.items() if name.startswith(prefix)}
+        if inner:
+            value = value | inner if isinstance(value, dict) else _replace(value, inner)
+        values[field.name] = changes.get(field.name, value)
+    return type(settings)(**values)
+
+
+def _typed(value: Any, field: dataclasses.Field, hint: Any, name: str) -> Any:
+    if field.metadata.get("code") and callable(value):
+        return name_of(value)
+    try:
+        typed = _convert(value, hint)
+    except (ValueError, OverflowError, InvalidOperation):
+        raise InputError(f"{name} must be {describe(hint)}, not {_brief(value)}.") from None
+    least, above, most = (field.metadata.get(key) for key in ("least", "above", "most"))
+    for number in typed if isinstance(typed, tuple) else (typed,):
+        if not isinstance(number, int | float):
+            continue
+        if least is not None and number < least:
+            raise InputError(f"{name} must be at least {least}, not {number}.")
+        if above is not None and number <= above:
+            raise InputError(f"{name} must be above {above}, not {number}.")
+        if most is not None and number > most:
+            raise InputError(f"{name} must be at most {most}, not {number}.")
+    return typed
+
+
+def _brief(value: Any) -> str:
+    return "a table" if isinstance(value, Mapping) else repr(value)[:80]
+
+
+def _convert(value: Any, hint: Any) -> Any:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if hasattr(value, "tolist"):  # NumPy's scalars and arrays
+        value = value.tolist()
+    if origin in (typing.Union, types.UnionType):
+        for option in arguments:
+            try:
+                return _convert(value, option)
+            except (ValueError, InvalidOperation):
+                continue
+        raise ValueError
+    if origin is tuple:
+        if isinstance(value, str):
+            value = [part.strip("'\"") for part in value.strip("[]() ").replace(",", " ").split()]
+        return tuple(_convert(part, arguments[0]) for part in (value if isinstance(value, list | tuple) else [value]))
+    if hasattr(value, "__fspath__"):
+        value = str(value)
+    if not isinstance(value, str | int | float):
+        raise ValueError
+    text = str(value).strip()
+    if origin is Literal:
+        for option in arguments:
+            if text.lower().replace("-", "_") == str(option).lower().replace("-", "_"):
+                return option
+    elif hint is bool and text.lower() in _TRUTH:
+        return _TRUTH[text.lower()]
+    elif hint is int and (number := Decimal(text)).is_finite() and abs(number) < 2**63 and number % 1 == 0:
+        return int(number)
+    elif hint is float and math.isfinite(float(text)):
+        return float(text)
+    elif hint is str and not isinstance(value, bool):
+        return str(value)
+    raise ValueError
+
+
+def _plain(value: Any, name: str) -> Any:
+    """A value of a free table as TOML will give it back."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(entry, name) for entry in value]
+    if isinstance(value, Mapping):
+        return {str(key): _plain(entry, name) for key, entry in value.items()}
+    if isinstance(value, str | int | float):
+        return value
+    raise InputError(f"{name} must be a number, text, true, false or a list of them, not {_brief(value)}.")

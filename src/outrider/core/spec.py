@@ -1,0 +1,76 @@
+"""What a batch of environments shows and accepts."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+MASK = "action_mask"
+"""The observation entry that holds the legal actions. Policies obey it; networks do not read it."""
+
+ActionKind = Literal["discrete", "multi_discrete", "multi_binary", "box"]
+
+
+@dataclass(frozen=True)
+class ObsSpec:
+    """One entry of an observation, for one environment.
+
+    A `vector` is float32 of any shape. An `image` is uint8 [height, width, frames * channels], oldest frame
+    first. `categories` are integers from 0, with `classes[i]` possible values at place i of the last axis.
+    """
+
+    kind: Literal["vector", "image", "categories"]
+    shape: tuple[int, ...]
+    classes: tuple[int, ...] = ()
+    frames: int = 1
+
+    @property
+    def dtype(self) -> str:
+        if self.kind == "vector":
+            return "float32"
+        return "uint8" if max(self.classes, default=0) <= 256 else "int64"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    """An action is int64 [] if `discrete`, int64 [len(sizes)] if `multi_*`, float32 [len(low)] if `box`."""
+
+    kind: ActionKind
+    sizes: tuple[int, ...] = ()
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return () if self.kind == "discrete" else (len(self.sizes or self.low),)
+
+    @property
+    def dtype(self) -> str:
+        return "float32" if self.kind == "box" else "int64"
+
+    @property
+    def width(self) -> int:
+        """The number of choices over all parts of an action, which is also a mask's width; or of a box's axes."""
+        return sum(self.sizes) or len(self.low)
+
+
+@dataclass(frozen=True)
+class Spec:
+    obs: dict[str, ObsSpec]
+    action: ActionSpec
+    masked: bool = False
+    """Whether observations also hold `MASK`, as bool [action.width]."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @staticmethod
+    def from_dict(stored: dict[str, Any]) -> "Spec":
+        def tuples(entry: dict[str, Any]) -> dict[str, Any]:
+            return {key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()}
+
+        obs = {key: ObsSpec(**tuples(entry)) for key, entry in stored["obs"].items()}
+        return Spec(obs, ActionSpec(**tuples(stored["action"])), stored["masked"])

@@ -1,0 +1,1 @@
+"""Batches of environments under one episode contract."""

@@ -1,0 +1,204 @@
+"""Any Gymnasium environment as a batch, stepped in this process."""
+
+import hashlib
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from outrider.core.errors import InexactResume, InputError
+from outrider.core.seeds import derive
+from outrider.core.spec import MASK
+from outrider.core.step import Arrays, Step
+from outrider.envs.settings import EnvSettings
+from outrider.envs.spaces import Translator
+
+MAX_LOGGED_ACTIONS = 200_000
+"""An episode longer than this is not logged further, so that one without an end takes no growing memory."""
+
+
+def digest(obs: Arrays) -> str:
+    return hashlib.blake2b(b"".join(obs[key].tobytes() for key in sorted(obs)), digest_size=8).hexdigest()
+
+
+class GymEnvs:
+    """Each episode gets a seed of its own, so a resume needs to replay only the episodes in progress."""
+
+    def __init__(
+        self, make: Callable[[], gymnasium.Env], settings: EnvSettings, seed: int, slots: Sequence[int]
+    ) -> None:
+        self.count = len(slots)
+        self._settings = settings
+        self._seeds = [derive(seed, slot) for slot in slots]
+        self._envs = [make() for _ in slots]
+        if len({id(env.unwrapped) for env in self._envs}) < self.count:
+            raise InputError(f"{settings.id} returns the same environment every time. It must make a new one.")
+        self._episodes = [-1] * self.count
+        self._actions: list[list[Any]] = [[] for _ in slots]
+        self._rows: list[Arrays] = [{} for _ in slots]
+        self._seconds, self._steps = 0.0, 0
+        env = self._envs[0]
+        self._renders = env.render_mode == "rgb_array"
+        probed = _reset(env, derive(seed, "probe") >> 32)
+        masked = settings.action_masks and _find_mask(env, *probed) is not None
+        self.translator = Translator.of(env.observation_space, env.action_space, masked)
+        self.spec = self.translator.spec
+
+    def reset(self) -> Step:
+        infos = [self._begin(slot) for slot in range(self.count)]
+        return Step.start(self._batch(self._rows), _batch_infos(infos))
+
+    def step(self, actions: np.ndarray) -> Step:
+        started = time.perf_counter()
+        rewards, lasts, terminals, infos, finals = [], [], [], [], []
+        native = self.translator.actions(actions)
+        for slot, action in enumerate(native.tolist() if native.shape == (self.count,) else native):
+            reward, terminated, truncated, info = self._advance(slot, action)
+            last = bool(terminated or truncated)
+            if last:
+                finals.append(self._rows[slot])
+                info = {key: np.array(value) if isinstance(value, np.ndarray) else value for key, value in info.items()}
+                info["episode_seed"] = self._episode_seed(slot)
+                if self._renders and slot == 0:
+                    info["final_frame"] = self.render()
+                self._begin(slot)
+            rewards.append(reward)
+            lasts.append(last)
+            terminals.append(bool(terminated))
+            infos.append(info)
+        ended = np.array(lasts)
+        step = Step(
+            self._batch(self._rows),
+            _batch_rewards(rewards),
+            ended,
+            ended,
+            np.array(terminals),
+            _batch_infos(infos),
+            self._batch(finals) if finals else {},
+        )
+        self._seconds += time.perf_counter() - started
+        self._steps += self.count
+        return step
+
+    def render(self) -> np.ndarray | None:
+        return np.array(self._envs[0].render()) if self._renders else None
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "episodes": list(self._episodes),
+            "actions": [np.array(actions) for actions in self._actions],
+            "digests": [digest(row) for row in self._rows],
+            "replay_seconds": sum(map(len, self._actions)) * self._seconds / max(self._steps, 1),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        try:
+            self._replay(state)
+        finally:
+            self._episodes = list(state["episodes"])
+
+    def _replay(self, state: dict[str, Any]) -> None:
+        if state["replay_seconds"] > self._settings.resume_seconds:
+            raise InexactResume("replaying the open episodes would take longer than env.resume_seconds")
+        for slot, actions in enumerate(state["actions"]):
+            if len(actions) >= MAX_LOGGED_ACTIONS:
+                raise InexactResume(f"an open episode is longer than {MAX_LOGGED_ACTIONS:,} steps")
+            self._episodes[slot] = state["episodes"][slot] - 1
+            self._begin(slot)
+            ended = any(
+                self._is_illegal(slot, action) or any(self._advance(slot, action)[1:3])
+                for action in (actions.tolist() if actions.ndim == 1 else actions)
+            )
+            if ended or digest(self._rows[slot]) != state["digests"][slot]:
+                raise InexactResume("the environment does not repeat an episode from its seed and actions")
+
+    def _is_illegal(self, slot: int, action: Any) -> bool:
+        """A replay that has gone astray must not hand the environment an action that it forbids."""
+        return self.spec.masked and not self.translator.allows(self._rows[slot][MASK], action)
+
+    def _episode_seed(self, slot: int) -> int:
+        return derive(self._seeds[slot], self._episodes[slot]) >> 32  # many simulators take only 31 bits
+
+    def _begin(self, slot: int) -> Mapping[str, Any]:
+        self._episodes[slot] += 1
+        self._actions[slot] = []
+        observation, info = _reset(self._envs[slot], self._episode_seed(slot))
+        self._observe(slot, observation, info)
+        return info
+
+    def _advance(self, slot: int, action: Any) -> tuple[Any, Any, Any, Mapping[str, Any]]:
+        if len(self._actions[slot]) < MAX_LOGGED_ACTIONS:
+            self._actions[slot].append(action.copy() if isinstance(action, np.ndarray) else action)
+        result = self._envs[slot].step(action)
+        if len(result) != 5:
+            raise InputError(
+                f"The environment's step returned {len(result)} values. "
+                "Gymnasium's returns five: observation, reward, terminated, truncated, info."
+            )
+        self._observe(slot, result[0], result[4], ended=result[2] or result[3])
+        return result[1:]
+
+    def _observe(self, slot: int, observation: Any, info: Mapping[str, Any], ended: bool = False) -> None:
+        row = self._rows[slot] = self.translator.copy(observation)
+        if self.spec.masked:
+            mask = _find_mask(self._envs[slot], observation, info)
+            # Environments often leave out the mask of a final observation, or empty it.
+            if ended and (mask is None or not np.any(mask)):
+                mask = np.ones(self.spec.action.width, bool)
+            row[MASK] = self.translator.mask(mask)
+
+    def _batch(self, rows: list[Arrays]) -> Arrays:
+        return self.translator.observations({key: np.array([row[key] for row in rows]) for key in rows[0]})
+
+
+def _reset(env: gymnasium.Env, seed: int) -> tuple[Any, Mapping[str, Any]]:
+    try:
+        result = env.reset(seed=seed)
+    except TypeError as error:
+        if "unexpected keyword argument" not in str(error):
+            raise
+        raise InputError("The environment's reset must take Gymnasium's arguments: seed and options.") from error
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise InputError("The environment's reset must return two values, as Gymnasium's does: observation, info.")
+    return result
+
+
+def _find_mask(env: gymnasium.Env, observation: Any, info: Mapping[str, Any]) -> Any:
+    """The three conventions: in the observation (PettingZoo), in the info (Gymnasium), a method (SB3)."""
+    if isinstance(observation, Mapping) and MASK in observation:
+        return observation[MASK]
+    if MASK in info:
+        return info[MASK]
+    return env.get_wrapper_attr("action_masks")() if env.has_wrapper_attr("action_masks") else None
+
+
+def _batch_rewards(rewards: list[Any]) -> np.ndarray:
+    try:
+        return np.array([r.item() if isinstance(r, np.ndarray) else float(r) for r in rewards], np.float32)
+    except (TypeError, ValueError):
+        raise InputError(f"The environment's reward must be one number, not {rewards[0]!r}.") from None
+
+
+def _batch_infos(infos: list[Mapping[str, Any]]) -> Arrays:
+    """The numeric entries. Scalars become float64, and a slot that lacks an entry gets zeros."""
+    batch: Arrays = {}
+    for slot, info in enumerate(infos):
+        for key, value in info.items():
+            if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
+                shape, dtype = value.shape, value.dtype if value.shape else np.float64
+            elif isinstance(value, int | float | np.number | np.bool_):
+                shape, dtype = (), np.float64
+            else:
+                continue
+            key = "success" if key == "is_success" else key
+            if key not in batch:
+                batch[key] = np.zeros((len(infos), *shape), dtype)
+            if batch[key].shape[1:] == shape:
+                batch[key][slot] = value
+    return batch

@@ -1,0 +1,40 @@
+"""Which environment, how many of it, and every preprocessing choice."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from outrider.core.settings import group, setting
+
+
+@dataclass(frozen=True)
+class AtariSettings:
+    """These alone define the task. The id names only the game, since back ends disagree on what it implies."""
+
+    sticky: float = setting(0.25, "chance that a frame repeats the previous action", least=0, most=1)
+    repeat: int = setting(4, "emulator frames for each action; the last two are max-pooled", least=1)
+    size: int = setting(84, "side of the grey, area-resized frame", least=8, most=160)
+    frames: int = setting(4, "frames in an observation", least=1)
+    max_noops: int = setting(0, "a game starts with 1 to this many no-op frames; 0 for none", least=0)
+    fire_on_reset: bool = setting(False, "press fire once when a game starts")
+    life_ends_episode: bool = setting(False, "the learner sees a lost life as an end; scores cover whole games")
+    all_actions: bool = setting(False, "all 18 actions, not the game's minimal set")
+    max_steps: int = setting(27_000, "agent steps after which a game is cut", least=1)
+
+
+@dataclass(frozen=True)
+class EnvSettings:
+    id: str = setting("", "Gymnasium id, built-in task, module:factory or file.py:factory", code=True)
+    count: int = setting(8, "environments stepped together", least=1, most=65_536)
+    backend: Literal["gymnasium", "envpool"] = setting("gymnasium", "what simulates them")
+    workers: int = setting(0, "worker processes (EnvPool: threads); 0 steps in this process", least=0)
+    kwargs: dict[str, Any] = setting({}, "arguments for the environment: --env.kwargs.NAME VALUE")
+    max_episode_steps: int = setting(0, "time limit of an episode; 0 keeps the environment's own", least=0)
+    reward: Literal["raw", "sign"] = setting("raw", "what the learner is paid; scores are always raw")
+    frames: int = setting(1, "frames stacked in each image; Atari has its own setting", least=1)
+    padding: Literal["zeros", "repeat"] = setting("zeros", "older frames of a stack when an episode starts")
+    action_masks: bool = setting(True, "obey the environment's action mask, if it has one")
+    timeout: float = setting(300.0, "seconds after which a silent worker counts as hung", above=0)
+    resume_seconds: float = setting(
+        300.0, "most stepping time that a resume replays; beyond it, fresh episodes start", least=0
+    )
+    atari: AtariSettings = group(AtariSettings(), "Atari preprocessing")

@@ -1,0 +1,1 @@
+"""One folder for each family of methods: settings, presets and the loop."""

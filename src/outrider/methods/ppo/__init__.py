@@ -1,0 +1,1 @@
+"""PPO, and RND with action balance on top of it."""

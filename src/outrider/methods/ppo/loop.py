@@ -1,0 +1,55 @@
+"""PPO's training loop. With a state bonus it is RND, and with a shift of the logits, action balance."""
+
+from outrider.agents.actor_critic import ActorCritic
+from outrider.agents.bonuses.action_balance import ActionBalance
+from outrider.agents.collector import Collector
+from outrider.agents.evaluator import Evaluator
+from outrider.agents.ppo import PPO, Stream
+from outrider.agents.reward_scale import RewardScale
+from outrider.agents.settings import Method
+from outrider.core.spec import Spec
+from outrider.envs.make import frames_per_step, make_envs, translator_of
+from outrider.methods.ppo.exploration import Exploration
+from outrider.methods.ppo.rare_episodes import RareEpisodes
+from outrider.methods.ppo.settings import PPOConfig, RNDConfig
+from outrider.runtime.run import Result, Run
+
+
+def make_policy(config: PPOConfig, spec: Spec) -> ActorCritic:
+    balance = ActionBalance(spec, config.bonus, config.balance) if config.balance.coef else None
+    return ActorCritic(spec, config.net, streams=1 if config.bonus.kind == "none" else 2, shift=balance)
+
+
+def train(config: PPOConfig, run: Run) -> Result:
+    envs = run.closing(make_envs(config.env, config.seed))
+    policy = make_policy(config, envs.spec).to(run.device)
+    learner = PPO(policy, config.ppo, run.rng("minibatches"))
+    collector = Collector(envs, policy, run.rng("acting"), run.timer)
+    exploration = Exploration(config, run, policy, collector)
+    scale = RewardScale(envs.count, config.ppo.gamma) if config.ppo.normalise_reward else None
+    rare = RareEpisodes(run.folder.path / "episodes", envs.count) if config.keep_episodes else None
+    evaluator = Evaluator(config, run, policy, envs.spec, translator_of(envs))
+    run.track(learner=learner, collector=collector, scale=scale, rare=rare)
+
+    for iteration in run.iterations(config.steps):
+        if exploration.warm_up(iteration):
+            continue
+        rollout = exploration.collect(config.ppo.rollout_steps)
+        with run.timer("learning"):
+            reward = scale(rollout.reward, rollout.first[:-1]) if scale else rollout.reward
+            task = Stream("task", reward, config.ppo.gamma, config.ppo.reward_weight)
+            update = learner.update(rollout, [task, *exploration.streams(rollout)], run.env_steps)
+            exploration.learn(rollout)
+        steps = rollout.reward.size
+        run.count(steps, config.ppo.epochs * config.ppo.minibatches, steps * frames_per_step(config.env))
+        run.log(update.metrics)
+        run.show(collector.scores.metrics())
+        if rare:
+            run.show(rare.add(rollout, update.trace))
+        evaluator.after_iteration()
+
+    return evaluator.finish() | ({"rooms": rooms} if (rooms := collector.scores.rooms) else {})
+
+
+PPO_METHOD = Method(PPOConfig, train, make_policy)
+RND_METHOD = Method(RNDConfig, train, make_policy)

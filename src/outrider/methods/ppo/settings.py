@@ -1,0 +1,43 @@
+"""Settings of `ppo`, and of `rnd`, which is the same loop with the defaults of the RND paper."""
+
+from dataclasses import dataclass
+
+from outrider.agents.actor_critic import ActorCriticSettings
+from outrider.agents.bonuses.settings import BalanceSettings, BonusSettings
+from outrider.agents.ppo import PPOSettings, check_minibatches
+from outrider.agents.settings import TrainConfig
+from outrider.core.settings import group, setting
+from outrider.envs.settings import EnvSettings
+
+
+@dataclass(frozen=True)
+class PPOConfig(TrainConfig):
+    net: ActorCriticSettings = group(ActorCriticSettings(), "the policy's network")
+    ppo: PPOSettings = group(PPOSettings(), "the update")
+    bonus: BonusSettings = group(BonusSettings(), "a reward for novel states")
+    balance: BalanceSettings = group(BalanceSettings(), "action balance")
+    keep_episodes: bool = setting(False, "keep episodes with a rare score or rare rooms in episodes/")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_minibatches(self.ppo, self.env.count, self.net.memory.kind != "none")
+
+
+_PUBLISHED = PPOSettings(
+    shuffle=False,
+    lr=1e-4,
+    adam_eps=1e-8,
+    max_grad_norm=0.0,
+    gamma=0.999,
+    clip=0.1,
+    entropy_coef=0.001,
+    reward_weight=2.0,
+    normalise_advantage=False,
+)
+
+
+@dataclass(frozen=True)
+class RNDConfig(PPOConfig):
+    env: EnvSettings = group(EnvSettings(count=32), "the environment")
+    ppo: PPOSettings = group(_PUBLISHED, "the update")
+    bonus: BonusSettings = group(BonusSettings(kind="rnd", warmup_steps=128), "a reward for novel states")

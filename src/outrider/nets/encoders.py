@@ -1,0 +1,120 @@
+"""From an observation to one feature vector."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from outrider.core.errors import InputError, suggest
+from outrider.core.imports import names_code, resolve
+from outrider.core.settings import setting
+from outrider.core.spec import ObsSpec, Spec
+from outrider.core.step import Arrays
+from outrider.nets import convolutions
+from outrider.nets.layers import Activation, Tensors, dense_layers, flat_features
+from outrider.nets.moments import RunningMoments
+
+_PLANS = {"nature": convolutions.NATURE, "rnd": convolutions.RND_POLICY}
+_BUILT_IN = ("auto", "mlp", "impala", *_PLANS)
+
+
+@dataclass(frozen=True)
+class EncoderSettings:
+    encoder: str = setting("auto", f"for images: {', '.join(_BUILT_IN)}; or your own file.py:factory", code=True)
+    hidden: Literal["auto"] | tuple[int, ...] = setting(
+        "auto", "dense layers after it; auto is 64,64, or 512 for images, or none for your own", least=1
+    )
+    activation: Literal["auto"] | Activation = setting("auto", "of the dense layers; auto is tanh, or relu for images")
+    normalise: bool = setting(False, "standardise vector observations by their running moments")
+
+    def __post_init__(self) -> None:
+        if self.encoder not in _BUILT_IN and not names_code(self.encoder):
+            raise InputError(f"There is no encoder {self.encoder!r}. {suggest(self.encoder, _BUILT_IN)}")
+
+
+def has_images(spec: Spec) -> bool:
+    return any(entry.kind == "image" for entry in spec.obs.values())
+
+
+class Normaliser(nn.Module):
+    """Standardises vector entries, if asked to. Only `update` moves the statistics, so acting never does."""
+
+    def __init__(self, spec: Spec, enabled: bool) -> None:
+        super().__init__()
+        self._keys = [key for key, entry in spec.obs.items() if enabled and entry.kind == "vector"]
+        self.moments = nn.ModuleList(RunningMoments(spec.obs[key].shape) for key in self._keys)
+
+    def forward(self, obs: Tensors) -> Tensors:
+        if not self._keys:
+            return obs
+        return obs | {key: moments(obs[key]) for key, moments in zip(self._keys, self.moments, strict=True)}
+
+    def update(self, obs: Arrays) -> None:
+        for key, moments in zip(self._keys, self.moments, strict=True):
+            moments.update(obs[key])  # type: ignore[operator]
+
+
+class Encoder(nn.Module):
+    """Observations {key: [N, ...]} to features [N, width]: a trunk for each entry, joined, then dense layers."""
+
+    def __init__(self, spec: Spec, settings: EncoderSettings) -> None:
+        super().__init__()
+        self._keys = list(spec.obs)
+        self.own: nn.Module | None = None
+        self.trunks = nn.ModuleList()
+        if names_code(settings.encoder):
+            self.own, width = _own_encoder(settings.encoder, spec)
+            hidden: tuple[int, ...] = ()
+        else:
+            trunks, widths = zip(*(_trunk(key, spec.obs[key], settings.encoder) for key in self._keys), strict=True)
+            self.trunks.extend(trunks)
+            width, hidden = sum(widths), (512,) if has_images(spec) else (64, 64)
+            if settings.encoder not in ("auto", "mlp") and not has_images(spec):
+                raise InputError(f"The {settings.encoder} encoder needs a uint8 image, and there is none. Use mlp.")
+        sizes = (width, *(hidden if settings.hidden == "auto" else settings.hidden))
+        usual: Activation = "relu" if has_images(spec) else "tanh"
+        self.dense = dense_layers(sizes, usual if settings.activation == "auto" else settings.activation)
+        self.width = sizes[-1]
+
+    def forward(self, obs: Tensors) -> Tensor:
+        if self.own is not None:
+            return self.dense(self.own({key: obs[key] for key in self._keys}))
+        parts = [trunk(obs[key]) for key, trunk in zip(self._keys, self.trunks, strict=True)]
+        return self.dense(parts[0] if len(parts) == 1 else torch.cat(parts, dim=1))
+
+
+class _FlatPixels(nn.Module):
+    def forward(self, images: Tensor) -> Tensor:
+        return images.flatten(1) / 255
+
+
+def _trunk(key: str, entry: ObsSpec, kind: str) -> tuple[nn.Module, int]:
+    if entry.kind != "image":
+        return flat_features(entry)
+    side = min(entry.shape[:2])
+    if kind == "auto":
+        kind = "nature" if side >= convolutions.smallest_side(convolutions.NATURE) else "mlp"
+    if kind == "mlp":
+        return _FlatPixels(), entry.size
+    if kind == "impala":
+        trunk = convolutions.impala_trunk(entry.shape[2], scale=1 / 255)
+    elif side < (needed := convolutions.smallest_side(_PLANS[kind])):
+        raise InputError(f"The {kind} encoder needs {needed} pixels a side; {key!r} has {side}. Use impala or mlp.")
+    else:
+        trunk = convolutions.plain_trunk(entry.shape[2], _PLANS[kind], partial(nn.ReLU, True), scale=1 / 255)
+    return trunk, convolutions.output_width(trunk, entry.shape)
+
+
+def _own_encoder(name: str, spec: Spec) -> tuple[nn.Module, int]:
+    module = resolve(name)(spec)
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{name} returned a {type(module).__name__}, not a torch.nn.Module.")
+    blank = {key: torch.zeros(2, *entry.shape, dtype=getattr(torch, entry.dtype)) for key, entry in spec.obs.items()}
+    with torch.no_grad():
+        features = module.eval()(blank)
+    if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
+        found = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
+        raise InputError(f"{name} must map a batch of N observations to a tensor [N, features]; for 2 it gave {found}.")
+    return module.train(), features.shape[1]

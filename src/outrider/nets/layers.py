@@ -1,0 +1,89 @@
+"""Small building blocks, and the passage of arrays to and from a device."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from outrider.core.spec import ActionSpec, ObsSpec
+from outrider.core.step import Arrays
+
+Tensors = dict[str, Tensor]
+Activation = Literal["tanh", "relu", "leaky_relu", "elu", "silu"]
+ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "elu": nn.ELU, "silu": nn.SiLU}
+
+Layer = TypeVar("Layer", bound=nn.Linear | nn.Conv2d)
+
+
+def tensors(arrays: Arrays, device: torch.device) -> Tensors:
+    return {key: torch.from_numpy(array).to(device) for key, array in arrays.items()}
+
+
+def array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy()
+
+
+def rows(batch: Tensors, index: Tensor | slice | tuple) -> Tensors:
+    return {key: tensor[index] for key, tensor in batch.items()}
+
+
+class Module(nn.Module):
+    """A module that knows its device without a search through its parameters."""
+
+    _anchor: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("_anchor", torch.empty(0), persistent=False)
+
+    @property
+    def device(self) -> torch.device:
+        return self._anchor.device
+
+
+def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
+    nn.init.orthogonal_(layer.weight, gain)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+def dense_layers(sizes: Sequence[int], activation: Activation) -> nn.Sequential:
+    """Linear layers from `sizes[0]` inputs on, each followed by the activation."""
+    layers = nn.Sequential()
+    for inputs, outputs in pairwise(sizes):
+        layers.append(orthogonal(nn.Linear(inputs, outputs))).append(ACTIVATIONS[activation]())
+    return layers
+
+
+class OneHot(nn.Module):
+    """Integers [N, ..., K], with `classes[k]` values at place k, as one float row of `width` for each of N."""
+
+    offsets: Tensor
+
+    def __init__(self, classes: Sequence[int], places: int) -> None:
+        super().__init__()
+        sizes = torch.tensor(classes).repeat(places // len(classes))
+        self.width = int(sizes.sum())
+        self.register_buffer("offsets", sizes.cumsum(0) - sizes, persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        index = x.reshape(len(x), len(self.offsets)) + self.offsets
+        return torch.zeros(len(x), self.width, device=x.device).scatter_(1, index, 1.0)
+
+
+def flat_features(entry: ObsSpec) -> tuple[nn.Module, int]:
+    """A module that lays an entry out as one row for each sample, and that row's width."""
+    if entry.kind == "categories":
+        one_hot = OneHot(entry.classes, entry.size)
+        return one_hot, one_hot.width
+    return nn.Flatten(), entry.size
+
+
+def action_features(spec: ActionSpec) -> nn.Module:
+    """A module that turns actions into float rows of `spec.width`."""
+    return nn.Identity() if spec.kind == "box" else OneHot(spec.sizes, len(spec.sizes))

@@ -1,0 +1,47 @@
+"""Running statistics that standardise a network's input and are saved with it."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from outrider.core import ranks
+from outrider.ops.moments import merged, moments_of
+
+
+class RunningMoments(nn.Module):
+    """Exact on the host, in float64, which not every device has; mirrored on the device in float32."""
+
+    mean: Tensor
+    inverse_std: Tensor
+
+    def __init__(self, shape: tuple[int, ...] = (), clip: float = 10.0, pooled: bool = True) -> None:
+        super().__init__()
+        self._clip, self._pooled = clip, pooled
+        self.moments = np.repeat([[1e-4], [0.0], [1.0]], math.prod(shape), axis=1)
+        self.register_buffer("mean", torch.zeros(shape), persistent=False)
+        self.register_buffer("inverse_std", torch.ones(shape), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean).mul_(self.inverse_std).clamp_(-self._clip, self._clip)
+
+    def update(self, batch: np.ndarray) -> None:
+        """Take in a batch [..., *shape], and those of the other ranks if pooled."""
+        ours = moments_of(np.ascontiguousarray(batch).reshape(-1, self.moments.shape[1]))
+        moments = self.moments
+        for part in ranks.gather(ours) if self._pooled else [ours]:
+            moments = merged(moments, part)
+        self.set_extra_state(moments)
+
+    @property
+    def std(self) -> np.ndarray:
+        return np.sqrt(self.moments[2] + 1e-16)
+
+    def get_extra_state(self) -> np.ndarray:
+        return self.moments
+
+    def set_extra_state(self, state: np.ndarray) -> None:
+        self.moments = state
+        self.mean.copy_(torch.from_numpy(state[1].astype(np.float32)).view_as(self.mean))
+        self.inverse_std.copy_(torch.from_numpy((1 / self.std).astype(np.float32)).view_as(self.mean))

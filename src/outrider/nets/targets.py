@@ -1,0 +1,33 @@
+"""A copy of a network that follows it slowly."""
+
+import copy
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import nn
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+class Target(Generic[Network]):
+    """Make it after the network has moved to its device."""
+
+    def __init__(self, online: Network) -> None:
+        self.network = copy.deepcopy(online).requires_grad_(False).eval()
+        self._ours, self._theirs = list(self.network.parameters()), list(online.parameters())
+        self._buffers = list(zip(self.network.buffers(), online.buffers(), strict=True))
+        for parameter in self._ours:  # a copy of a view would keep its optimiser's whole vector alive
+            parameter.data = parameter.data.clone()
+
+    @torch.no_grad()
+    def follow(self, tau: float) -> None:
+        """Moves the share `tau` of the way; 1 copies. Buffers, such as batch statistics, are always copied."""
+        torch._foreach_lerp_(self._ours, self._theirs, tau)  # type: ignore[arg-type]
+        for ours, theirs in self._buffers:
+            ours.copy_(theirs)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.network.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.network.load_state_dict(state)

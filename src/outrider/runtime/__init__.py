@@ -1,0 +1,1 @@
+"""The run folder, checkpoints and logs. Nothing here knows reinforcement learning."""

@@ -1,0 +1,56 @@
+"""What a run has counted, timed and logged since its last row of metrics."""
+
+import math
+import time
+from collections.abc import Mapping
+from typing import Any, SupportsFloat
+
+from outrider.core import clock
+from outrider.core.errors import NonFiniteError
+from outrider.runtime.logs import Row
+
+COUNTERS = ("env_steps", "frames", "updates")
+_PHASES = ("environment", "acting", "learning")
+
+
+class Meter:
+    def __init__(self) -> None:
+        self.counts = dict.fromkeys(COUNTERS, 0)
+        self.timer = clock.Stopwatch()
+        self.latest: Row = {}
+        self._sums: dict[str, list[float]] = {}
+        self._origin = {"cpu": clock.cpu_seconds(), "wall": time.perf_counter()}
+
+    def seconds(self, kind: str) -> float:
+        """`cpu` or `wall` seconds that the run has taken, without those lost to kills."""
+        return (clock.cpu_seconds() if kind == "cpu" else time.perf_counter()) - self._origin[kind]
+
+    def add(self, metrics: Mapping[str, SupportsFloat], averaged: bool) -> None:
+        for name, value in metrics.items():
+            number = self.latest[name] = float(value)
+            if not math.isfinite(number):
+                raise NonFiniteError(
+                    f"{name} is {number} at step {self.counts['env_steps']:,}, update {self.counts['updates']:,}. "
+                    "The last checkpoint is from before that. A lower learning rate or scaled rewards may help."
+                )
+            total, count = self._sums.get(name, (0.0, 0)) if averaged else (0.0, 0)
+            self._sums[name] = [total + number, count + 1]
+
+    def take_row(self) -> Row:
+        """Everything under `time/` differs from run to run; nothing else does."""
+        row = self.counts | {name: total / count for name, (total, count) in sorted(self._sums.items())}
+        self._sums = {}
+        wall = self.seconds("wall")
+        phases = dict.fromkeys(_PHASES, 0.0) | self.timer.seconds
+        times = {"cpu": self.seconds("cpu"), "wall": wall, **phases, "other": wall - sum(phases.values())}
+        return row | {f"time/{name}_seconds": round(seconds, 3) for name, seconds in times.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        seconds = {kind: self.seconds(kind) for kind in self._origin}
+        return {"counts": self.counts, "sums": self._sums, "seconds": seconds, "phases": dict(self.timer.seconds)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.counts, self._sums = state["counts"], state["sums"]
+        self.timer.seconds.update(state["phases"])
+        for kind, seconds in state["seconds"].items():
+            self._origin[kind] -= seconds

@@ -1,0 +1,68 @@
+"""State that belongs to the whole process: the device, threads and the global random generators."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from outrider.core.errors import InputError
+
+
+def choose_device(name: str) -> torch.device:
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name == "auto":
+        name = next(kind for kind, present in available.items() if present)
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise InputError(f"There is no device {name!r}. Choose auto, cpu, cuda or mps.") from None
+    if not available.get(device.type) or (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()):
+        raise InputError(f"This machine, or this build of torch, has no {name} device. Use --device cpu.")
+    return device
+
+
+class GlobalRandom:
+    """The generators that initialisation, dropout and users' code draw from without being handed one."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def seed(self, seed: int) -> None:
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        torch.manual_seed(seed)
+
+    def state_dict(self) -> dict[str, Any]:
+        version, words, spare = random.getstate()
+        state = {"python": [version, np.array(words), spare], "numpy": np.random.get_state()}
+        state["cpu"] = torch.get_rng_state()
+        if self._device.type != "cpu":
+            state[self._device.type] = torch.get_device_module(self._device).get_rng_state(self._device)
+        return state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        version, words, spare = state["python"]
+        random.setstate((version, tuple(words.tolist()), spare))
+        np.random.set_state(tuple(state["numpy"]))
+        torch.set_rng_state(state["cpu"])
+        if self._device.type != "cpu" and self._device.type in state:
+            torch.get_device_module(self._device).set_rng_state(state[self._device.type], self._device)
+
+
+@contextmanager
+def isolated(seed: int, device: torch.device, threads: int | None = None) -> Iterator[GlobalRandom]:
+    """Seeds the global generators for the block, and afterwards leaves the process as it found it."""
+    generators = GlobalRandom(device)
+    before = generators.state_dict(), torch.get_num_threads(), torch.backends.cudnn.deterministic
+    generators.seed(seed)
+    torch.set_num_threads(threads or before[1])
+    torch.backends.cudnn.deterministic = True
+    try:
+        yield generators
+    finally:
+        generators.load_state_dict(before[0])
+        torch.set_num_threads(before[1])
+        torch.backends.cudnn.deterministic = before[2]

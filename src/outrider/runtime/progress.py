@@ -1,0 +1,74 @@
+"""What the user sees while a run trains: a bar on a terminal, plain lines in a pipe."""
+
+import contextlib
+import sys
+from datetime import timedelta
+
+from outrider.runtime.logs import Row
+
+_HEADLINE = {
+    "episode/return": "return",
+    "episode/success": "success",
+    "validation/return_mean": "validation",
+    "loss/total": "loss",
+}
+
+
+def _score(row: Row) -> str:
+    shown = {label: row[name] for name, label in _HEADLINE.items() if name in row}
+    if len(shown) > 1:
+        shown.pop("loss", None)
+    return "  ".join(f"{label} {value:,.{2 if abs(value) < 100 else 0}f}" for label, value in shown.items())
+
+
+def status(done: int, budget: int, speed: float, row: Row) -> str:
+    left = timedelta(seconds=round(max(budget - done, 0) / speed)) if speed else "?"
+    return "  ".join(filter(None, [f"{done:,}/{budget:,}", _score(row), f"{speed:,.0f}/s", f"{left} left"]))
+
+
+class Silence:
+    def say(self, text: str) -> None:
+        """A message."""
+
+    def report(self, line: str) -> None:
+        """A row of metrics, as a line."""
+
+    def update(self, done: int, budget: int, speed: float, row: Row) -> None:
+        """After every iteration."""
+
+    def close(self) -> None:
+        pass
+
+
+class Lines(Silence):
+    def say(self, text: str) -> None:
+        with contextlib.suppress(OSError):  # a reader that has gone away must not end the run
+            print(text, flush=True)
+
+    report = say  # type: ignore[assignment]
+
+
+class Bar(Silence):
+    def __init__(self) -> None:
+        from rich.progress import BarColumn, Progress, TextColumn
+
+        self._progress = Progress(
+            BarColumn(bar_width=None), TextColumn("{task.description}", markup=False), refresh_per_second=2, expand=True
+        )
+        self._task = self._progress.add_task("starting", total=None)
+
+    def say(self, text: str) -> None:
+        self._progress.console.print(text, markup=False, highlight=False, soft_wrap=True)
+
+    def update(self, done: int, budget: int, speed: float, row: Row) -> None:
+        self._progress.start()
+        text = f"{min(done / budget, 1):.0%}  {status(done, budget, speed, row)}"
+        self._progress.update(self._task, completed=done, total=budget, description=text)
+
+    def close(self) -> None:
+        if self._progress.live.is_started:
+            self._progress.stop()
+
+
+def display(quiet: bool) -> Silence:
+    return Silence() if quiet else Bar() if sys.stdout.isatty() else Lines()

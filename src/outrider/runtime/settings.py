@@ -1,0 +1,50 @@
+"""The settings that every run has."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from outrider.core.errors import InputError
+from outrider.core.settings import flatten, group, setting
+
+
+@dataclass(frozen=True)
+class LogSettings:
+    every: int = setting(10_000, "steps between rows of metrics", least=1)
+    tensorboard: bool = setting(True, "write TensorBoard events too")
+    wandb: str = setting("", "Weights & Biases project to log to; empty for none")
+    wandb_mode: Literal["online", "offline"] = setting("online", "offline keeps its files in the run folder")
+    source: bool = setting(False, "keep the caller's tracked files and uncommitted diff as source.zip")
+
+
+@dataclass(frozen=True)
+class CheckpointSettings:
+    seconds: float = setting(30.0, "wall-clock seconds between checkpoints; 0 saves after every iteration", least=0)
+    policy_every: int = setting(0, "also keep a policy every this many steps; 0 for never", least=0)
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    seed: int = setting(0, "every random stream derives from it", least=0)
+    steps: int = setting(1_000_000, "the budget; training stops at the first iteration that reaches it", least=1)
+    device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps")
+    threads: int = setting(1, "torch's CPU threads; more pay only for convolutions", least=1, most=1024)
+    log: LogSettings = group(LogSettings(), "logs")
+    checkpoint: CheckpointSettings = group(CheckpointSettings(), "checkpoints")
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?|mps", self.device):
+            raise InputError(f"device must be auto, cpu, cuda, cuda:N or mps, not {self.device!r}.")
+
+
+def identity(config: RunConfig) -> dict[str, Any]:
+    """The settings that make a run what it is: all but the budget, which may grow."""
+    return {name: value for name, value in flatten(config).items() if name != "steps"}
+
+
+def digest(config: RunConfig) -> str:
+    """The same for runs that differ only in budget and seed."""
+    settings = identity(config) | {"seed": None}
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]

@@ -1,0 +1,60 @@
+"""SIGINT, SIGTERM and SIGUSR1 ask a run to save and stop at the end of its iteration."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from outrider.core.errors import Interrupted
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+_received: list[str] = []
+
+
+def received() -> str | None:
+    """The name of the signal that is waiting, if any."""
+    return _received[0] if _received else None
+
+
+@contextmanager
+def deferred() -> Iterator[None]:
+    """Notes signals for `received`. A second Ctrl-C stops at once."""
+
+    def note(number: int, frame: Any) -> None:
+        if number == signal.SIGINT:
+            if "SIGINT" in _received:
+                raise KeyboardInterrupt
+            os.write(2, b"\nSaving after this iteration. Ctrl-C again stops without saving.\n")
+        _received.append(signal.Signals(number).name)
+
+    try:
+        with _handled(note):
+            yield
+    finally:
+        _received.clear()
+
+
+@contextmanager
+def immediate() -> Iterator[None]:
+    """Stops at once: for work that follows a save, and is simply done again."""
+
+    def stop(number: int, frame: Any) -> None:
+        raise Interrupted(f"Stopped by {signal.Signals(number).name}. Repeat the command to continue.")
+
+    with _handled(stop):
+        if waiting := received():
+            stop(signal.Signals[waiting], None)
+        yield
+
+
+@contextmanager
+def _handled(handler: Callable[[int, Any], None]) -> Iterator[None]:
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handler) for number in _SIGNALS if in_main_thread}
+    try:
+        yield
+    finally:
+        for number, old in previous.items():
+            signal.signal(number, old if old is not None else signal.SIG_DFL)

@@ -1,0 +1,46 @@
+"""MP4 files, streamed frame by frame to the encoder, with no screen."""
+
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from outrider.core.files import replacing
+from outrider.core.imports import require
+
+_SMALLEST_SIDE = 256
+
+
+def check_encoder() -> None:
+    require("imageio_ffmpeg", "video")
+
+
+def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
+    """Frames are uint8 [height, width, 3]. Small ones are enlarged without blur."""
+    frames = map(_enlarged, frames)
+    opening = next(frames)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as aside:
+        encoder = require("imageio_ffmpeg", "video").write_frames(
+            str(aside.resolve()),
+            size=opening.shape[1::-1],
+            fps=fps,
+            macro_block_size=1,
+            ffmpeg_log_level="error",
+            output_params=["-f", "mp4", "-preset", "veryfast"],
+        )
+        encoder.send(None)
+        try:
+            for frame in chain([opening], frames):
+                encoder.send(frame)
+        finally:
+            encoder.close()
+
+
+def _enlarged(frame: np.ndarray) -> np.ndarray:
+    factor = -(-_SMALLEST_SIDE // max(frame.shape[:2]))
+    frame = frame[..., :3].astype(np.uint8).repeat(factor, axis=0).repeat(factor, axis=1)
+    return np.pad(
+        frame, ((0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)), mode="edge"
+    )  # H.264 needs even sides

@@ -1,0 +1,73 @@
+"""Running the real command, killing it, and comparing what runs leave behind."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file
+
+COMMAND = [sys.executable, "-m", "outrider"]
+WORLDS = Path(__file__).with_name("worlds.py")
+
+
+def world(name):
+    return f"{WORLDS}:{name}"
+
+
+def start(*arguments, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*COMMAND, *map(str, arguments)], **pipes | options)
+
+
+def wait_for(condition, process, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def checkpoints(folder):
+    return sorted(Path(folder).glob("checkpoints/step-*.safetensors"))
+
+
+def kill_after(steps, folder, *arguments):
+    """Runs the command until it has saved `steps` or more, then kill -9."""
+    process = start(*arguments, "--out", folder)
+    try:
+        wait_for(lambda: any(int(path.name.split("-")[1]) >= steps for path in checkpoints(folder)), process)
+    finally:
+        process.kill()
+        process.communicate()
+    assert not (Path(folder) / "result.json").exists(), "the run ended before it could be killed"
+
+
+def rows(folder):
+    """The metrics, timings aside."""
+    lines = (Path(folder) / "metrics.jsonl").read_text().splitlines()
+    return [{k: v for k, v in json.loads(line).items() if not k.startswith("time/")} for line in lines]
+
+
+def record(folder):
+    return json.loads((Path(folder) / "run.json").read_text())
+
+
+def same_arrays(path, other):
+    ours, theirs = load_file(path), load_file(other)
+    return ours.keys() == theirs.keys() and all(np.array_equal(ours[key], theirs[key]) for key in ours)
+
+
+def same_weights(folder, other):
+    return same_arrays(Path(folder) / "policy.safetensors", Path(other) / "policy.safetensors")
+
+
+def assert_same_run(folder, other):
+    """The same policy, metrics and score, and every array of the last checkpoint."""
+    assert same_weights(folder, other)
+    assert rows(folder) == rows(other)
+    assert same_arrays(checkpoints(folder)[-1], checkpoints(other)[-1])
+    ours, theirs = (json.loads((Path(run) / "result.json").read_text()) for run in (folder, other))
+    assert all(ours[key] == theirs[key] for key in ("env_steps", "updates", "eval"))
