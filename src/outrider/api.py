@@ -113,7 +113,11 @@ def default_folder(method: str, config: TrainConfig) -> Path:
 
 
 def _train(method: str, config: TrainConfig, folder: Path, quiet: bool) -> Result:
-    return execute(folder, method, config, registry.find(method).train, quiet) | {"folder": str(folder)}
+    found = registry.find(method)
+    result = found.assist(config, RunFolder(folder)) if found.assist else None
+    if result is None:
+        result = execute(folder, method, config, found.train, quiet)
+    return result | {"folder": str(folder)}
 
 
 def _name(code: Code) -> str:

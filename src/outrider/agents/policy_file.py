@@ -1,6 +1,6 @@
 """A policy as it is stored: its weights and normalisers, with all that is needed to rebuild and feed it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ from outrider.agents.settings import TrainConfig
 from outrider.core import archive
 from outrider.core.errors import InputError
 from outrider.core.protocols import StatefulPolicy
+from outrider.core.settings import as_table
 from outrider.core.spec import Spec
 from outrider.envs.spaces import Translator
 
@@ -28,7 +29,7 @@ class PolicyFile:
 
     def state_dict(self) -> dict[str, Any]:
         # Without the budget, a run that was extended leaves the same file as one that was not.
-        settings = {name: value for name, value in asdict(self.config).items() if name != "steps"}
+        settings = {name: value for name, value in as_table(self.config).items() if name != "steps"}
         described = {"spec": self.spec.to_dict(), "translator": self.translator.to_dict()}
         return {"method": self.method, "settings": settings, **described, "weights": self.policy.state_dict()}
 

@@ -8,6 +8,7 @@ from outrider.core.protocols import StatefulPolicy
 from outrider.core.settings import group, setting
 from outrider.core.spec import Spec
 from outrider.envs.settings import EnvSettings
+from outrider.runtime.folder import RunFolder
 from outrider.runtime.run import Result, Run
 from outrider.runtime.settings import RunConfig
 
@@ -37,3 +38,5 @@ class Method:
     """The whole loop. What it returns goes into result.json."""
     make_policy: Callable[[Any, Spec], StatefulPolicy]
     """An untrained policy, into which saved weights are loaded."""
+    assist: Callable[[Any, RunFolder], Result | None] | None = None
+    """For a process that serves another's run, such as a collector. Unless it returns None, nothing else is done."""

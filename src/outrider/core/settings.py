@@ -26,9 +26,14 @@ def setting(
     above: float | None = None,
     most: float | None = None,
     code: bool = False,
+    per_process: bool = False,
 ) -> Any:
-    """A dataclass field with its line of help and its range. `code` marks one that may name the user's code."""
-    metadata = {"help": help, "least": least, "above": above, "most": most, "code": code}
+    """A dataclass field with its line of help and its range.
+
+    `code` marks one that may name the user's code. `per_process` marks one that says what this process does for a
+    run, and is not stored with the run.
+    """
+    metadata = {"help": help, "least": least, "above": above, "most": most, "code": code, "per_process": per_process}
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
@@ -90,7 +95,16 @@ def walk(settings: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Fie
 
 
 def flatten(settings: Any) -> dict[str, Any]:
-    return {name: value for name, _, _, value in walk(settings)}
+    """The settings that are stored, under their dotted names."""
+    return {name: value for name, field, _, value in walk(settings) if not field.metadata.get("per_process")}
+
+
+def as_table(settings: Any) -> dict[str, Any]:
+    """The settings that are stored, nested as in a file."""
+    values = {
+        f.name: getattr(settings, f.name) for f in dataclasses.fields(settings) if not f.metadata.get("per_process")
+    }
+    return {name: as_table(value) if dataclasses.is_dataclass(value) else value for name, value in values.items()}
 
 
 def named_code(settings: Any) -> dict[str, str]:

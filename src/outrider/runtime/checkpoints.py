@@ -9,7 +9,6 @@ from typing import Any
 from outrider.core import archive
 from outrider.core.errors import DamagedFile
 
-KEPT = 2
 _NAME = re.compile(r"step-(\d+)-(\d+)\.safetensors")
 
 
@@ -24,15 +23,15 @@ class Checkpoints:
         matches = [(match, path) for path in self._folder.glob("step-*") if (match := _NAME.fullmatch(path.name))]
         return [(int(match[1]), path) for match, path in sorted(matches, key=lambda found: -int(found[0][2]))]
 
-    def save(self, steps: int, iteration: int, state: dict[str, Any]) -> None:
+    def save(self, steps: int, iteration: int, state: dict[str, Any], kept: int) -> None:
         self._folder.mkdir(exist_ok=True)
         archive.write(self._folder / f"step-{steps:010d}-{iteration}.safetensors", state)
         paths = [path for _, path in self.newest_first()]
-        for path in paths[KEPT:]:
+        for path in paths[kept:]:
             path.unlink()
         if chunks := list(self._folder.glob("chunks/*.safetensors")):
             with contextlib.suppress(DamagedFile):  # then nothing is known to be unused
-                used = set().union(*map(archive.chunk_names, paths[:KEPT]))
+                used = set().union(*map(archive.chunk_names, paths[:kept]))
                 for chunk in chunks:
                     if chunk.name not in used:
                         chunk.unlink()

@@ -4,8 +4,7 @@ import fcntl
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,8 @@ from typing import Any
 import tomli_w
 
 from outrider.core import files
-from outrider.core.errors import InputError
-from outrider.core.settings import overlay
+from outrider.core.errors import InputError, Interrupted
+from outrider.core.settings import as_table, overlay
 from outrider.core.tables import read_table
 from outrider.runtime import provenance
 from outrider.runtime.settings import RunConfig, identity
@@ -53,7 +52,7 @@ class RunFolder:
         return {key: value for key, value in read_table(self.config).items() if key != "method"}
 
     def write_config(self, method: str, config: RunConfig) -> None:
-        files.write_bytes(self.config, tomli_w.dumps({"method": method} | asdict(config)).encode())
+        files.write_bytes(self.config, tomli_w.dumps({"method": method} | as_table(config)).encode())
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -106,6 +105,33 @@ class RunFolder:
             for name, value in asked.items()
             if stored[name] != value
         ]
+
+    def finished_result(self, method: str, config: RunConfig) -> dict[str, Any] | None:
+        """The stored result, if it answers this command. Other settings on the folder are refused."""
+        if not self.is_created():
+            return None
+        if differences := self.differences(method, config):
+            shown = "; ".join(differences[:8]) + (f"; and {len(differences) - 8} more" if len(differences) > 8 else "")
+            raise InputError(f"{self.path} holds a run with other settings: {shown}. Choose another --out.")
+        record = self.read_record()
+        if record["status"] == "finished" and record["reached"] >= config.steps and self.result.exists():
+            return files.read_json(self.result)
+        return None
+
+    def holds_work(self) -> bool:
+        return self.checkpoints.exists() or any(self.path.glob("stages/*/checkpoints"))
+
+    def record_failure(self, error: BaseException) -> None:
+        status = "interrupted" if isinstance(error, Interrupted | KeyboardInterrupt) else "failed"
+        with suppress(OSError, InputError):  # the first error is the one to report
+            self.update_record(status=status, error=f"{type(error).__name__}: {error}")
+
+    def withdraw(self, keep_folder: bool) -> None:
+        """Takes back a run that never got going, so that the corrected command can use the same folder."""
+        self.clear()
+        (self.path / ".lock").unlink()
+        if not keep_folder:
+            self.path.rmdir()
 
     def clear(self) -> None:
         """Empties the folder, its record last, so that a kill in between leaves a folder that is still ours."""

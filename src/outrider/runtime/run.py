@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Literal, SupportsFloat, TypeVar
 
@@ -137,6 +137,11 @@ class Run:
             folder.clear()
         return _execute(folder, name, config, work, self._quiet), folder.path
 
+    def discard(self, name: str) -> None:
+        """After the loop: takes a large part out of the checkpoints. A later extension starts that part afresh."""
+        del self._parts[name]
+        self._save(kept=1)
+
     def totals(self) -> Result:
         seconds = {f"{kind}_seconds": round(self._meter.seconds(kind), 2) for kind in ("cpu", "wall")}
         return {**self._meter.counts, **seconds}
@@ -152,7 +157,7 @@ class Run:
         self._logs.write_line(line)
         self._display.report(line)
 
-    def _save(self) -> None:
+    def _save(self, kept: int = 2) -> None:
         assert self._logs
         with self.timer("saving"):
             ours = {
@@ -163,7 +168,7 @@ class Run:
                 "generators": self._generators.state_dict(),
             }
             parts = {name: part.state_dict() for name, part in self._parts.items()}
-            self._checkpoints.save(self.steps, self.iteration, {"run": ours, "parts": parts})
+            self._checkpoints.save(self.steps, self.iteration, {"run": ours, "parts": parts}, kept)
 
     def _restore(self) -> None:
         notes: list[str] = []
@@ -192,6 +197,8 @@ class Run:
                 inexact.append(f"{name} was {then} and is now {now.get(name)}")
         for name, part in self._parts.items():
             try:
+                if name not in state["parts"]:
+                    raise InexactResume(f"the {name} was not kept")
                 part.load_state_dict(state["parts"][name])
             except InexactResume as reason:
                 inexact.append(str(reason))
@@ -215,11 +222,11 @@ def execute(
 def _execute(
     folder: RunFolder, method: str, config: Config, work: Callable[[Config, Run], Result], quiet: bool
 ) -> Result:
-    if result := _finished(folder, method, config):  # before the lock, so that it works on a read-only folder
+    if result := folder.finished_result(method, config):  # before the lock, so that it works on a read-only folder
         return result
     existed = folder.path.exists()
     with folder.locked(), ExitStack() as resources:
-        if result := _finished(folder, method, config):
+        if result := folder.finished_result(method, config):
             return result
         is_new = not folder.is_created()
         try:
@@ -232,43 +239,13 @@ def _execute(
                 folder.result.unlink(missing_ok=True)
             result = work(config, run)
         except BaseException as error:
-            if is_new and isinstance(error, InputError) and not _holds_work(folder):
-                _withdraw(folder, existed)  # so that the corrected command can use the same folder
+            if is_new and isinstance(error, InputError) and not folder.holds_work():
+                folder.withdraw(keep_folder=existed)
             else:
-                _record_failure(folder, error)
+                folder.record_failure(error)
             raise
         resources.close()
         result = {"method": method, "seed": config.seed, **run.totals(), **result}
         files.write_json(folder.result, result)
         folder.update_record(status="finished", reached=run.steps or config.steps)
         return result
-
-
-def _finished(folder: RunFolder, method: str, config: RunConfig) -> Result | None:
-    """The stored result if it answers this command. Other settings on the folder are refused."""
-    if not folder.is_created():
-        return None
-    if differences := folder.differences(method, config):
-        shown = "; ".join(differences[:8]) + (f"; and {len(differences) - 8} more" if len(differences) > 8 else "")
-        raise InputError(f"{folder.path} holds a run with other settings: {shown}. Choose another --out.")
-    record = folder.read_record()
-    if record["status"] == "finished" and record["reached"] >= config.steps and folder.result.exists():
-        return files.read_json(folder.result)
-    return None
-
-
-def _holds_work(folder: RunFolder) -> bool:
-    return folder.checkpoints.exists() or any(folder.path.glob("stages/*/checkpoints"))
-
-
-def _withdraw(folder: RunFolder, keep_folder: bool) -> None:
-    folder.clear()
-    (folder.path / ".lock").unlink()
-    if not keep_folder:
-        folder.path.rmdir()
-
-
-def _record_failure(folder: RunFolder, error: BaseException) -> None:
-    stopped = isinstance(error, Interrupted | KeyboardInterrupt)
-    with suppress(OSError, InputError):  # the first error is the one to report
-        folder.update_record(status="interrupted" if stopped else "failed", error=f"{type(error).__name__}: {error}")

@@ -2,10 +2,10 @@
 
 import os
 import uuid
-from dataclasses import asdict
 
 from outrider.core.errors import InputError
 from outrider.core.imports import require
+from outrider.core.settings import as_table
 from outrider.runtime.folder import RunFolder
 from outrider.runtime.logs import Row
 from outrider.runtime.settings import RunConfig
@@ -30,7 +30,7 @@ class WandbLog:
                 dir=folder.path,
                 mode=config.log.wandb_mode,
                 resume="allow" if config.log.wandb_mode == "online" else None,
-                config={"method": record["method"]} | asdict(config),
+                config={"method": record["method"]} | as_table(config),
                 allow_val_change=True,
                 settings=private,
             )
