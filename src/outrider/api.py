@@ -108,7 +108,8 @@ def make_envs(
 
 
 def default_folder(method: str, config: TrainConfig) -> Path:
-    parts = _slug(method), _slug(config.env.id), digest(config), f"s{config.seed}"
+    task = config.env.id or getattr(config, "dataset", "")
+    parts = _slug(method), _slug(task), digest(config), f"s{config.seed}"
     return Path("runs") / "-".join(part for part in parts if part)
 
 

@@ -6,7 +6,7 @@ import math
 import types
 import typing
 from collections.abc import Iterator, Mapping
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from typing import Any, Literal, TypeVar
 
 from outrider.core.errors import InputError, suggest
@@ -165,7 +165,7 @@ def _typed(value: Any, field: dataclasses.Field, hint: Any, name: str) -> Any:
         return name_of(value)
     try:
         typed = _convert(value, hint)
-    except (ValueError, OverflowError, InvalidOperation):
+    except (ValueError, ArithmeticError):
         raise InputError(f"{name} must be {describe(hint)}, not {_brief(value)}.") from None
     least, above, most = (field.metadata.get(key) for key in ("least", "above", "most"))
     for number in typed if isinstance(typed, tuple) else (typed,):
@@ -192,7 +192,7 @@ def _convert(value: Any, hint: Any) -> Any:
         for option in arguments:
             try:
                 return _convert(value, option)
-            except (ValueError, InvalidOperation):
+            except (ValueError, ArithmeticError):
                 continue
         raise ValueError
     if origin is tuple:

@@ -25,7 +25,9 @@ class PoolEnvs:
         self._game = atari.game_of(settings.id)
         self._generation = 0
         self._create()
-        self.translator = Translator.of(self._pool.observation_space, self._pool.action_space)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # about the precision of its own spaces
+            self.translator = Translator.of(self._pool.observation_space, self._pool.action_space)
         self.spec = self.translator.spec
         small = self.spec.action.kind != "box" and max(self.spec.action.sizes) <= 256
         self._log_dtype = np.dtype(np.uint8 if small else self.spec.action.dtype)
@@ -130,10 +132,8 @@ def _make_pool(settings: EnvSettings, game: str | None, seeds: list[int]) -> Any
         options["max_episode_steps"] = settings.max_episode_steps
     options |= settings.kwargs
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)  # about the precision of its own spaces
-            return envpool.make_gymnasium(
-                name, num_envs=len(seeds), num_threads=max(settings.workers, 1), seed=seeds, **options
-            )
+        return envpool.make_gymnasium(
+            name, num_envs=len(seeds), num_threads=max(settings.workers, 1), seed=seeds, **options
+        )
     except TypeError as error:
         raise InputError(f"EnvPool refuses env.kwargs for {name}: {error}.") from error

@@ -174,6 +174,7 @@ class Run:
         notes: list[str] = []
         state = self._checkpoints.load(notes.append)
         inexact = self._load(state) if state else []
+        self.folder.result.unlink(missing_ok=True)  # of a smaller budget; only now that the run can go on
         sizes = state["run"]["logs"] if state else {}
         self._logs = self.closing(Logs(self.folder.path, self.config.log.tensorboard, sizes))
         if self.config.log.wandb:
@@ -236,7 +237,6 @@ def _execute(
             else:
                 folder.update_record(status="running", error=None)
                 folder.write_config(method, config)
-                folder.result.unlink(missing_ok=True)
             result = work(config, run)
         except BaseException as error:
             if is_new and isinstance(error, InputError) and not folder.holds_work():

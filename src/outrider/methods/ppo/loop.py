@@ -7,8 +7,9 @@ from outrider.agents.evaluator import Evaluator
 from outrider.agents.ppo import PPO, Stream
 from outrider.agents.reward_scale import RewardScale
 from outrider.agents.settings import Method
+from outrider.agents.training_envs import training_envs
 from outrider.core.spec import Spec
-from outrider.envs.make import frames_per_step, make_envs, translator_of
+from outrider.envs.make import frames_per_step, translator_of
 from outrider.methods.ppo.exploration import Exploration
 from outrider.methods.ppo.rare_episodes import RareEpisodes
 from outrider.methods.ppo.settings import PPOConfig, RNDConfig
@@ -21,7 +22,7 @@ def make_policy(config: PPOConfig, spec: Spec) -> ActorCritic:
 
 
 def train(config: PPOConfig, run: Run) -> Result:
-    envs = run.closing(make_envs(config.env, config.seed))
+    envs = training_envs(config, run)
     policy = make_policy(config, envs.spec).to(run.device)
     learner = PPO(policy, config.ppo, run.rng("minibatches"))
     collector = Collector(envs, policy, run.rng("acting"), run.timer)

@@ -1,0 +1,101 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from outrider.core.errors import InputError
+from outrider.core.spec import ActionSpec, ObsSpec, Spec
+from outrider.nets import convolutions
+from outrider.nets.distributions import CategoricalHead, GaussianHead
+from outrider.nets.encoders import Encoder, EncoderSettings
+from outrider.nets.memory import GRU
+from outrider.nets.moments import RunningMoments
+from outrider.nets.optimiser import Optimiser
+from outrider.nets.stacked import StackedMLP
+from outrider.nets.targets import Target
+
+TWO = ActionSpec("discrete", (2,))
+
+
+def test_the_optimiser_equals_torchs_adamw_with_clipping():
+    ours = nn.Sequential(convolutions.plain_trunk(2, [(3, 2, 1)], nn.Tanh, 1.0), nn.Linear(12, 1))
+    theirs, images = copy.deepcopy(ours), torch.randn(8, 3, 3, 2)
+    optimiser = Optimiser(ours.parameters(), 0.01, eps=1e-5, max_norm=0.5, weight_decay=0.1)
+    twin = torch.optim.AdamW(theirs.parameters(), 0.01, eps=1e-5, weight_decay=0.1)
+    for _ in range(5):
+        norm = optimiser.step((ours(images) - 3).square().mean())
+        twin.zero_grad()
+        (theirs(images) - 3).square().mean().backward()
+        assert torch.allclose(norm, nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)) and norm > 0.5
+        twin.step()
+    assert all(torch.allclose(a, b, atol=1e-6) for a, b in zip(ours.parameters(), theirs.parameters(), strict=True))
+
+
+def test_chunked_moments_equal_one_shot_moments():
+    data = np.random.default_rng(0).normal(50, 3, (1000, 2, 3))
+    moments = RunningMoments((2, 3))
+    for chunk in np.split(data, [1, 100, 700]):
+        moments.update(chunk)
+    assert np.allclose(moments.mean, data.mean(0)) and np.allclose(moments.std, data.std(0).ravel(), rtol=1e-4)
+
+
+def test_the_gru_agrees_step_by_step_and_whole_and_forgets_at_episode_starts():
+    gru, x, first = GRU(3, 4), torch.randn(9, 2, 3), torch.zeros(9, 2, dtype=torch.bool)
+    first[4, 0] = True
+    whole, _ = gru(x, first, gru.initial(2))
+    carry = gru.initial(2)
+    for t in range(9):
+        output, carry = gru(x[t : t + 1], first[t : t + 1], carry)
+        assert torch.allclose(output[0], whole[t], atol=1e-6)
+    fresh, _ = gru(x[4:], first[4:], gru.initial(2))
+    assert torch.allclose(fresh[:, 0], whole[4:, 0], atol=1e-6) and not torch.allclose(fresh[:, 1], whole[4:, 1])
+
+
+def test_heads_score_as_torchs_distributions_do():
+    logits, action = torch.randn(6, 5), torch.tensor([[1, 0]] * 6)
+    mask = torch.tensor([True, True, False, True, True])
+    parts = [torch.distributions.Categorical(logits=part) for part in (logits[:, :2], logits[:, 3:])]
+    log_prob, entropy = CategoricalHead(1, ActionSpec("multi_discrete", (3, 2))).score(logits, mask, action)
+    assert torch.allclose(log_prob, parts[0].log_prob(action[:, 0]) + parts[1].log_prob(action[:, 1]), atol=1e-6)
+    assert torch.allclose(entropy, parts[0].entropy() + parts[1].entropy())
+
+    parameters, action = torch.randn(6, 4), torch.randn(6, 2)
+    normal = torch.distributions.Normal(parameters[:, :2], parameters[:, 2:].exp())
+    log_prob, entropy = GaussianHead(1, ActionSpec("box", low=(0, 0), high=(1, 1)), 0.0).score(parameters, None, action)
+    assert torch.allclose(log_prob, normal.log_prob(action).sum(-1), atol=1e-5)
+    assert torch.allclose(entropy, normal.entropy().sum(-1), atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["auto", "nature", "impala", "mlp"])
+def test_an_encoder_reads_every_entry(kind):
+    entries = {
+        "a": ObsSpec("image", (40, 40, 3)),
+        "b": ObsSpec("vector", (2,)),
+        "c": ObsSpec("categories", (2,), (3, 4)),
+    }
+    encoder = Encoder(Spec(entries, TWO), EncoderSettings(kind, (16,)))
+    obs = {key: torch.zeros(1, *entry.shape, dtype=getattr(torch, entry.dtype)) for key, entry in entries.items()}
+    assert all(not torch.equal(encoder(obs), encoder(obs | {key: obs[key] + 1})) for key in obs)
+
+
+def test_an_image_too_small_for_its_encoder_is_refused():
+    with pytest.raises(InputError, match="needs 36 pixels a side; 'a' has 8"):
+        Encoder(Spec({"a": ObsSpec("image", (8, 8, 3))}, TWO), EncoderSettings("nature"))
+
+
+def test_stacked_members_are_independent_and_can_be_frozen():
+    stack, x = StackedMLP(3, [2, 4, 1]), torch.randn(5, 2, requires_grad=True)
+    stack(x)[1].sum().backward()
+    assert (stack.layers[0].weight.grad.abs().sum((1, 2)) > 0).tolist() == [False, True, False]
+    gradients = torch.autograd.grad(stack(x, frozen=True).sum(), [x, *stack.parameters()], allow_unused=True)
+    assert gradients[0] is not None and all(gradient is None for gradient in gradients[1:])
+
+
+def test_a_target_follows_by_its_share():
+    online = nn.Linear(1, 1)
+    target, before = Target(online), online.weight.item()
+    Optimiser(online.parameters(), lr=1.0).step(-online.weight.sum())
+    target.follow(0.25)
+    assert target.network.weight.item() == pytest.approx(before + 0.25, abs=1e-6)
