@@ -49,7 +49,8 @@ class Collector:
         episodes = self.tally.add(self.step)
         for episode in episodes:
             self.scores.add(episode)
-        return Move(before, decision, self.step, episodes)
+        # Without its carry, which may be a whole key/value cache.
+        return Move(before, Decision(decision.action, {}, decision.extras), self.step, episodes)
 
     def moves(self, steps: int) -> Iterator[Move]:
         return (self.move() for _ in range(steps))
