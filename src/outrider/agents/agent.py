@@ -12,6 +12,7 @@ from outrider.core.step import Step
 from outrider.envs import atari
 from outrider.envs.make import with_history
 from outrider.envs.spaces import PLAIN
+from outrider.envs.trials import TASK
 from outrider.ops.pixels import grey_resized
 
 
@@ -31,20 +32,24 @@ class Agent:
         self._history = with_history(cast(Envs, self._relay), file.config.env)
         self.reset()
 
-    def reset(self) -> None:
-        """Call when an episode starts."""
+    def reset(self, task: str = "") -> None:
+        """Call when an episode, or a trial, starts. Name the `task` if training scaled its rewards."""
+        self._task = {TASK + task: np.ones(1, bool)} if task else {}
         self._carry = self.policy.initial(1)
         self._action: np.ndarray | None = None
 
-    def act(self, observation: Any, *, reward: float = 0.0, action_mask: Any = None) -> Any:
-        """`reward` is the one that came with the observation; only policies that read rewards need it."""
+    def act(self, observation: Any, *, reward: float = 0.0, attempt_over: bool = False, action_mask: Any = None) -> Any:
+        """`reward` is the raw one that came with the observation, and `attempt_over` says that the same step
+        ended an attempt of the trial. Only policies that read them need them.
+        """
         obs = self._translate(observation, action_mask)
         if self._action is None:
             self._relay.next = Step.start(obs)
             step = self._history.reset()
         else:
             no = np.zeros(1, bool)
-            self._relay.next = Step(obs, np.array([reward], np.float32), no, no, no)
+            info = self._task | {"attempt_over": np.array([attempt_over])}
+            self._relay.next = Step(obs, np.array([reward], np.float32), no, no, no, info)
             step = self._history.step(self._action)
         self._action, self._carry, _ = self.policy.act(self._carry, step, self._rng)
         action = self._translator.actions(self._action)[0]

@@ -6,6 +6,8 @@ These entries of `Step.info` are read where an environment gives them:
 - `game_over`: the true end, where `last` also marks lesser ones such as a lost life.
 - `success`: an episode succeeds if any of its steps does.
 - `room`: a byte that names where the agent is.
+- `attempt`: which attempt of a trial the step belongs to, from 0. The episode is then the whole trial.
+- `task/NAME`: 1 where the task of that name is being played.
 """
 
 from collections import deque
@@ -14,10 +16,11 @@ from typing import Any
 import numpy as np
 
 from outrider.core.protocols import Metrics
-from outrider.core.step import Step
+from outrider.core.step import Arrays, Step
+from outrider.envs.trials import TASK
 
 Episode = dict[str, Any]
-"""`slot`, `return`, `discounted_return`, `length`, and where they apply `success` and `rooms`."""
+"""`slot`, `return`, `discounted_return`, `length`, and where they apply `success`, `rooms`, `attempts`, `task`."""
 
 
 class Tally:
@@ -26,6 +29,7 @@ class Tally:
     def __init__(self, count: int, gamma: float) -> None:
         self._gamma = gamma
         self._open = {name: np.zeros(count) for name in ("return", "discounted_return", "length")}
+        self._info: Arrays = {}
 
     @property
     def lengths(self) -> np.ndarray:
@@ -44,14 +48,23 @@ class Tally:
             if "rooms" not in totals:
                 totals["rooms"] = np.zeros((len(reward), 256), bool)
             totals["rooms"][np.arange(len(reward)), info["room"].astype(np.uint8)] = True
+        if "attempt" in info:
+            self._add_to_attempts(info["attempt"].astype(int), reward)
+        self._info = info
         over = info.get("game_over", step.last)
         return [self.close(slot) for slot in np.flatnonzero(over).tolist()] if over.any() else []
 
     def close(self, slot: int) -> Episode:
         episode: Episode = {"slot": slot}
         for name, totals in self._open.items():
-            episode[name] = np.flatnonzero(totals[slot]).tolist() if name == "rooms" else float(totals[slot])
+            if name == "attempts":
+                episode[name] = totals[slot, : int(self._info["attempt"][slot]) + 1].tolist()
+            else:
+                episode[name] = np.flatnonzero(totals[slot]).tolist() if name == "rooms" else float(totals[slot])
             totals[slot] = 0
+        for key, played in self._info.items():
+            if key.startswith(TASK) and played[slot]:
+                episode["task"] = key.removeprefix(TASK)
         return episode
 
     def clear(self) -> None:
@@ -63,6 +76,12 @@ class Tally:
 
     def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
         self._open = {name: totals.copy() for name, totals in state.items()}
+
+    def _add_to_attempts(self, attempt: np.ndarray, reward: np.ndarray) -> None:
+        returns = self._open.get("attempts", np.zeros((len(reward), 0)))
+        if (missing := attempt.max() + 1 - returns.shape[1]) > 0:
+            returns = self._open["attempts"] = np.pad(returns, ((0, 0), (0, missing)))
+        returns[np.arange(len(reward)), attempt] += reward
 
 
 class Scoreboard:
@@ -107,7 +126,18 @@ class Scoreboard:
 
 def summarise(episodes: list[Episode]) -> dict[str, Any]:
     """What result.json says of one split."""
+    summary = _figures(episodes)
+    if names := sorted({episode["task"] for episode in episodes if "task" in episode}):
+        tasks = {name: [episode for episode in episodes if episode.get("task") == name] for name in names}
+        summary["tasks"] = {
+            name: _figures(played) | {"return_p20": float(np.percentile([one["return"] for one in played], 20))}
+            for name, played in tasks.items()
+        }
+        summary["return_mean_over_tasks"] = float(np.mean([task["return_mean"] for task in summary["tasks"].values()]))
+    return summary
 
+
+def _figures(episodes: list[Episode]) -> dict[str, Any]:
     def column(name: str) -> np.ndarray:
         return np.array([episode.get(name, 0) for episode in episodes])
 
@@ -122,4 +152,7 @@ def summarise(episodes: list[Episode]) -> dict[str, Any]:
         summary["success_rate"] = float(column("success").mean())
     if any("rooms" in episode for episode in episodes):
         summary["rooms_mean"] = float(np.mean([len(episode["rooms"]) for episode in episodes]))
+    if begun := min(len(episode.get("attempts", ())) for episode in episodes):
+        # Only attempts that every trial began: the later ones are reached by the quick trials alone.
+        summary["return_by_attempt"] = np.mean([episode["attempts"][:begun] for episode in episodes], axis=0).tolist()
     return summary

@@ -16,6 +16,7 @@ from outrider.core import seeds
 from outrider.core.errors import InputError
 from outrider.core.protocols import Policy, Split
 from outrider.core.spec import Spec
+from outrider.envs import tasks
 from outrider.envs.make import make_envs
 from outrider.runtime import process
 from outrider.runtime.video import check_encoder, write_video
@@ -50,7 +51,8 @@ def film(policy: Policy, spec: Spec, config: TrainConfig, split: Split, episodes
     """One video of several episodes. Short episodes are shown slowly enough to follow."""
     check_encoder()
     with _collecting(policy, spec, config, split, count=1, render=True) as collector:
-        fps = 8 if config.env.id.startswith(("MiniGrid-", "BabyAI-")) else 30
+        task = tasks.find(config.env.id)
+        fps = task.fps if task else 8 if config.env.id.startswith(("MiniGrid-", "BabyAI-")) else 30
         write_video(path, _frames(collector, episodes, config.eval.max_steps), fps)
 
 

@@ -17,8 +17,11 @@ def _list(options: argparse.Namespace, rest: list[str]) -> None:
     refuse_extra(rest)
     if options.what == "envs":
         from outrider.envs.catalogue import gymnasium_ids
+        from outrider.envs.procgen import game_ids
+        from outrider.envs.tasks import TASKS
 
-        print("\n".join(gymnasium_ids()))
+        print(_columns({name: entry.summary for name, entry in TASKS.items()}), end="\n\n")
+        print("\n".join([*game_ids(), *gymnasium_ids()]))
         return
     methods = {name: entry.summary for name, entry in registry.METHODS.items()}
     presets = {

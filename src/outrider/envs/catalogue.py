@@ -6,7 +6,7 @@ import inspect
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,14 +15,21 @@ from gymnasium.envs.registration import EnvSpec
 
 from outrider.core import imports
 from outrider.core.errors import InputError, suggest
-from outrider.envs import atari
+from outrider.core.protocols import Split
+from outrider.envs import atari, tasks
+from outrider.envs.gym_trials import Family, GymTrials
 from outrider.envs.settings import EnvSettings
+from outrider.envs.trials import Rules, check_task_names
 
 _MINIGRID = ("MiniGrid-", "BabyAI-")
 
 
-def gymnasium_factory(settings: EnvSettings, render: bool) -> Callable[[], gymnasium.Env]:
+def gymnasium_factory(settings: EnvSettings, render: bool, split: Split = "train") -> Callable[[], gymnasium.Env]:
     """A function that makes one environment, here or in a worker."""
+    return partial(_with_trials, _episodes_factory(settings, render, split), settings)
+
+
+def _episodes_factory(settings: EnvSettings, render: bool, split: Split) -> Callable[[], gymnasium.Env]:
     name = settings.id
     if render:
         _render_off_screen()
@@ -33,7 +40,7 @@ def gymnasium_factory(settings: EnvSettings, render: bool) -> Callable[[], gymna
     elif imports.names_code(name) and "-" not in name.rpartition(":")[2]:
         # A worker imports a file for itself; anything else travels to it whole.
         factory = imports.resolve(name)
-        make = partial(_from_factory, name if ".py:" in name.lower() else factory, settings, render)
+        make = partial(_from_factory, name if ".py:" in name.lower() else factory, settings, render, split)
     else:
         return partial(_from_registry, _registered(name), settings, render)
     return partial(_limited, make, settings.max_episode_steps)
@@ -60,7 +67,7 @@ def _registered(name: str) -> EnvSpec:
     elif env_id.startswith(_MINIGRID):
         imports.require("minigrid", "minigrid")
     if env_id not in gymnasium.registry:
-        hint = suggest(env_id, gymnasium_ids()) or "`outrider list envs` shows what is installed."
+        hint = suggest(env_id, [*tasks.TASKS, *gymnasium_ids()]) or "`outrider list envs` shows what is installed."
         if env_id.lower().endswith(".py"):
             hint = f"Name the function that makes it too: {env_id}:make_env."
         raise InputError(f"There is no environment {env_id!r}. {hint}")
@@ -90,7 +97,7 @@ def _from_registry(spec: EnvSpec, settings: EnvSettings, render: bool) -> gymnas
     return _with_success(env)
 
 
-def _from_factory(factory: Any, settings: EnvSettings, render: bool) -> gymnasium.Env:
+def _from_factory(factory: Any, settings: EnvSettings, render: bool, split: Split) -> gymnasium.Env:
     factory = imports.resolve(factory) if isinstance(factory, str) else factory
     if not callable(factory):
         raise InputError(f"{settings.id} must be a function or class that makes a Gymnasium environment.")
@@ -98,11 +105,21 @@ def _from_factory(factory: Any, settings: EnvSettings, render: bool) -> gymnasiu
     parameters = signature.parameters
     if render and ("render_mode" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())):
         kwargs["render_mode"] = "rgb_array"
+    if "split" in parameters:
+        kwargs.setdefault("split", split)
     try:
         signature.bind(**kwargs)
     except TypeError as error:
         raise InputError(f"Cannot call {settings.id}: {error}. Its arguments come from env.kwargs.") from error
-    env = factory(**kwargs)
+    made = factory(**kwargs)
+    if not isinstance(made, Mapping):
+        return _checked(made, settings)
+    family = Family({str(name): _checked(env, settings) for name, env in made.items()})
+    check_task_names(settings, list(family.members))
+    return family
+
+
+def _checked(env: Any, settings: EnvSettings) -> gymnasium.Env:
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"{settings.id} returned a {type(env).__name__}, not a gymnasium.Env.")
     for space in ("observation_space", "action_space"):
@@ -114,6 +131,13 @@ def _from_factory(factory: Any, settings: EnvSettings, render: bool) -> gymnasiu
 def _with_success(env: gymnasium.Env) -> gymnasium.Env:
     is_minigrid = any(base.__name__ == "MiniGridEnv" for base in type(env.unwrapped).__mro__)
     return MiniGridSuccess(env) if is_minigrid else env
+
+
+def _with_trials(make: Callable[[], gymnasium.Env], settings: EnvSettings) -> gymnasium.Env:
+    env, rules = make(), Rules().changed(settings.trial)
+    if rules.is_trial or settings.reward_scales or env.has_wrapper_attr("draw_task"):
+        return GymTrials(env, *rules)
+    return env
 
 
 def _limited(make: Callable[[], gymnasium.Env], max_episode_steps: int) -> gymnasium.Env:

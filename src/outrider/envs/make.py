@@ -6,34 +6,44 @@ from outrider.core.errors import InputError
 from outrider.core.imports import names_code
 from outrider.core.protocols import Envs, Split
 from outrider.core.seeds import derive
-from outrider.envs import atari
+from outrider.envs import atari, procgen, tasks
 from outrider.envs.catalogue import gymnasium_factory
 from outrider.envs.gym_envs import GymEnvs
+from outrider.envs.history import AttemptMarks, Clock, Feedback
 from outrider.envs.pool_envs import PoolEnvs
 from outrider.envs.settings import EnvSettings
 from outrider.envs.spaces import Translator, gymnasium_spaces
+from outrider.envs.trials import Rules, Trials
 from outrider.envs.workers import WorkerEnvs
-from outrider.envs.wrappers import Finite, FrameStack, LifeEndsEpisode, SignedReward, innermost
+from outrider.envs.wrappers import Finite, FrameStack, LifeEndsEpisode, ScaledReward, SignedReward, innermost
 
 
 def make_envs(settings: EnvSettings, seed: int, split: Split = "train", render: bool = False) -> Envs:
-    """Each split is a random stream of its own. With `render`, Gymnasium simulates, in this process."""
+    """Each split is a random stream of its own. With `render`, they are simulated in this process."""
     if not settings.id:
         raise InputError("Name an environment with --env, or choose a --preset (`outrider list presets`).")
-    if render:
-        settings = replace(settings, backend="gymnasium", workers=0)
-    envs: Envs = Finite(_simulate(settings, derive(seed, "envs", split), render))
+    envs: Envs = Finite(_simulate(settings, derive(seed, "envs", split), split, render))
     if settings.atari.life_ends_episode and atari.game_of(settings.id):
         envs = LifeEndsEpisode(envs)
-    if settings.reward == "sign":
-        envs = SignedReward(envs)
     return with_history(envs, settings)
 
 
 def with_history(envs: Envs, settings: EnvSettings) -> Envs:
-    """The wrappers that put the past into an observation. A loaded policy applies them for itself."""
-    frames = stacked_frames(settings)
-    return FrameStack(envs, frames, settings.padding) if frames > 1 else envs
+    """The wrappers that shape what a policy is shown. A loaded policy applies them for itself."""
+    if settings.reward_scales:
+        envs = ScaledReward(envs, settings.reward_scales)
+    if settings.reward == "sign":
+        envs = SignedReward(envs)
+    if (frames := stacked_frames(settings)) > 1:
+        envs = FrameStack(envs, frames, settings.padding)
+    task = tasks.find(settings.id)
+    rules = (task.rules if task else Rules()).changed(settings.trial)
+    usual = rules.is_trial and not (task and task.shows_attempts)
+    if usual if settings.trial.marks == "auto" else settings.trial.marks:
+        envs = AttemptMarks(envs, rules.attempts)
+    if settings.clock:
+        envs = Clock(envs, settings.clock)
+    return Feedback(envs) if settings.feedback else envs
 
 
 def translator_of(envs: Envs) -> Translator:
@@ -53,12 +63,20 @@ def frames_per_step(settings: EnvSettings) -> int:
     return settings.atari.repeat if atari.game_of(settings.id) else 1
 
 
-def _simulate(settings: EnvSettings, seed: int, render: bool) -> Envs:
+def _simulate(settings: EnvSettings, seed: int, split: Split, render: bool) -> Envs:
+    if task := tasks.find(settings.id):
+        return Trials.of(task, settings, seed, split, render)
+    if procgen.is_game(settings.id):
+        return procgen.single_game(settings, seed, split)
+    if render:
+        settings = replace(settings, backend="gymnasium", workers=0)
     if settings.backend == "envpool":
+        if Rules().changed(settings.trial).is_trial:
+            raise InputError("EnvPool cannot repeat a task, which a trial needs. Add --env.backend gymnasium.")
         if names_code(settings.id):
             raise InputError("EnvPool runs only its own environments. Add --env.backend gymnasium.")
         return PoolEnvs(settings, seed)
-    make = gymnasium_factory(settings, render)
+    make = gymnasium_factory(settings, render, split)
     if settings.workers:
         return WorkerEnvs(make, settings, seed)
     return GymEnvs(make, settings, seed, range(settings.count))

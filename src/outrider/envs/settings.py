@@ -1,9 +1,14 @@
 """Which environment, how many of it, and every preprocessing choice."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from outrider.core.errors import InputError
 from outrider.core.settings import group, setting
+
+Boundary = Literal["restart", "stale", "idle"]
+LAST_PROCGEN_LEVEL = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,27 @@ class AtariSettings:
 
 
 @dataclass(frozen=True)
+class TrialSettings:
+    """`auto` is a built-in task's own choice; for any other environment, plain episodes."""
+
+    attempts: Literal["auto"] | int = setting("auto", "attempts at one hidden task; 0 for as many as fit", least=0)
+    steps: Literal["auto"] | int = setting("auto", "steps after which a trial ends; 0 for no limit", least=0)
+    boundary: Literal["auto"] | Boundary = setting(
+        "auto", "an attempt's last step shows the next start, or its own end, or its own end and then idles a step"
+    )
+    marks: Literal["auto"] | bool = setting(
+        "auto", "show that an attempt has just ended, and the share done; auto is yes unless the task shows its own"
+    )
+
+
+@dataclass(frozen=True)
+class ProcgenSettings:
+    train_levels: int = setting(
+        10_001, "training plays this many levels from 0; validation and test share the rest", least=1, most=9_000_000
+    )
+
+
+@dataclass(frozen=True)
 class EnvSettings:
     id: str = setting("", "Gymnasium id, built-in task, module:factory or file.py:factory", code=True)
     count: int = setting(8, "environments stepped together", least=1, most=65_536)
@@ -30,6 +56,9 @@ class EnvSettings:
     kwargs: dict[str, Any] = setting({}, "arguments for the environment: --env.kwargs.NAME VALUE")
     max_episode_steps: int = setting(0, "time limit of an episode; 0 keeps the environment's own", least=0)
     reward: Literal["raw", "sign"] = setting("raw", "what the learner is paid; scores are always raw")
+    reward_scales: dict[str, Any] = setting({}, "multiplies what a named task pays: --env.reward_scales.NAME 100")
+    feedback: bool = setting(False, "show the previous reward and action with each observation")
+    clock: int = setting(0, "also show the step of the episode divided by this; 0 for no clock", least=0)
     frames: int = setting(1, "frames stacked in each image; Atari has its own setting", least=1)
     padding: Literal["zeros", "repeat"] = setting("zeros", "older frames of a stack when an episode starts")
     action_masks: bool = setting(True, "obey the environment's action mask, if it has one")
@@ -38,3 +67,14 @@ class EnvSettings:
         300.0, "most stepping time that a resume replays; beyond it, fresh episodes start", least=0
     )
     atari: AtariSettings = group(AtariSettings(), "Atari preprocessing")
+    trial: TrialSettings = group(TrialSettings(), "several attempts at one hidden task")
+    procgen: ProcgenSettings = group(ProcgenSettings(), "Procgen's levels")
+
+    def __post_init__(self) -> None:
+        for name, scale in self.reward_scales.items():
+            try:
+                is_usable = 0 < float(scale) < math.inf
+            except (TypeError, ValueError):
+                is_usable = False
+            if not is_usable:
+                raise InputError(f"env.reward_scales.{name} must be a number above 0, not {scale!r}.")

@@ -8,6 +8,7 @@ import numpy as np
 from outrider.core.errors import NonFiniteError
 from outrider.core.protocols import Envs
 from outrider.core.step import Arrays, Step, select
+from outrider.envs.trials import TASK
 
 
 class Wrapper:
@@ -83,6 +84,21 @@ class SignedReward(Wrapper):
     def step(self, actions: np.ndarray) -> Step:
         step = self.envs.step(actions)
         return replace(step, reward=np.sign(step.reward), info={"raw_reward": step.reward} | step.info)
+
+
+class ScaledReward(Wrapper):
+    """Multiplies what each named task pays the learner."""
+
+    def __init__(self, envs: Envs, scales: dict[str, Any]) -> None:
+        super().__init__(envs)
+        self._scales = {TASK + name: float(scale) for name, scale in scales.items()}
+
+    def step(self, actions: np.ndarray) -> Step:
+        step = self.envs.step(actions)
+        reward = step.reward.copy()
+        for key in self._scales.keys() & step.info.keys():
+            reward[step.info[key] > 0] *= self._scales[key]
+        return replace(step, reward=reward, info={"raw_reward": step.reward} | step.info)
 
 
 class LifeEndsEpisode(Wrapper):

@@ -1,0 +1,41 @@
+"""The built-in tasks by name. Importing this registers each with Gymnasium, as `outrider/NAME-v0`."""
+
+import importlib
+from typing import NamedTuple
+
+import gymnasium
+
+from outrider.envs.trials import Task
+
+
+class Entry(NamedTuple):
+    module: str
+    """In this package. It defines a `Task` of the entry's name."""
+    summary: str
+
+
+TASKS = {
+    "MetaFrozenLake": Entry("frozenlake", "several attempts to cross one lake whose holes are invisible"),
+    "DarkKeyToDoor": Entry("key_to_door", "find a hidden key and door, then walk between them again and again"),
+    "TMaze": Entry("tmaze", "carry a cue down a corridor, and turn by it"),
+    "ActiveTMaze": Entry("tmaze", "the same, but the cue has to be fetched first"),
+    "InstructionMaze": Entry("maze", "visit a list of places in an unseen maze, in order"),
+    "MemoryMix": Entry("mix", "three small memory tasks, without a label that says which"),
+    "TwoShotProcgen": Entry("two_shot", "play one level of one of several Procgen games twice"),
+}
+
+
+def gymnasium_id(name: str) -> str:
+    return f"outrider/{name}-v0"
+
+
+def find(env_id: str) -> type[Task] | None:
+    """By its name or its Gymnasium id."""
+    for name, entry in TASKS.items():
+        if env_id in (name, gymnasium_id(name)):
+            return getattr(importlib.import_module(f"{__name__}.{entry.module}"), name)
+    return None
+
+
+for _name in TASKS:
+    gymnasium.register(gymnasium_id(_name), f"{__name__}.single:TaskEnv", kwargs={"name": _name})

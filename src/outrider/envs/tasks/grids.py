@@ -1,0 +1,46 @@
+"""What the gridworlds share. Grids are indexed [x, y]."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from outrider.core.spec import ActionSpec, ObsSpec, Spec
+from outrider.envs.spaces import PLAIN
+
+Colour = tuple[int, int, int]
+FLOOR, WALL, GOAL, KEY, AGENT = (225, 235, 242), (45, 55, 75), (60, 170, 95), (240, 190, 50), (215, 60, 60)
+_CELL = 32
+
+
+def vector_spec(width: int, actions: int) -> Spec:
+    return Spec({PLAIN: ObsSpec("vector", (width,))}, ActionSpec("discrete", (actions,)))
+
+
+def columns(*parts: np.ndarray) -> np.ndarray:
+    return np.column_stack(parts).astype(np.float32)
+
+
+def is_connected(blocked: np.ndarray, start: tuple[int, int], end: tuple[int, int]) -> bool:
+    unseen = {(x, y) for x, y in np.argwhere(~blocked).tolist()} - {start}
+    frontier = [start]
+    while frontier:
+        x, y = frontier.pop()
+        if (x, y) == end:
+            return True
+        reached = unseen & {(x + 1, y), (x - 1, y), (x, y + 1), (x, y - 1)}
+        unseen -= reached
+        frontier += reached
+    return False
+
+
+def picture(blocked: np.ndarray, places: Iterable[tuple[Sequence[int], Colour]], agent: Sequence[int]) -> np.ndarray:
+    """x runs to the right and y upwards."""
+    cells = np.where(blocked[..., None], WALL, FLOOR).astype(np.uint8)
+    for (x, y), colour in places:
+        cells[x, y] = colour
+    pixels = cells.repeat(_CELL, axis=0).repeat(_CELL, axis=1)
+    pixels[::_CELL] = pixels[:, ::_CELL] = 160
+    across, up = np.ogrid[: pixels.shape[0], : pixels.shape[1]]
+    distance = np.hypot(across - (agent[0] + 0.5) * _CELL, up - (agent[1] + 0.5) * _CELL)
+    pixels[distance < 0.3 * _CELL] = AGENT
+    return np.ascontiguousarray(np.rot90(pixels))
