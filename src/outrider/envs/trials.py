@@ -208,4 +208,6 @@ class Trials:
 def check_task_names(settings: EnvSettings, names: list[str]) -> None:
     for name in settings.reward_scales:
         if name not in names:
-            raise InputError(f"env.reward_scales names {name!r}, which is no task of {settings.id}. {suggest(name, names)}")
+            raise InputError(
+                f"env.reward_scales names {name!r}, which is no task of {settings.id}. {suggest(name, names)}"
+            )

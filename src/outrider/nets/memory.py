@@ -7,28 +7,27 @@ import torch
 from torch import Tensor, nn
 
 from outrider.core.protocols import Carry
-from outrider.core.settings import setting
+from outrider.core.settings import group, setting
 from outrider.nets.layers import Module
+from outrider.nets.transformer import Transformer, TransformerSettings
 
 
 @dataclass(frozen=True)
 class MemorySettings:
-    kind: Literal["none", "gru"] = setting("none", "what remembers earlier steps of the episode")
+    kind: Literal["none", "gru", "transformer"] = setting("none", "what remembers earlier steps of the episode")
     width: int = setting(256, "size of its output", least=1)
+    layers: int = setting(3, "layers of a transformer", least=1)
+    context: int = setting(64, "steps that a transformer attends to", least=1)
+    transformer: TransformerSettings = group(TransformerSettings(), "the transformer")
 
 
-class Memory(Module):
-    width: int
-
-    def initial(self, count: int) -> Carry:
-        raise NotImplementedError
-
-
-def make_memory(inputs: int, settings: MemorySettings) -> Memory | None:
+def make_memory(inputs: int, settings: MemorySettings) -> "GRU | Transformer | None":
+    if settings.kind == "transformer":
+        return Transformer(inputs, settings.width, settings.layers, settings.context, settings.transformer)
     return GRU(inputs, settings.width) if settings.kind == "gru" else None
 
 
-class GRU(Memory):
+class GRU(Module):
     """The form of Cho et al. 2014, which RND uses: the reset gate acts before the matrix, not after as in torch's."""
 
     def __init__(self, inputs: int, width: int) -> None:

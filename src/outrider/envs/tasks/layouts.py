@@ -26,4 +26,6 @@ def draw_layout(
         layout = propose()
         if split_of(layout) == split and is_valid(layout):
             return layout
-    raise InputError(f"These env.kwargs leave the {split} split without a layout. Allow more of them, as by a larger size.")
+    raise InputError(
+        f"These env.kwargs leave the {split} split without a layout. Allow more of them, as by a larger size."
+    )

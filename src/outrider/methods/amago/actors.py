@@ -1,0 +1,75 @@
+"""Collecting one epoch of experience."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from outrider.agents.collector import Collector
+from outrider.agents.rollout import Rollout
+from outrider.core import seeds
+from outrider.core.clock import Stopwatch
+from outrider.core.errors import InexactResume
+from outrider.core.protocols import Envs, Metrics
+from outrider.methods.amago import hindsight
+from outrider.methods.amago.exploration import Explorer
+from outrider.methods.amago.policy import AmagoPolicy
+from outrider.methods.amago.settings import AmagoConfig
+from outrider.replay import shards
+from outrider.replay.trajectories import Recorder
+
+SEPARATE = "separate collectors decide what is learnt from"
+
+
+class Harvest(NamedTuple):
+    trajectories: dict[str, Any]
+    """Those that were finished, as `shards.pack` lays them out."""
+    env_steps: int
+    scores: Metrics
+
+
+class Actors:
+    """Trials, and their open trajectories, go on from one epoch to the next."""
+
+    def __init__(
+        self, config: AmagoConfig, envs: Envs, policy: AmagoPolicy, seed: int, timer: Stopwatch | None = None
+    ) -> None:
+        self._config, self._rng, window = config, seeds.stream(seed, "acting"), config.memory.context
+        self._explorer = Explorer(policy, config.explore, window)
+        self._collector = Collector(envs, self._explorer, self._rng, timer)
+        piece = piece_length(config)
+        self._recorder = Recorder(envs.count, piece, window if window < piece else 0, self._rng)
+
+    def gather(self, env_steps: int) -> Harvest:
+        """`env_steps` is the run's count so far."""
+        collector, moves = self._collector, []
+        for step in range(self._config.epoch.steps):
+            self._explorer.env_steps = env_steps + step * collector.envs.count
+            move = collector.move()
+            moves.append(move._replace(decision=move.decision._replace(carry={})))
+            if not step and self._config.relabel != "none":
+                hindsight.check_instructions(collector.envs.spec, move.after.info)
+        rollout = Rollout.of({}, moves)
+        steps = {"action": rollout.action, "reward": rollout.reward}
+        if self._config.relabel != "none":
+            steps[hindsight.ACHIEVED] = np.stack([info[hindsight.ACHIEVED] for info in rollout.infos])
+        finished = self._recorder.add(rollout.obs, steps, rollout.last, rollout.terminal, rollout.final_obs)
+        return Harvest(shards.pack(finished), rollout.reward.size, collector.scores.metrics())
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = {"collector": self._collector.state_dict(), "recorder": self._recorder.state_dict()}
+        return parts | {"rng": self._rng.bit_generator.state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if not state:
+            raise InexactResume(f"until now, {SEPARATE}")
+        self._rng.bit_generator.state = state["rng"]
+        self._recorder.load_state_dict(state["recorder"])
+        try:
+            self._collector.load_state_dict(state["collector"])
+        except InexactResume:
+            self._recorder.abandon()
+            raise
+
+
+def piece_length(config: AmagoConfig) -> int:
+    return config.replay.piece or 4 * config.memory.context

@@ -1,0 +1,106 @@
+"""The critic ensemble, and the two ways in which its outputs stand for values.
+
+Shapes: C critics, K actions for each state, N states, G discounts, A action width.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from outrider.methods.amago.settings import CriticSettings
+from outrider.methods.amago.statistics import PopArt
+from outrider.nets.stacked import StackedMLP
+from outrider.ops.symlog import symexp, symlog
+from outrider.ops.two_hot import histogram_mean, two_hot
+
+_GAIN = math.sqrt(3)
+
+
+class ChoiceCritics(nn.Module):
+    """Values every choice of a discrete action at once: states [N, width] to [C, N, G, A]."""
+
+    def __init__(self, width: int, actions: int, gammas: Sequence[float], settings: CriticSettings) -> None:
+        super().__init__()
+        self._shape = len(gammas), actions
+        self.layers = StackedMLP(settings.count, (width, *settings.hidden, math.prod(self._shape)), "leaky_relu", _GAIN)
+
+    def forward(self, states: Tensor) -> Tensor:
+        return self.layers(states).unflatten(2, self._shape)
+
+
+class ActionCritics(nn.Module):
+    """Reads the discount and the action: states [N, width] and actions [K, N, G, A] to [C, K, N, G, outputs]."""
+
+    horizons: Tensor
+
+    def __init__(
+        self, width: int, actions: int, gammas: Sequence[float], settings: CriticSettings, outputs: int
+    ) -> None:
+        super().__init__()
+        self._split = [width, 1, actions]
+        self.layers = StackedMLP(settings.count, (sum(self._split), *settings.hidden, outputs), "leaky_relu", _GAIN)
+        horizons = symlog(1 / (1 - torch.tensor(gammas, dtype=torch.float64))).float()
+        self.register_buffer("horizons", horizons[:, None], persistent=False)
+
+    def forward(self, states: Tensor, actions: Tensor, frozen: bool = False) -> Tensor:
+        """Axes of `actions` may have size 1. With `frozen`, gradient reaches the inputs but not the weights."""
+        first, *rest = self.layers.layers
+        weight, bias = (part.detach() if frozen else part for part in first.parameters())
+        # The first layer in three parts, so that a state's is computed once for all its actions and discounts.
+        from_state, from_horizon, from_action = weight.split(self._split, dim=1)
+        x = (states @ from_state)[:, None, :, None] + (self.horizons * from_horizon + bias)[:, None, None]
+        x = x + (actions.flatten(0, 2) @ from_action).unflatten(1, actions.shape[:3])
+        shape, x = x.shape[1:4], x.flatten(1, 3)
+        for layer in rest:
+            x = layer(nn.functional.leaky_relu(x), frozen)
+        return x.unflatten(1, shape)
+
+
+class Regression(nn.Module):
+    """AMAGO: one output [..., G, 1], learnt by squared error in PopArt's units."""
+
+    outputs = 1
+
+    def __init__(self, gammas: int, settings: CriticSettings) -> None:
+        super().__init__()
+        self.popart = PopArt(gammas, settings.popart)
+
+    def value(self, output: Tensor) -> Tensor:
+        return self.popart.value(output.squeeze(-1))
+
+    def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        return (self.popart(output.squeeze(-1)) - self.popart.normalise(target)).square().mean()
+
+
+class Classification(nn.Module):
+    """AMAGO-2: logits [..., G, bins], learnt by cross-entropy, whose size does not depend on the rewards'.
+
+    PopArt only scales an online term, if there is one.
+    """
+
+    centres: Tensor
+
+    def __init__(self, gammas: int, settings: CriticSettings) -> None:
+        super().__init__()
+        self.outputs, self._settings = settings.bins, settings
+        self.popart = PopArt(gammas, settings.popart)
+        end = math.log1p(settings.limit) if settings.symlog else settings.limit
+        self.register_buffer("centres", torch.linspace(-end, end, settings.bins), persistent=False)
+
+    def value(self, output: Tensor) -> Tensor:
+        mean = histogram_mean(output, self.centres)
+        return symexp(mean) if self._settings.symlog else mean
+
+    def labels(self, target: Tensor) -> Tensor:
+        centres, target = self.centres, symlog(target) if self._settings.symlog else target
+        if self._settings.labels == "two_hot":
+            return two_hot(target, centres)
+        # Farebrother et al. 2024, arXiv 2403.03950: a Gaussian of 0.75 bin widths, integrated over each bin.
+        distance = (centres - target.clamp(centres[0], centres[-1])[..., None]) / (centres[1] - centres[0])
+        mass = torch.special.ndtr((distance + 0.5) / 0.75) - torch.special.ndtr((distance - 0.5) / 0.75)
+        return mass / mass.sum(-1, keepdim=True)
+
+    def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        return -(self.labels(target) * output.log_softmax(-1)).sum(-1).mean()

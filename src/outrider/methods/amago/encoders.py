@@ -1,0 +1,120 @@
+"""Step encoders: from one step's observation, previous reward and previous action to a vector."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from outrider.core.errors import InputError, suggest
+from outrider.core.imports import names_code
+from outrider.core.spec import ObsSpec, Spec
+from outrider.envs.history import FEEDBACK
+from outrider.methods.amago.images import Trunk, random_shift
+from outrider.methods.amago.settings import StepEncoderSettings
+from outrider.methods.amago.statistics import InputNorm
+from outrider.nets.encoders import Encoder, EncoderSettings
+from outrider.nets.layers import Tensors, flat_features
+from outrider.nets.windows import Windows
+from outrider.ops.symlog import symlog
+
+_FEEDBACK_FEATURES = 12
+
+
+def perceptron(*sizes: int) -> nn.Sequential:
+    """Linear layers with a leaky ReLU between each two."""
+    layers = nn.Sequential(nn.Linear(sizes[0], sizes[1]))
+    for inputs, outputs in zip(sizes[1:], sizes[2:], strict=False):
+        layers.extend([nn.LeakyReLU(inplace=True), nn.Linear(inputs, outputs)])
+    return layers
+
+
+def make_encoder(spec: Spec, settings: StepEncoderSettings) -> nn.Module:
+    """A module from observations {key: [N, ...]} to [N, width]. In training it is also given their `Windows`."""
+    for key in settings.keys:
+        if key not in spec.obs:
+            raise InputError(f"encoder.keys names {key!r}, which the observation lacks. {suggest(key, spec.obs)}")
+    entries = {key: entry for key, entry in spec.obs.items() if key in (*(settings.keys or spec.obs), FEEDBACK)}
+    if names_code(settings.kind):
+        return OwnEncoder(replace(spec, obs=entries), settings)
+    maps = ("image",) if settings.kind == "auto" else ("image", "categories")
+    images = [key for key, entry in entries.items() if entry.kind in maps and len(entry.shape) == 3]
+    if settings.kind == "mlp" or (settings.kind == "auto" and not images):
+        return FlatEncoder(entries, settings)
+    if not images:
+        raise InputError(f"The {settings.kind} encoder needs an image, and there is none. Use --encoder mlp.")
+    return ImageEncoder(entries, images, settings)
+
+
+class _Joined(nn.Module):
+    """Entries side by side as one float row."""
+
+    def __init__(self, entries: dict[str, ObsSpec]) -> None:
+        super().__init__()
+        self._entries = entries
+        features = [flat_features(entry) for entry in entries.values()]
+        self.parts, self.width = nn.ModuleList(part for part, _ in features), sum(width for _, width in features)
+
+    def forward(self, obs: Tensors) -> Tensor:
+        named = zip(self._entries.items(), self.parts, strict=True)
+        return torch.cat([part(obs[key] / 128 - 1 if of.kind == "image" else obs[key]) for (key, of), part in named], 1)
+
+
+class FlatEncoder(nn.Module):
+    def __init__(self, entries: dict[str, ObsSpec], settings: StepEncoderSettings) -> None:
+        super().__init__()
+        self._symlog = settings.symlog
+        self.joined = _Joined(entries)
+        self.norm = InputNorm(self.joined.width) if settings.normalise else None
+        self.layers = perceptron(self.joined.width, *settings.hidden, settings.width)
+        self.layers.append(nn.LayerNorm(settings.width))
+
+    def forward(self, obs: Tensors, windows: Windows | None = None) -> Tensor:
+        x = symlog(self.joined(obs)) if self._symlog else self.joined(obs)
+        if self.norm and windows:
+            self.norm.update(x)
+        return self.layers(self.norm(x) if self.norm else x)
+
+
+class ImageEncoder(nn.Module):
+    """Each image's features beside a few made from everything else."""
+
+    def __init__(self, entries: dict[str, ObsSpec], images: list[str], settings: StepEncoderSettings) -> None:
+        super().__init__()
+        self._images, self._settings, width = images, settings, settings.width
+        trunks = [Trunk(key, entries[key], settings.kind) for key in images]
+        self.trunks = nn.ModuleList(nn.Sequential(trunk, nn.Linear(trunk.width, width)) for trunk in trunks)
+        others = {key: entry for key, entry in entries.items() if key not in images}
+        self.joined = _Joined(others) if others else None
+        extra = 0
+        if self.joined:
+            extra = _FEEDBACK_FEATURES if list(others) == [FEEDBACK] else max(_FEEDBACK_FEATURES, width // 4)
+            self.from_others = nn.Linear(self.joined.width, extra)
+        self.merge = nn.Sequential(nn.LeakyReLU(), nn.Linear(len(images) * width + extra, width), nn.LayerNorm(width))
+
+    def forward(self, obs: Tensors, windows: Windows | None = None) -> Tensor:
+        parts = [self._see(trunk, obs[key], windows) for key, trunk in zip(self._images, self.trunks, strict=True)]
+        if self.joined:
+            parts.append(self.from_others(symlog(self.joined(obs))))
+        return self.merge(torch.cat(parts, dim=1))
+
+    def _see(self, trunk: nn.Module, images: Tensor, windows: Windows | None) -> Tensor:
+        shift, chunk = self._settings.shift, self._settings.chunk
+        if windows and shift:  # a quarter of the windows stay as the actor sees them
+            untouched = min(-(-windows.count // 4), windows.count - 1)
+            images = random_shift(images, shift, int(windows.lengths[:untouched].sum()))
+        if not (windows and 0 < chunk < len(images)):
+            return trunk(images)
+        return torch.cat([checkpoint(trunk, part, use_reentrant=False) for part in images.split(chunk)])
+
+
+class OwnEncoder(nn.Module):
+    """The user's network, which reads the whole observation, brought to the encoder's width."""
+
+    def __init__(self, spec: Spec, settings: StepEncoderSettings) -> None:
+        super().__init__()
+        own = Encoder(spec, EncoderSettings(encoder=settings.kind))
+        self.layers = nn.Sequential(own, nn.Linear(own.width, settings.width), nn.LayerNorm(settings.width))
+
+    def forward(self, obs: Tensors, windows: Windows | None = None) -> Tensor:
+        return self.layers(obs)

@@ -1,0 +1,137 @@
+"""A learner and any number of collectors, as separate processes that share only the run folder.
+
+The learner publishes its weights in `exchange/latest.safetensors`, and each collector leaves its epochs in
+`exchange/inbox/`. Every file is written aside and renamed, so a kill leaves nothing half-written to be read.
+"""
+
+import itertools
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from outrider.agents.policy_file import load_weights
+from outrider.core import archive, clock, files, seeds
+from outrider.core.errors import DamagedFile, InexactResume, InputError, Interrupted
+from outrider.envs.make import make_envs
+from outrider.methods.amago.actors import SEPARATE, Actors, Harvest
+from outrider.methods.amago.policy import AmagoPolicy
+from outrider.methods.amago.settings import AmagoConfig
+from outrider.runtime import process, progress, signals
+from outrider.runtime.folder import RunFolder
+from outrider.runtime.run import Result, Run
+
+_POLL_SECONDS = 0.05
+_ABANDONED_SECONDS = 3600
+
+
+class Exchange:
+    def __init__(self, folder: RunFolder) -> None:
+        self.path = folder.path / "exchange"
+        self.latest, self.inbox = self.path / "latest.safetensors", self.path / "inbox"
+        self.has_served = False
+
+    def waiting(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(self.inbox.glob("[0-9]*.safetensors"))
+
+    def claim_number(self) -> int:
+        """One that no collector of this run has had, so that none repeats another's trials."""
+        for number in itertools.count():
+            with suppress(FileExistsError):
+                (self.path / f"collector-{number}").touch(exist_ok=False)
+                break
+        return number
+
+
+class Inbox:
+    """The learner's side. It stands where `Actors` would."""
+
+    def __init__(self, run: Run, policy: AmagoPolicy) -> None:
+        self._exchange, self._run, self._policy = Exchange(run.folder), run, policy
+        self._exchange.inbox.mkdir(parents=True, exist_ok=True)
+        self._published = -1
+        self._has_waited = False
+
+    def gather(self, env_steps: int) -> Harvest | None:
+        """The oldest epoch that is waiting; if there is none, None after a short while."""
+        if env_steps != self._published:
+            archive.write(self._exchange.latest, {"weights": self._policy.state_dict(), "env_steps": env_steps})
+            self._published = env_steps
+            self._sweep()
+        for path in self._exchange.waiting():
+            try:
+                return Harvest(**archive.read(path))
+            except DamagedFile as fault:
+                self._run.say(f"{fault} It is left out.")
+            finally:
+                path.unlink(missing_ok=True)
+        if not self._has_waited:
+            self._run.say("Waiting for experience. Start collectors by the same command with --mode collect.")
+            self._has_waited = True
+        with self._run.timer("waiting"):
+            time.sleep(_POLL_SECONDS)
+        return None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        raise InexactResume(SEPARATE)
+
+    def _sweep(self) -> None:
+        """Removes what killed processes were writing."""
+        for path in self._exchange.path.rglob(f".*{files.PARTIAL}"):
+            with suppress(FileNotFoundError):
+                if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                    path.unlink()
+
+
+def collect(config: AmagoConfig, folder: RunFolder) -> Result | None:
+    """With `--mode collect`, serves the folder's learner until that has finished. Its result says what it gave."""
+    if config.mode != "collect":
+        return None
+    exchange, device = Exchange(folder), process.choose_device(config.device)
+    display, started = progress.Lines(), (clock.cpu_seconds(), time.perf_counter())
+    env_steps = 0
+    with signals.immediate():  # there is nothing to save
+        try:
+            if not exchange.latest.exists():
+                display.say(f"Waiting for a learner in {folder.path}. Start it by the same command with --mode learn.")
+            if _may_collect(config, folder, exchange):
+                number = exchange.claim_number()
+                display.say(f"Collector {number} is serving {folder.path}")
+                seed = seeds.derive(config.seed, "collector", number)
+                with process.isolated(seed, device, config.threads), closing(make_envs(config.env, seed)) as envs:
+                    policy = AmagoPolicy(config, envs.spec).to(device)
+                    actors = Actors(config, envs, policy, seed)
+                    while _may_collect(config, folder, exchange):
+                        latest = archive.read(exchange.latest)
+                        load_weights(policy, latest["weights"])
+                        harvest = actors.gather(latest["env_steps"])
+                        archive.write(exchange.inbox / f"{time.time_ns()}-{number}.safetensors", harvest._asdict())
+                        env_steps += harvest.env_steps
+        except Interrupted:
+            raise Interrupted(
+                f"The collector stopped after {env_steps:,} steps. The run does not depend on it."
+            ) from None
+    seconds = {"cpu_seconds": clock.cpu_seconds() - started[0], "wall_seconds": time.perf_counter() - started[1]}
+    ours = {"method": "amago", "mode": "collect", "env": config.env.id, "seed": config.seed}
+    return ours | {"env_steps": env_steps, "updates": 0, **seconds, "eval": {}}
+
+
+def _may_collect(config: AmagoConfig, folder: RunFolder, exchange: Exchange) -> bool:
+    """Waits until there are weights and the learner has room for more. False when it needs no more."""
+    is_checked = False
+    while True:
+        if folder.is_created():
+            if not is_checked and (differences := folder.differences("amago", config)):
+                raise InputError(f"{folder.path} holds a run with other settings: {'; '.join(differences[:8])}.")
+            is_checked, record = True, folder.read_record()
+            if record["status"] == "finished":
+                if record["reached"] >= config.steps or exchange.has_served:
+                    return False
+            elif exchange.latest.exists() and len(exchange.waiting()) < config.epoch.backlog:
+                exchange.has_served = True
+                return True
+        time.sleep(_POLL_SECONDS)

@@ -1,0 +1,174 @@
+"""AMAGO's update: one loss, over every step and discount of a batch, for encoders, actor and critics together.
+
+Shapes: C critics, K actions for each state, M transitions, G discounts, A action width.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from outrider.core.errors import InputError
+from outrider.core.protocols import Metrics
+from outrider.core.spec import MASK
+from outrider.methods.amago.batch import Batch
+from outrider.methods.amago.critics import ActionCritics, ChoiceCritics, Classification, Regression
+from outrider.methods.amago.distributions import Discrete
+from outrider.methods.amago.policy import AmagoPolicy
+from outrider.methods.amago.settings import AmagoConfig, UpdateSettings
+from outrider.nets.layers import Tensors
+from outrider.nets.optimiser import Optimiser
+from outrider.nets.targets import Target
+from outrider.ops.schedules import linear
+
+_MOST_SUMMED_CHOICES = 8
+_PARTS = ("critics", "scale", "target_actor", "target_critics", "optimiser")
+
+
+class Learner:
+    def __init__(self, policy: AmagoPolicy, config: AmagoConfig) -> None:
+        settings, distribution = config.update, policy.distribution
+        self._policy, self._settings, self._tau = policy, settings, config.critic.tau
+        self._online, self._cloning = loss_weights(settings, distribution.is_differentiable)
+        self._needs_critics = bool(self._online) or settings.filter != "none"
+        self._discrete = distribution if isinstance(distribution, Discrete) else None
+        self._is_per_choice = settings.kind == "agent" and self._discrete is not None
+        self.scale = (Regression if settings.kind == "agent" else Classification)(len(settings.gammas), config.critic)
+        sizes = config.memory.width, distribution.actions, settings.gammas, config.critic
+        self.critics = ChoiceCritics(*sizes) if self._is_per_choice else ActionCritics(*sizes, self.scale.outputs)
+        for module in (self.scale, self.critics):
+            module.to(policy.device)
+        self.target_actor, self.target_critics = Target(policy.actor), Target(self.critics)
+        trained = [*policy.parameters(), *self.critics.parameters()]
+        self.optimiser = Optimiser(trained, 0.0, max_norm=settings.max_grad_norm, weight_decay=settings.weight_decay)
+        self._layers = list(policy.modules())
+        self._updates = 0
+
+    def update(self, batch: Batch) -> Metrics:
+        settings = self._settings
+        self._updates += 1
+        lr = linear(settings.lr, settings.final_lr, settings.anneal, max(self._updates - settings.warmup, 0))
+        self.optimiser.lr = lr * min(self._updates / max(settings.warmup, 1), 1)
+        self._set_training(True)
+        terms = self.terms(batch)
+        weights = {"loss/critic": settings.critic_weight, "loss/online": self._online, "loss/cloning": self._cloning}
+        terms["loss/total"] = torch.stack([terms[name] * weights[name] for name in weights if name in terms]).sum()
+        terms["policy/grad_norm"] = self.optimiser.step(terms["loss/total"])
+        self._set_training(False)
+        self.target_actor.follow(self._tau)
+        self.target_critics.follow(self._tau)
+        return dict(zip(terms, torch.stack(list(terms.values())).tolist(), strict=True))
+
+    def terms(self, batch: Batch) -> Tensors:
+        """The unweighted terms of the loss, under `loss/`, and figures to watch."""
+        policy, legal = self._policy, batch.obs.get(MASK)
+        with torch.autocast(policy.device.type, torch.bfloat16, enabled=self._settings.bfloat16):
+            every_state = policy.states(batch.obs, batch.windows).float()
+        states = every_state.index_select(0, batch.acted)
+        parameters = policy.actor(states, None if legal is None else legal[batch.acted])
+        log_prob = policy.distribution.log_prob(parameters, batch.action[:, None])
+        if not self._needs_critics:
+            return {"loss/cloning": -log_prob.mean()}
+
+        target = self.target(every_state.detach(), batch)
+        self.scale.popart.update(target)
+        choices = self.critics(states) if self._is_per_choice else None
+        output = self._outputs(self.critics, states, batch.action[None, :, None], choices)
+        terms = {"loss/critic": self.scale.loss(output, target), "critic/target": target[:, -1].mean()}
+
+        # From here on the critics only judge: the actor's terms reach the trunk through the actor's input alone.
+        states, choices = states.detach(), None if choices is None else choices.detach()
+        if self._online:
+            judged = self._outputs(self.critics, states, self._proposals(parameters), choices, frozen=True)
+            terms["loss/online"] = -self.scale.popart.normalise(self.scale.value(judged).min(0).values).mean()
+        if self._cloning:
+            with torch.no_grad():
+                weight = self._filter(self.advantage(states, parameters, batch.action, output, choices))
+            terms |= {"loss/cloning": -(weight * log_prob).mean(), "policy/cloned_share": weight[:, -1].mean()}
+        return terms
+
+    @torch.no_grad()
+    def target(self, every_state: Tensor, batch: Batch) -> Tensor:
+        """y = r + discount * V(s') for each transition and discount, [M, G]. There is no target encoder."""
+        states, legal = every_state.index_select(0, batch.reached), batch.obs.get(MASK)
+        parameters = self.target_actor.network(states, None if legal is None else legal[batch.reached])
+        critics = self.target_critics.network
+        choices = critics(states) if self._is_per_choice else None
+        values = self.scale.value(self._outputs(critics, states, self._proposals(parameters), choices))[:, 0]
+        pair = random_pair(values)
+        return batch.reward + batch.discount * (pair.amin(0) if self._online else pair.mean(0))
+
+    def advantage(
+        self, states: Tensor, parameters: Tensor, action: Tensor, output: Tensor, choices: Tensor | None
+    ) -> Tensor:
+        """Q(s, a) - V(s) by the mean of the critics, [M, G]. `output` is theirs for the stored `action`."""
+        samples, distribution = self._settings.value_samples, self._policy.distribution
+        weights: Tensor | float
+        if self._discrete and samples == "auto" and (self._is_per_choice or action.shape[1] <= _MOST_SUMMED_CHOICES):
+            others = torch.eye(action.shape[1], device=action.device)[:, None, None]
+            weights = self._discrete.probabilities(parameters).movedim(-1, 0)
+        else:
+            count = samples if samples != "auto" else 1 if self._settings.kind == "agent" else 3
+            others, weights = distribution.sample(parameters.expand(count, -1, -1, -1)), 1 / count
+        if choices is not None and samples == "auto":
+            outputs = choices.movedim(-1, 1)[..., None]
+        else:
+            outputs = self._outputs(self.critics, states, others, choices)
+        gaps = self.scale.value(output).mean(0) - self.scale.value(outputs).mean(0)
+        # An action has no advantage over itself, whatever rounding says.
+        return (gaps * weights * (others != action[:, None]).any(-1)).sum(0)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name).state_dict() for name in _PARTS} | {"updates": self._updates}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name in _PARTS:
+            getattr(self, name).load_state_dict(state[name])
+        self._updates = state["updates"]
+
+    def _outputs(
+        self, critics: torch.nn.Module, states: Tensor, actions: Tensor, choices: Tensor | None, frozen: bool = False
+    ) -> Tensor:
+        """[C, K, M, G, outputs] for actions [K, M, G, A]. With the values of all `choices`, these may be mixtures."""
+        if choices is not None:
+            return (choices[:, None] * actions).sum(-1, keepdim=True)
+        return critics(states, actions if self._discrete else actions.clamp(-0.999, 0.999), frozen)
+
+    def _proposals(self, parameters: Tensor) -> Tensor:
+        """What the policy would do, [1, M, G, A]: its probabilities where the critics can take them, else a draw."""
+        if self._discrete and self._is_per_choice:
+            return self._discrete.probabilities(parameters)[None]
+        return self._policy.distribution.sample(parameters)[None]
+
+    def _filter(self, advantage: Tensor) -> Tensor:
+        if self._settings.filter == "exponential":
+            return (self._settings.filter_beta * advantage).exp().clamp(1e-7, 100)
+        return (advantage > 0).float() if self._settings.filter == "binary" else torch.ones_like(advantage)
+
+    def _set_training(self, training: bool) -> None:
+        for layer in self._layers:  # `train()` costs as much as a small network's forward pass
+            layer.__dict__["training"] = training
+
+
+def loss_weights(settings: UpdateSettings, is_differentiable: bool) -> tuple[float, float]:
+    """Of the online term and of cloning."""
+    online, cloning = settings.online_weight, settings.cloning_weight
+    if online == "auto":
+        online = float(settings.kind == "agent" and is_differentiable)
+    if cloning == "auto":
+        cloning = 0.1 if online and settings.kind == "agent" else 1.0
+    if online and not is_differentiable:
+        raise InputError("No gradient passes through this policy's actions. Set --update.online_weight 0.")
+    if not online and not cloning:
+        raise InputError("With update.online_weight and update.cloning_weight both 0, the actor would learn nothing.")
+    return online, cloning
+
+
+def random_pair(values: Tensor) -> Tensor:
+    """Two different critics for each entry of [C, ...] (REDQ: Chen et al. 2021, arXiv 2101.05982)."""
+    count, shape = len(values), (1, *values.shape[1:])
+    if count <= 2:
+        return values
+    one = torch.randint(count, shape, device=values.device)
+    other = (one + torch.randint(1, count, shape, device=values.device)) % count
+    return values.gather(0, torch.cat([one, other]))

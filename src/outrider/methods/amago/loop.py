@@ -1,0 +1,66 @@
+"""AMAGO's training loop: an epoch of experience goes to the replay, and updates follow."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+from outrider.agents.evaluator import Evaluator
+from outrider.agents.settings import Method
+from outrider.envs.make import frames_per_step, make_envs, translator_of
+from outrider.methods.amago import exchange, hindsight
+from outrider.methods.amago.actors import Actors
+from outrider.methods.amago.batch import make_batch
+from outrider.methods.amago.learner import Learner
+from outrider.methods.amago.policy import AmagoPolicy
+from outrider.methods.amago.settings import AmagoConfig
+from outrider.replay.disk import DiskReplay
+from outrider.runtime.run import Result, Run
+
+
+@dataclass
+class Epoch:
+    """An iteration is one update, so a run can stop within an epoch. Its steps count once its updates are done."""
+
+    env_steps: int = 0
+    updates_left: int = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.env_steps, self.updates_left = state["env_steps"], state["updates_left"]
+
+
+def train(config: AmagoConfig, run: Run) -> Result:
+    collects = config.mode == "both"
+    envs = run.closing(make_envs(config.env if collects else replace(config.env, count=1, workers=0), config.seed))
+    policy = AmagoPolicy(config, envs.spec).to(run.device)
+    learner = Learner(policy, config)
+    source = Actors(config, envs, policy, config.seed, run.timer) if collects else exchange.Inbox(run, policy)
+    replay = DiskReplay(run.folder.checkpoints / "chunks", config.replay, config.memory.context)
+    relabel = None if config.relabel == "none" else partial(hindsight.relabel, strategy=config.relabel)
+    evaluator, epoch = Evaluator(config, run, policy, envs.spec, translator_of(envs)), Epoch()
+    run.track(learner=learner, source=source, replay=replay, epoch=epoch)
+
+    for _ in run.iterations(config.steps):
+        if epoch.updates_left:
+            with run.timer("learning"):
+                windows = replay.sample(config.update.batch, run.rng("replay"), relabel)
+                run.log(learner.update(make_batch(windows, envs.spec.action, config.update, run.device)))
+            run.count(updates=1)
+            epoch.updates_left -= 1
+        elif harvest := source.gather(run.env_steps):
+            with run.timer("saving"):
+                replay.add(harvest.trajectories)
+            run.show(harvest.scores | {"replay/steps": replay.steps, "replay/gigabytes": replay.size / 1e9})
+            is_ready = not replay.is_empty and run.env_steps + harvest.env_steps >= config.epoch.learn_after
+            epoch.env_steps, epoch.updates_left = harvest.env_steps, config.epoch.updates * is_ready
+        if epoch.env_steps and not epoch.updates_left:
+            run.count(epoch.env_steps, frames=epoch.env_steps * frames_per_step(config.env))
+            epoch.env_steps = 0
+            evaluator.after_iteration()
+
+    return evaluator.finish()
+
+
+METHOD = Method(AmagoConfig, train, AmagoPolicy, assist=exchange.collect)

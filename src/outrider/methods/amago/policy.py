@@ -1,0 +1,61 @@
+"""All that acts: step encoder, memory and actor."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from outrider.core.protocols import Carry, Decision
+from outrider.core.spec import MASK, ActionSpec, Spec
+from outrider.core.step import Step
+from outrider.methods.amago.distributions import ILLEGAL, make_distribution
+from outrider.methods.amago.encoders import make_encoder, perceptron
+from outrider.methods.amago.memories import make_memory
+from outrider.methods.amago.settings import AmagoConfig
+from outrider.nets.layers import Module, Tensors, tensors
+from outrider.nets.windows import Windows
+
+
+class Actor(nn.Module):
+    """States [N, width] to the parameters of one policy for each discount, [N, G, size]."""
+
+    def __init__(self, width: int, hidden: tuple[int, ...], gammas: int, size: int) -> None:
+        super().__init__()
+        self._shape = gammas, size
+        self.layers = perceptron(width, *hidden, gammas * size)
+
+    def forward(self, states: Tensor, legal: Tensor | None = None) -> Tensor:
+        parameters = self.layers(states).unflatten(1, self._shape)
+        return parameters if legal is None else parameters.masked_fill(~legal[:, None], ILLEGAL)
+
+
+class AmagoPolicy(Module):
+    """It is in training mode only during an update."""
+
+    def __init__(self, config: AmagoConfig, spec: Spec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.distribution = make_distribution(spec, config.actor.continuous)
+        self.encoder = make_encoder(spec, config.encoder)
+        self.memory = make_memory(config.encoder.width, config.memory)
+        self.actor = Actor(config.memory.width, config.actor.hidden, len(config.update.gammas), self.distribution.size)
+        self.eval()
+
+    def initial(self, count: int) -> Carry:
+        return self.memory.initial(count)
+
+    @torch.no_grad()
+    def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
+        obs, first = tensors(step.obs, self.device), torch.from_numpy(step.first[None]).to(self.device)
+        states, carry = self.memory(self.encoder(obs)[None], first, carry)
+        action = self.distribution.choose(self.actor(states[0], obs.get(MASK))[:, -1], rng)
+        return Decision(stretched(action, self.spec.action) if self.spec.action.kind == "box" else action, carry, {})
+
+    def states(self, obs: Tensors, windows: Windows) -> Tensor:
+        """The state at every step of a training batch, [N, width]."""
+        return self.memory.over_windows(self.encoder(obs, windows), windows)
+
+
+def stretched(unit: np.ndarray, spec: ActionSpec) -> np.ndarray:
+    """From [-1, 1] to a box's own bounds."""
+    low, high = np.array(spec.low), np.array(spec.high)
+    return (low + (unit.clip(-1, 1) + 1) / 2 * (high - low)).astype(np.float32)

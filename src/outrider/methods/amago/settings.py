@@ -1,0 +1,139 @@
+"""Settings of `amago`. The defaults are the published ones."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from outrider.agents.settings import EvalSettings, TrainConfig
+from outrider.core.errors import InputError, suggest
+from outrider.core.imports import names_code
+from outrider.core.settings import group, setting
+from outrider.envs.settings import EnvSettings
+from outrider.nets.transformer import TransformerSettings
+from outrider.replay.disk import DiskSettings
+
+ENCODERS = ("auto", "mlp", "nature", "impala", "drq", "gridworld")
+
+
+@dataclass(frozen=True)
+class StepEncoderSettings:
+    kind: str = setting("auto", f"{', '.join(ENCODERS)}; or your own file.py:factory", code=True)
+    width: int = setting(256, "size of its output", least=1)
+    hidden: tuple[int, ...] = setting((512, 512), "layers of the mlp", least=1)
+    keys: tuple[str, ...] = setting((), "the observation's entries to read; empty for all")
+    normalise: bool = setting(True, "standardise the mlp's input by its running moments")
+    symlog: bool = setting(False, "compress the mlp's input first, as for rewards of very different sizes")
+    shift: int = setting(0, "training moves each frame by up to this many pixels", least=0)
+    chunk: int = setting(
+        512, "frames whose activations are held at once, the rest being recomputed; 0 for all", least=0
+    )
+
+    def __post_init__(self) -> None:
+        if self.kind not in ENCODERS and not names_code(self.kind):
+            raise InputError(f"There is no encoder {self.kind!r}. {suggest(self.kind, ENCODERS)}")
+
+
+@dataclass(frozen=True)
+class TrialMemorySettings:
+    kind: Literal["transformer", "gru", "feedforward"] = setting("transformer", "feedforward remembers nothing")
+    width: int = setting(256, "size of its output", least=1)
+    layers: int = setting(3, "layers", least=1)
+    context: int = setting(256, "actions in a training window, and steps that the transformer attends to", least=1)
+    transformer: TransformerSettings = group(TransformerSettings(), "the transformer")
+
+
+@dataclass(frozen=True)
+class ActorSettings:
+    hidden: tuple[int, ...] = setting((256, 256), "layers", least=1)
+    continuous: Literal["gaussian", "mixture", "beta"] = setting("gaussian", "the distribution of box actions")
+
+
+@dataclass(frozen=True)
+class CriticSettings:
+    hidden: tuple[int, ...] = setting((256, 256), "layers", least=1)
+    count: int = setting(4, "critics in the ensemble", least=1)
+    tau: float = setting(0.003, "how far the targets move at each update", above=0, most=1)
+    popart: bool = setting(True, "normalise values by the running moments of their targets")
+    bins: int = setting(128, "multitask: classes of the value", least=2)
+    limit: float = setting(1e5, "multitask: the largest value, in multiplied rewards", above=0)
+    symlog: bool = setting(True, "multitask: space the classes logarithmically")
+    labels: Literal["two_hot", "gaussian"] = setting("two_hot", "multitask: how a target is spread over them")
+
+
+@dataclass(frozen=True)
+class UpdateSettings:
+    kind: Literal["agent", "multitask"] = setting("agent", "AMAGO's regression, or AMAGO-2's classification")
+    gamma: float = setting(0.999, "discount of the policy that acts", least=0, most=0.999_999)
+    other_gammas: tuple[float, ...] = setting(
+        (0.1, 0.9, 0.95, 0.97, 0.99, 0.995), "discounts that are learnt beside it", least=0, most=0.999_999
+    )
+    reward_multiplier: float = setting(10.0, "multiplies rewards in the loss only", above=0)
+    n_step: int = setting(1, "rewards summed before bootstrapping", least=1)
+    online_weight: Literal["auto"] | float = setting(
+        "auto", "of maximising the critic; auto is 1 for agent, where the policy is differentiable, else 0", least=0
+    )
+    cloning_weight: Literal["auto"] | float = setting("auto", "auto is 0.1 beside an online term, else 1", least=0)
+    critic_weight: float = setting(10.0, "of the critics' loss", least=0)
+    filter: Literal["binary", "exponential", "none"] = setting("binary", "how advantages weigh the cloned actions")
+    filter_beta: float = setting(1.0, "the exponential filter is exp(beta * advantage), up to 100", above=0)
+    value_samples: Literal["auto"] | int = setting(
+        "auto", "actions drawn to value a state; auto sums over up to 8 choices, else draws 1 (multitask: 3)", least=1
+    )
+    batch: int = setting(24, "windows in a batch", least=1)
+    lr: float = setting(1e-4, "AdamW's step size", above=0)
+    warmup: int = setting(500, "updates over which it rises from 0", least=0)
+    final_lr: float = setting(0.0, "the step size after anneal updates", least=0)
+    anneal: int = setting(0, "updates over which it then falls to final_lr; 0 keeps it constant", least=0)
+    weight_decay: float = setting(1e-3, "AdamW's decay", least=0)
+    max_grad_norm: float = setting(1.0, "gradients are clipped to this norm; 0 for no clipping", least=0)
+    bfloat16: bool = setting(False, "run the encoders of an update in mixed precision")
+
+    @property
+    def gammas(self) -> tuple[float, ...]:
+        """Each once, and the one that acts last."""
+        return (*dict.fromkeys(gamma for gamma in self.other_gammas if gamma != self.gamma), self.gamma)
+
+
+@dataclass(frozen=True)
+class ExploreSettings:
+    kind: Literal["egreedy", "bilevel"] = setting("egreedy", "bilevel also lowers the noise within each trial")
+    start: float = setting(1.0, "noise at first: the chance of a random action, or a box's spread", least=0, most=1)
+    end: float = setting(0.05, "noise after anneal_steps", least=0, most=1)
+    anneal_steps: int = setting(12_000_000, "steps, of all environments together, over which it falls", least=0)
+    late_start: float = setting(0.8, "bilevel: noise at a trial's end, at first", least=0, most=1)
+    late_end: float = setting(0.01, "bilevel: the same after anneal_steps", least=0, most=1)
+    horizon: int = setting(0, "bilevel: steps of a trial; 0 is memory.context", least=0)
+    vary: bool = setting(True, "multiply each trial's noise by a uniform draw")
+    greedy: bool = setting(False, "add the noise to the best action, not to a sampled one")
+    fixed_steps: tuple[int, ...] = setting((), "first and last step of a trial's stretch with fixed noise", least=0)
+    fixed: float = setting(0.0, "the noise in that stretch", least=0, most=1)
+
+    def __post_init__(self) -> None:
+        if len(self.fixed_steps) not in (0, 2):
+            raise InputError(f"explore.fixed_steps takes a first and a last step, not {list(self.fixed_steps)}.")
+
+
+@dataclass(frozen=True)
+class EpochSettings:
+    steps: int = setting(1000, "steps of each environment", least=1)
+    updates: int = setting(1000, "gradient steps that follow them", least=1)
+    learn_after: int = setting(0, "steps, of all environments together, before the first update", least=0)
+    backlog: int = setting(4, "epochs that separate collectors may be ahead of the learner", least=1)
+
+
+@dataclass(frozen=True)
+class AmagoConfig(TrainConfig):
+    steps: int = setting(12_000_000, "the budget; training stops at the first epoch that reaches it", least=1)
+    env: EnvSettings = group(EnvSettings(count=12, feedback=True), "the environment")
+    eval: EvalSettings = group(EvalSettings(every=240_000), "validation and test")
+    mode: Literal["both", "collect", "learn"] = setting(
+        "both", "one learner and any number of collectors can share a folder", per_process=True
+    )
+    encoder: StepEncoderSettings = group(StepEncoderSettings(), "from one step to a vector")
+    memory: TrialMemorySettings = group(TrialMemorySettings(), "from those vectors to a state")
+    actor: ActorSettings = group(ActorSettings(), "the policy's head")
+    critic: CriticSettings = group(CriticSettings(), "the critics")
+    update: UpdateSettings = group(UpdateSettings(), "the loss and its optimiser")
+    explore: ExploreSettings = group(ExploreSettings(), "noise on the actions of training")
+    epoch: EpochSettings = group(EpochSettings(), "how collecting and learning alternate")
+    replay: DiskSettings = group(DiskSettings(), "the replay on disk")
+    relabel: Literal["none", "some", "all"] = setting("none", "unfinished goals that hindsight replaces")

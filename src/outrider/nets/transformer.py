@@ -1,0 +1,168 @@
+"""AMAGO's causal transformer (Grigsby et al. 2024, arXiv 2310.09971), with a key/value cache for acting.
+
+Its three stabilisers are NormFormer's extra norms and head scales (Shleifer et al. 2021, arXiv 2110.09456) and
+sigma-reparam (Zhai et al. 2023, arXiv 2303.06296).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from outrider.core.errors import InputError
+from outrider.core.protocols import Carry
+from outrider.core.settings import setting
+from outrider.nets.layers import Module
+from outrider.nets.windows import Windows
+
+Attend = Callable[[int, Tensor], Tensor]
+"""From a layer's index and its queries, keys and values [N, 3, heads, size] to what is read, [N, heads, size]."""
+
+
+@dataclass(frozen=True)
+class TransformerSettings:
+    heads: int = setting(8, "attention heads", least=1)
+    expansion: int = setting(4, "width of the feed-forward layers, in multiples of the memory's", least=1)
+    dropout: float = setting(0.05, "after the input and each feed-forward layer; PPO never uses it", least=0, most=0.9)
+    position: Literal["sinusoid", "learned", "rotary"] = setting("sinusoid", "how an episode's step is encoded")
+    positions: int = setting(10_000, "rows of the learned table; later steps share the last", least=1)
+    extra_norms: bool = setting(True, "layer norms after attention and inside the feed-forward layers")
+    head_scales: bool = setting(True, "a learnt scale for each head")
+    spectral: bool = setting(True, "divide weights by their spectral norm (sigma-reparam)")
+
+
+class SpectralLinear(nn.Linear):
+    """The weight is gain * W / sigma(W). Each pass that records gradients moves the estimate of sigma one power step."""
+
+    left: Tensor
+    right: Tensor
+
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
+        super().__init__(inputs, outputs, bias)
+        nn.init.trunc_normal_(self.weight, std=0.02)
+        if bias:
+            nn.init.zeros_(self.bias)
+        left, _, right = torch.linalg.svd(self.weight.detach(), full_matrices=False)
+        self.register_buffer("left", left[:, 0].clone())
+        self.register_buffer("right", right[0].clone())
+        self.gain = nn.Parameter(torch.ones(()))
+
+    def effective_weight(self) -> Tensor:
+        if torch.is_grad_enabled():
+            weight = self.weight.detach()
+            left = weight @ self.right
+            right = left @ weight
+            # New tensors, since an earlier pass may still need the old ones for its gradient.
+            self._buffers.update(left=left.div_(left.norm()), right=right.div_(right.norm()))
+        return self.weight * (self.gain / self.left.dot(self.weight @ self.right))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.linear(x, self.effective_weight(), self.bias)
+
+
+class Layer(nn.Module):
+    def __init__(self, width: int, settings: TransformerSettings) -> None:
+        super().__init__()
+        linear = SpectralLinear if settings.spectral else nn.Linear
+        extra_norm = nn.LayerNorm if settings.extra_norms else nn.Identity
+        inner = settings.expansion * width
+        self._heads = settings.heads
+        self.before = nn.Sequential(nn.LayerNorm(width), linear(width, 3 * width, bias=False))
+        self.head_scales = nn.Parameter(torch.ones(settings.heads, 1)) if settings.head_scales else None
+        self.after = nn.Sequential(linear(width, width), extra_norm(width))
+        self.feed_forward = nn.Sequential(
+            nn.LayerNorm(width),
+            linear(width, inner),
+            nn.LeakyReLU(inplace=True),
+            extra_norm(inner),
+            linear(inner, width),
+            nn.Dropout(settings.dropout),
+        )
+
+    def forward(self, x: Tensor, index: int, attend: Attend) -> Tensor:
+        read = attend(index, self.before(x).unflatten(1, (3, self._heads, -1)))
+        x = x + self.after((read if self.head_scales is None else read * self.head_scales).flatten(1))
+        return x + self.feed_forward(x)
+
+
+class Transformer(Module):
+    """A memory in which each step attends to the last `context` steps of its episode, itself included."""
+
+    frequencies: Tensor
+
+    def __init__(self, inputs: int, width: int, layers: int, context: int, settings: TransformerSettings) -> None:
+        super().__init__()
+        if width % (2 * settings.heads):
+            raise InputError(
+                f"A transformer's width ({width}) must be a multiple of twice its heads ({settings.heads})."
+            )
+        self.width, self._context, self._settings = width, context, settings
+        self.embedding, self.dropout = nn.Linear(inputs, width), nn.Dropout(settings.dropout)
+        self.table = nn.Embedding(settings.positions, width) if settings.position == "learned" else None
+        self.layers = nn.ModuleList(Layer(width, settings) for _ in range(layers))
+        self.norm = nn.LayerNorm(width)
+        size = width // settings.heads if settings.position == "rotary" else width
+        self.register_buffer("frequencies", 10_000 ** (-torch.arange(0, size, 2) / size), persistent=False)
+
+    def initial(self, count: int) -> Carry:
+        """Each layer's keys and values of the steps before, newest last, and how many steps the episode has had."""
+        heads = self._settings.heads
+        shape = count, 2, heads, self._context - 1, self.width // heads
+        caches = {f"cache{index}": torch.zeros(shape, device=self.device) for index in range(len(self.layers))}
+        return caches | {"steps": torch.zeros(count, dtype=torch.int64, device=self.device)}
+
+    def forward(self, x: Tensor, first: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
+        """Continues from the cache: x is [T, B, inputs]. One call equals T calls of one step."""
+        length, kept = len(x), self._context - 1
+        now = torch.arange(length, device=x.device)[:, None]
+        steps = now - torch.where(first, now, -carry["steps"]).cummax(0).values
+        age = now + kept - torch.arange(kept + length, device=x.device)
+        visible = ((age >= 0) & (age <= steps.T.clamp(max=kept)[..., None]))[:, None]
+        next_carry = {"steps": steps[-1] + 1}
+
+        def attend(index: int, projected: Tensor) -> Tensor:
+            projected = projected.unflatten(0, first.shape).permute(1, 2, 3, 0, 4)
+            known = torch.cat([carry[f"cache{index}"], projected[:, 1:]], dim=3)
+            next_carry[f"cache{index}"] = known[:, :, :, length:]
+            read = functional.scaled_dot_product_attention(projected[:, 0], known[:, 0], known[:, 1], visible)
+            return read.permute(2, 0, 1, 3).flatten(0, 1)
+
+        return self._encode(x.flatten(0, 1), steps.flatten(), attend).unflatten(0, first.shape), next_carry
+
+    def over_windows(self, x: Tensor, windows: Windows) -> Tensor:
+        """Starts from a blank memory in each window: x is [N, inputs]."""
+
+        def attend(index: int, projected: Tensor) -> Tensor:
+            query, key, value = (part.transpose(1, 2) for part in windows.pad(projected).unbind(2))
+            read = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+            return windows.unpad(read.transpose(1, 2))
+
+        return self._encode(x, windows.steps, attend)
+
+    def _encode(self, x: Tensor, steps: Tensor, attend: Attend) -> Tensor:
+        x, angles = self.embedding(x), steps[:, None] * self.frequencies
+        if self.table is not None:
+            x = x + self.table(steps.clamp(max=self._settings.positions - 1))
+        elif self._settings.position == "sinusoid":
+            x = x + torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)
+        else:
+            attend = _rotary(attend, angles)
+        x = self.dropout(x)
+        for index, layer in enumerate(self.layers):
+            x = layer(x, index, attend)
+        return self.norm(x)
+
+
+def _rotary(attend: Attend, angles: Tensor) -> Attend:
+    """Turns queries and keys by their step's angles (Su et al. 2021, arXiv 2104.09864)."""
+    sin, cos = angles.sin()[:, None, None], angles.cos()[:, None, None]
+
+    def turned(index: int, projected: Tensor) -> Tensor:
+        one, other = projected[:, :2].chunk(2, dim=-1)
+        rotated = torch.cat([one * cos - other * sin, other * cos + one * sin], dim=-1)
+        return attend(index, torch.cat([rotated, projected[:, 2:]], dim=1))
+
+    return turned

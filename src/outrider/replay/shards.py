@@ -1,0 +1,75 @@
+"""A shard is one immutable file of trajectories. A window is read from it without reading the rest."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from outrider.core import archive
+from outrider.core.errors import DamagedFile
+from outrider.core.step import concatenate, select
+from outrider.replay.trajectories import Trajectory
+
+_FACTS = ("start", "last", "terminal")
+
+
+def pack(trajectories: Sequence[Trajectory]) -> dict[str, Any]:
+    """What a shard holds: all arrays end to end, and an index with a row for each trajectory."""
+    index = {name: np.array([getattr(one, name) for one in trajectories], np.int64) for name in _FACTS}
+    index["length"] = np.array([len(one) for one in trajectories], np.int64)
+    obs, steps = ([getattr(one, name) for one in trajectories] for name in ("obs", "steps"))
+    return {"index": index, "obs": concatenate(obs) if obs else {}, "steps": concatenate(steps) if steps else {}}
+
+
+class Shard:
+    """`content` is what the file holds. It stays in memory until `release`."""
+
+    def __init__(self, path: Path, content: dict[str, Any]) -> None:
+        if not (isinstance(content, dict) and {"index", "obs", "steps"} <= content.keys()):
+            raise DamagedFile(f"{path} holds no trajectories.")
+        self.path, self.lengths = path, content["index"]["length"].copy()
+        self.size = path.stat().st_size
+        self.layout = {
+            group: {key: (str(array.dtype), array.shape[1:]) for key, array in content[group].items()}
+            for group in ("obs", "steps")
+        }
+        self._facts = np.stack([content["index"][name] for name in _FACTS], axis=1)
+        self._offsets = self.lengths.cumsum() - self.lengths
+        self._content: dict[str, Any] | None = content
+
+    @staticmethod
+    def open(path: Path) -> "Shard":
+        return Shard(path, archive.read(path))
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self._content is not None
+
+    def release(self) -> None:
+        self._content = None
+
+    def read(self, index: int, begin: int, end: int) -> Trajectory:
+        """Transitions `begin` to `end` of one trajectory."""
+        offset, (start, last, terminal) = int(self._offsets[index]), self._facts[index].tolist()
+        rows = {
+            "obs": slice(offset + index + begin, offset + index + end + 1),
+            "steps": slice(offset + begin, offset + end),
+        }
+        if self._content is not None:
+            obs, steps = (select(self._content[group], span) for group, span in rows.items())
+        else:
+            obs, steps = self._from_file(rows)
+        at_end = end == self.lengths[index]
+        return Trajectory(obs, steps, start + begin, bool(last and at_end), bool(terminal and at_end))
+
+    def _from_file(self, rows: dict[str, slice]) -> list[dict[str, np.ndarray]]:
+        try:
+            with safetensors.safe_open(self.path, framework="numpy") as file:
+                return [
+                    {key: file.get_slice(f"{group}/{key}")[span] for key in self.layout[group]}
+                    for group, span in rows.items()
+                ]
+        except (OSError, safetensors.SafetensorError) as error:
+            raise DamagedFile(f"{self.path} can no longer be read: {error}.") from error
