@@ -78,7 +78,7 @@ class Tally:
         self._open = {name: totals.copy() for name, totals in state.items()}
 
     def _add_to_attempts(self, attempt: np.ndarray, reward: np.ndarray) -> None:
-        returns = self._open.get("attempts", np.zeros((len(reward), 0)))
+        returns: np.ndarray = self._open.get("attempts", np.zeros((len(reward), 0)))
         if (missing := attempt.max() + 1 - returns.shape[1]) > 0:
             returns = self._open["attempts"] = np.pad(returns, ((0, 0), (0, missing)))
         returns[np.arange(len(reward)), attempt] += reward

@@ -35,7 +35,7 @@ class TransformerSettings:
 
 
 class SpectralLinear(nn.Linear):
-    """The weight is gain * W / sigma(W). Each pass that records gradients moves the estimate of sigma one power step."""
+    """The weight is gain * W / sigma(W). A pass that records gradients refines sigma by one power step."""
 
     left: Tensor
     right: Tensor

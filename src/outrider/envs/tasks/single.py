@@ -25,7 +25,7 @@ class TaskEnv(gymnasium.Env):
         assert family
         if split not in get_args(Split):
             raise InputError(f"There is no split {split!r}. Choose train, validation or test.")
-        groups = {group: options.pop(group) for group in ("trial", "procgen") if group in options}
+        groups: dict[str, Any] = {group: options.pop(group) for group in ("trial", "procgen") if group in options}
         settings = overlay(EnvSettings(id=name, count=1), groups, {"kwargs": options})
         self._make = lambda seed: Trials.of(family, settings, seed, split, render_mode == "rgb_array")
         self._trials = self._make(0)

@@ -1,6 +1,7 @@
 """Step encoders: from one step's observation, previous reward and previous action to a vector."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +25,7 @@ _FEEDBACK_FEATURES = 12
 def perceptron(*sizes: int) -> nn.Sequential:
     """Linear layers with a leaky ReLU between each two."""
     layers = nn.Sequential(nn.Linear(sizes[0], sizes[1]))
-    for inputs, outputs in zip(sizes[1:], sizes[2:], strict=False):
+    for inputs, outputs in pairwise(sizes[1:]):
         layers.extend([nn.LeakyReLU(inplace=True), nn.Linear(inputs, outputs)])
     return layers
 
