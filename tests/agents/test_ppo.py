@@ -38,8 +38,10 @@ def test_a_time_limit_is_not_a_death(terminates, expected):
         {"env": "AnySpace", "observation": "image", "balance": True, "net": {"memory": "gru"}},
         {"env": "AnySpace", "action": "box", "net": {"memory": "gru", "normalise": True}},
         {"env": "Masked", "balance": True},
+        {"env": "Counter", "net": {"normalise": True}},
+        {"env": "Target", "net": {"activation": "relu"}},
     ],
-    ids=["cnn", "cnn-gru", "separate-gru", "masked"],
+    ids=["cnn", "cnn-gru", "separate-gru", "masked", "acting in NumPy", "acting in NumPy on a box"],
 )
 def test_the_ratio_is_one_before_the_first_update(setup):
     _, learner, collector = parts(ppo={"epochs": 1, "minibatches": 1, "lr": 0.01}, **setup)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from outrider.core.protocols import Carry, Decision
 from outrider.core.settings import group, setting
 from outrider.core.spec import MASK, Spec
-from outrider.core.step import Step
+from outrider.core.step import Arrays, Step
 from outrider.nets.distributions import CategoricalHead, GaussianHead
 from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser, has_images
 from outrider.nets.layers import Module, Tensors, array, orthogonal, tensors
@@ -80,6 +80,7 @@ class ActorCritic(Module):
         )
         self.value_head = orthogonal(nn.Linear(width, streams), 0.01 if settings.residual_heads else 1.0)
         self.shift = shift
+        self._is_plain = not (self.is_recurrent or settings.residual_heads or shift)
 
     def trained_parameters(self) -> list[nn.Parameter]:
         return [parameter for name, parameter in self.named_parameters() if not name.startswith("shift.")]
@@ -87,20 +88,27 @@ class ActorCritic(Module):
     def initial(self, count: int) -> Carry:
         return self.actor.initial(count) | (self.critic.initial(count) if self.critic else {})
 
-    @torch.no_grad()
     def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
-        """Values wait for one batched pass after the rollout; only a critic's memory has to keep up."""
-        device = self.device
-        raw = tensors(step.obs, device)
-        obs, first = self.normaliser(raw), torch.from_numpy(step.first[None]).to(device)
+        """Values wait for one batched pass after the rollout."""
+        encoder, head = self.actor.encoder, self.head
+        if self._is_plain and encoder.suits_host(len(step.first)):
+            extras = {"distribution": head.on_host(encoder.on_host(self.normaliser.on_host(step.obs)))}
+        else:
+            extras, carry = self._distribution(carry, step)
+        return Decision(head.sample(extras["distribution"], step.obs.get(MASK), rng), carry, extras)  # type: ignore[arg-type]
+
+    @torch.no_grad()
+    def _distribution(self, carry: Carry, step: Step) -> tuple[Arrays, Carry]:
+        raw = tensors(step.obs, self.device)
+        obs, first = self.normaliser(raw), torch.from_numpy(step.first[None]).to(self.device)
         features, next_carry = self.actor(obs, first, carry)
-        if self.is_recurrent and self.critic:
+        if self.is_recurrent and self.critic:  # its memory has to keep up
             next_carry |= self.critic(obs, first, carry)[1]
         extras = {"distribution": array(self.head(self.to_action(features)))}
         if self.shift:
             extras["shift"] = array(self.shift(raw))
             extras["distribution"] = extras["distribution"] + extras["shift"]
-        return Decision(self.head.sample(extras["distribution"], step.obs.get(MASK), rng), next_carry, extras)  # type: ignore[arg-type]
+        return extras, next_carry
 
     def forward(self, obs: Tensors, first: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
         """The distribution's parameters, unshifted, and the values [N, streams] for N = T * B observations."""

@@ -180,7 +180,7 @@ def _find_mask(env: gymnasium.Env, observation: Any, info: Mapping[str, Any]) ->
 
 def _batch_rewards(rewards: list[Any]) -> np.ndarray:
     try:
-        return np.array([r.item() if isinstance(r, np.ndarray) else float(r) for r in rewards], np.float32)
+        return np.array([r.item() if type(r) is np.ndarray else float(r) for r in rewards], np.float32)
     except (TypeError, ValueError):
         raise InputError(f"The environment's reward must be one number, not {rewards[0]!r}.") from None
 

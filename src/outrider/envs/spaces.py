@@ -36,6 +36,7 @@ class Translator:
     def __init__(self, spec: Spec, sources: dict[str, Source], action: dict[str, Any]) -> None:
         self.spec, self.sources, self._action = spec, sources, action
         self._low, self._high = np.array(spec.action.low), np.array(spec.action.high)
+        self._plain_shape = sources[PLAIN].shape if PLAIN in sources and not sources[PLAIN].path else None
         self._offsets = np.cumsum((0, *spec.action.sizes[:-1]))
 
     @staticmethod
@@ -73,6 +74,8 @@ class Translator:
 
     def copy(self, observation: Any) -> Arrays:
         """A checked copy of one observation: environments may reuse their arrays."""
+        if type(observation) is np.ndarray and observation.shape == self._plain_shape and observation.dtype != object:
+            return {PLAIN: observation.copy()}  # the usual case, once for every slot and step
         copied = {}
         for key, entry in self.pick(observation).items():
             try:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from outrider.core.spec import ActionSpec
+from outrider.nets import host
 from outrider.nets.layers import orthogonal
 from outrider.ops.sampling import sample_logits
 
@@ -22,7 +23,10 @@ class CategoricalHead(nn.Module):
         self.logits = orthogonal(nn.Linear(inputs, spec.width), gain=0.01)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.logits(features)
+        return self.logits.forward(features)
+
+    def on_host(self, features: np.ndarray) -> np.ndarray:
+        return host.linear(self.logits, features)
 
     def sample(self, logits: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator | None) -> np.ndarray:
         return sample_logits(logits, self.spec, mask, rng)
@@ -53,8 +57,12 @@ class GaussianHead(nn.Module):
         mean = self.mean(features)
         return torch.cat([mean, self.log_std.expand_as(mean)], dim=-1)
 
+    def on_host(self, features: np.ndarray) -> np.ndarray:
+        mean = host.linear(self.mean, features)
+        return np.concatenate([mean, host.view(self.log_std)[None].repeat(len(mean), axis=0)], axis=-1)
+
     def sample(self, parameters: np.ndarray, mask: None, rng: np.random.Generator | None) -> np.ndarray:
-        mean, log_std = np.split(parameters, 2, axis=-1)
+        mean, log_std = parameters.reshape(len(parameters), 2, -1).swapaxes(0, 1)
         return mean if rng is None else mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
 
     def score(self, parameters: Tensor, mask: None, action: Tensor) -> tuple[Tensor, Tensor]:

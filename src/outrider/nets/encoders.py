@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,8 +13,8 @@ from outrider.core.imports import names_code, resolve
 from outrider.core.settings import setting
 from outrider.core.spec import ObsSpec, Spec
 from outrider.core.step import Arrays
-from outrider.nets import convolutions
-from outrider.nets.layers import Activation, Tensors, dense_layers, flat_features
+from outrider.nets import convolutions, host
+from outrider.nets.layers import Activation, Dense, Module, Tensors, flat_features
 from outrider.nets.moments import RunningMoments
 
 _PLANS = {"nature": convolutions.NATURE, "rnd": convolutions.RND_POLICY}
@@ -51,12 +52,17 @@ class Normaliser(nn.Module):
             return obs
         return obs | {key: moments(obs[key]) for key, moments in zip(self._keys, self.moments, strict=True)}
 
+    def on_host(self, obs: Arrays) -> Arrays:
+        if not self._keys:
+            return obs
+        return obs | {key: moments.on_host(obs[key]) for key, moments in zip(self._keys, self.moments, strict=True)}  # type: ignore[operator]
+
     def update(self, obs: Arrays) -> None:
         for key, moments in zip(self._keys, self.moments, strict=True):
             moments.update(obs[key])  # type: ignore[operator]
 
 
-class Encoder(nn.Module):
+class Encoder(Module):
     """Observations {key: [N, ...]} to features [N, width]: a trunk for each entry, joined, then dense layers."""
 
     def __init__(self, spec: Spec, settings: EncoderSettings) -> None:
@@ -75,10 +81,22 @@ class Encoder(nn.Module):
                 raise InputError(f"The {settings.encoder} encoder needs a uint8 image, and there is none. Use mlp.")
         sizes = (width, *(hidden if settings.hidden == "auto" else settings.hidden))
         usual: Activation = "relu" if has_images(spec) else "tanh"
-        self.dense = dense_layers(sizes, usual if settings.activation == "auto" else settings.activation)
+        self.dense = Dense(sizes, usual if settings.activation == "auto" else settings.activation)
         self.width = sizes[-1]
+        layout = [(entry.kind, len(entry.shape)) for entry in spec.obs.values()]
+        self._is_one_row = self.own is None and layout == [("vector", 1)]
+        self._has_host_twin = self._is_one_row and self.dense.activation in host.ACTIVATIONS
+
+    def suits_host(self, count: int) -> bool:
+        """Whether `on_host` exists for this network, and is the faster way for so many observations."""
+        return self._has_host_twin and count <= host.MAX_BATCH and self.device.type == "cpu"
+
+    def on_host(self, obs: Arrays) -> np.ndarray:
+        return self.dense.on_host(obs[self._keys[0]])
 
     def forward(self, obs: Tensors) -> Tensor:
+        if self._is_one_row:
+            return self.dense.forward(obs[self._keys[0]])
         if self.own is not None:
             return self.dense(self.own({key: obs[key] for key in self._keys}))
         parts = [trunk(obs[key]) for key, trunk in zip(self._keys, self.trunks, strict=True)]

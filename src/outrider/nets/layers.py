@@ -1,7 +1,7 @@
 """Small building blocks, and the passage of arrays to and from a device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Literal, TypeVar
 
@@ -11,20 +11,32 @@ from torch import Tensor, nn
 
 from outrider.core.spec import ActionSpec, ObsSpec
 from outrider.core.step import Arrays
+from outrider.nets import host
 
 Tensors = dict[str, Tensor]
 Activation = Literal["tanh", "relu", "leaky_relu", "elu", "silu"]
-ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "elu": nn.ELU, "silu": nn.SiLU}
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh_,
+    "relu": torch.relu_,
+    "leaky_relu": nn.functional.leaky_relu_,
+    "elu": nn.functional.elu_,
+    "silu": nn.functional.silu,
+}
+"""These may overwrite their input."""
+
+_CPU = torch.device("cpu")
 
 Layer = TypeVar("Layer", bound=nn.Linear | nn.Conv2d)
 
 
 def tensors(arrays: Arrays, device: torch.device) -> Tensors:
+    if device == _CPU:
+        return {key: torch.from_numpy(array) for key, array in arrays.items()}
     return {key: torch.from_numpy(array).to(device) for key, array in arrays.items()}
 
 
 def array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().cpu().numpy()
+    return tensor.numpy(force=True)
 
 
 def rows(batch: Tensors, index: Tensor | slice | tuple) -> Tensors:
@@ -34,15 +46,13 @@ def rows(batch: Tensors, index: Tensor | slice | tuple) -> Tensors:
 class Module(nn.Module):
     """A module that knows its device without a search through its parameters."""
 
-    _anchor: Tensor
-
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("_anchor", torch.empty(0), persistent=False)
 
     @property
     def device(self) -> torch.device:
-        return self._anchor.device
+        return self._buffers["_anchor"].device  # type: ignore[union-attr]
 
 
 def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
@@ -52,12 +62,24 @@ def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
     return layer
 
 
-def dense_layers(sizes: Sequence[int], activation: Activation) -> nn.Sequential:
+class Dense(nn.Module):
     """Linear layers from `sizes[0]` inputs on, each followed by the activation."""
-    layers = nn.Sequential()
-    for inputs, outputs in pairwise(sizes):
-        layers.append(orthogonal(nn.Linear(inputs, outputs))).append(ACTIVATIONS[activation]())
-    return layers
+
+    def __init__(self, sizes: Sequence[int], activation: Activation) -> None:
+        super().__init__()
+        self.activation = activation
+        self._layers = [orthogonal(nn.Linear(inputs, outputs)) for inputs, outputs in pairwise(sizes)]
+        self.layers = nn.ModuleList(self._layers)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self._layers:
+            x = ACTIVATIONS[self.activation](layer.forward(x))
+        return x
+
+    def on_host(self, x: np.ndarray) -> np.ndarray:
+        for layer in self._layers:
+            x = host.ACTIVATIONS[self.activation](host.linear(layer, x))
+        return x
 
 
 class OneHot(nn.Module):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from outrider.core import ranks
+from outrider.nets import host
 from outrider.ops.moments import merged, moments_of
 
 
@@ -25,6 +26,9 @@ class RunningMoments(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean).mul_(self.inverse_std).clamp_(-self._clip, self._clip)
+
+    def on_host(self, x: np.ndarray) -> np.ndarray:
+        return ((x - host.view(self.mean)) * host.view(self.inverse_std)).clip(-self._clip, self._clip)
 
     def update(self, batch: np.ndarray) -> None:
         """Take in a batch [..., *shape], and those of the other ranks if pooled."""

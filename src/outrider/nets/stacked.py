@@ -29,7 +29,7 @@ class StackedMLP(nn.Module):
     def __init__(self, members: int, sizes: Sequence[int], activation: Activation = "relu", gain: float = 1.0) -> None:
         super().__init__()
         self.layers = nn.ModuleList(StackedLinear(members, a, b, gain) for a, b in pairwise(sizes))
-        self.activation = ACTIVATIONS[activation]()
+        self.activation = ACTIVATIONS[activation]
 
     def forward(self, x: Tensor, frozen: bool = False) -> Tensor:
         """With `frozen`, gradient reaches the input but not the weights."""

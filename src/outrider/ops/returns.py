@@ -1,10 +1,8 @@
 """Return recursions over [time, slot] arrays. Episode ends enter as per-step discounts, never as branches."""
 
-import numba
 import numpy as np
 
 
-@numba.njit(cache=True)
 def generalised_advantages(
     reward: np.ndarray, value: np.ndarray, next_value: np.ndarray, discount: np.ndarray, trace: np.ndarray
 ) -> np.ndarray:
@@ -12,25 +10,16 @@ def generalised_advantages(
 
     All are [T, E]. `discount` is 0 at a termination; `trace` is lambda, or 0 at any episode end.
     """
-    advantage = np.empty(reward.shape, np.float32)
-    for slot in range(reward.shape[1]):
-        later = 0.0
-        for t in range(reward.shape[0] - 1, -1, -1):
-            error = reward[t, slot] + discount[t, slot] * next_value[t, slot] - value[t, slot]
-            later = error + discount[t, slot] * trace[t, slot] * later
-            advantage[t, slot] = later
-    return advantage
+    errors = reward + discount * next_value - value
+    return forward_sums(errors[::-1], (discount * trace)[::-1], np.zeros(reward.shape[1]))[::-1].astype(np.float32)
 
 
-@numba.njit(cache=True)
 def forward_sums(reward: np.ndarray, discount: np.ndarray, before: np.ndarray) -> np.ndarray:
     """F_t = discount_t F_t-1 + r_t, running forward in time from F_-1 = `before` [E]. Returns [T, E]."""
-    sums = np.empty(reward.shape, np.float64)
-    for slot in range(reward.shape[1]):
-        total = before[slot]
-        for t in range(reward.shape[0]):
-            total = discount[t, slot] * total + reward[t, slot]
-            sums[t, slot] = total
+    sums = reward.astype(np.float64)
+    for row, factor in zip(sums, discount, strict=True):
+        row += factor * before
+        before = row
     return sums
 
 
