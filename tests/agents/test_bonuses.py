@@ -143,5 +143,7 @@ def test_the_rise_in_novelty_is_measured_within_the_episode():
     envs = outrider.make_envs(world("Counter"), 3)
     collector = Collector(envs, RandomPolicy(envs.spec.action), None)
     collector.collect(2)
-    reward, metrics = IntrinsicReward(StepNumber(), envs.spec, 3, BonusSettings(rise=1.0))(collector.collect(20))
+    intrinsic, rollout = IntrinsicReward(StepNumber(), envs.spec, 3, BonusSettings(rise=1.0)), collector.collect(20)
+    reward, metrics = intrinsic(rollout, intrinsic.paid(rollout))
+    assert np.array_equal(intrinsic.anew(rollout.transitions), reward.ravel())
     assert np.unique(reward).size == 1 and reward[0, 0] > 0 and metrics["raw_max"] == 5

@@ -24,6 +24,10 @@ class RewardScale:
         sums = forward_sums(reward, discount, self.sums)
         self.sums = sums[-1]
         self._moments.update(sums)
+        return self.apply(reward)
+
+    def apply(self, reward: np.ndarray) -> np.ndarray:
+        """Scales without taking in."""
         return (reward / self._moments.std).astype(np.float32)
 
     def state_dict(self) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class EvalSettings:
 
 @dataclass(frozen=True)
 class TrainConfig(RunConfig):
+    record: bool = setting(False, "keep every training step as a dataset, in the run's dataset/")
     env: EnvSettings = group(EnvSettings(), "the environment")
     eval: EvalSettings = group(EvalSettings(), "validation and test")
 

@@ -22,12 +22,12 @@ _HEADER = "outrider"
 
 @dataclass(eq=False)
 class Chunk:
-    """Arrays that never change, stored once in `chunks/` and shared by every archive that holds them.
+    """A tree of arrays that never changes, stored once in `chunks/` and shared by every archive that holds them.
 
     The owner keeps the same object for as long as the content stands, and makes a new one when it changes.
     """
 
-    read: Callable[[], Arrays]
+    read: Callable[[], Any]
     name: str = ""
     """Its file, named by the content's digest; empty until first written."""
 

@@ -4,6 +4,8 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from outrider.core.errors import InputError
+
 MASK = "action_mask"
 """The observation entry that holds the legal actions. Policies obey it; networks do not read it."""
 
@@ -74,3 +76,15 @@ class Spec:
 
         obs = {key: ObsSpec(**tuples(entry)) for key, entry in stored["obs"].items()}
         return Spec(obs, ActionSpec(**tuples(stored["action"])), stored["masked"])
+
+
+def check_fit(ours: Spec, theirs: Spec, what: str, env_id: str) -> None:
+    """Refuses an environment that shows or takes other things than a policy or a dataset does."""
+
+    def shapes(spec: Spec) -> dict[str, str]:
+        return {key: f"{entry.kind} {entry.classes or entry.shape}" for key, entry in spec.obs.items()}
+
+    if ours.obs != theirs.obs:
+        raise InputError(f"The {what} takes observations {shapes(ours)}, but {env_id} gives {shapes(theirs)}.")
+    if ours.action != theirs.action:
+        raise InputError(f"The {what} has {ours.action}, but {env_id} takes {theirs.action}.")

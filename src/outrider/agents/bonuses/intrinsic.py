@@ -48,17 +48,25 @@ class IntrinsicReward:
         self._gate = EpisodicGate(spec, count) if settings.gate else None
         self._scale = RewardScale(count, settings.gamma)
 
-    def __call__(self, rollout: Rollout) -> tuple[np.ndarray, Metrics]:
+    def paid(self, rollout: Rollout) -> np.ndarray:
+        """bool [T, E]: the steps that the gate lets through. It must see every rollout, once and in order."""
+        return self._gate(rollout) if self._gate else np.ones(rollout.reward.shape, bool)
+
+    def anew(self, batch: Transitions) -> np.ndarray:
+        """The scaled reward [N] that old transitions would earn now, before the gate. This changes nothing."""
+        novelty = self._novelty(batch)
+        if self._rise:
+            novelty = self._risen(novelty, self._novelty(batch._replace(next_obs=batch.obs)))
+        return self._scale.apply(novelty)
+
+    def __call__(self, rollout: Rollout, paid: np.ndarray) -> tuple[np.ndarray, Metrics]:
         """The scaled reward [T, E] of the next stretch of experience, and figures about it."""
         novelty = self._novelty(rollout.transitions).reshape(rollout.reward.shape)
         metrics = {"raw_mean": novelty.mean(), "raw_std": novelty.std(), "raw_max": novelty.max()}
         if self._rise:
-            novelty = np.maximum(novelty - self._rise * self._novelty_before(rollout, novelty), 0)
-        if self._gate:
-            is_new = self._gate(rollout)
-            novelty, metrics["paid_share"] = novelty * is_new, is_new.mean()
-        reward = self._scale(novelty)
-        return reward, metrics | {"scaled_mean": reward.mean(), "scaled_max": reward.max()}
+            novelty = self._risen(novelty, self._novelty_before(rollout, novelty))
+        reward = self._scale(novelty * paid)
+        return reward, metrics | {"paid_share": paid.mean(), "scaled_mean": reward.mean(), "scaled_max": reward.max()}
 
     def state_dict(self) -> dict[str, Any]:
         gate = self._gate.state_dict() if self._gate else None
@@ -77,6 +85,9 @@ class IntrinsicReward:
                 f"A bonus must give one novelty for each of {len(batch.action)} transitions, not {novelty.shape}."
             )
         return novelty
+
+    def _risen(self, novelty: np.ndarray, before: np.ndarray) -> np.ndarray:
+        return np.maximum(novelty - self._rise * before, 0)
 
     def _novelty_before(self, rollout: Rollout, novelty: np.ndarray) -> np.ndarray:
         """Of the state that each step left: the previous step's, except where there is none at hand."""

@@ -51,7 +51,7 @@ class Exploration:
     def streams(self, rollout: Rollout) -> list[Stream]:
         if not self._intrinsic:
             return []
-        reward, metrics = self._intrinsic(rollout)
+        reward, metrics = self._intrinsic(rollout, self._intrinsic.paid(rollout))
         self._log("bonus", metrics)
         return [Stream("bonus", reward, self._settings.gamma, self._settings.weight, self._settings.episodic)]
 

@@ -1,0 +1,1 @@
+"""Making, describing and exchanging datasets."""

@@ -1,0 +1,23 @@
+"""Refusing at the start what would exhaust memory hours in."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from outrider.core.errors import InputError
+
+
+def available_bytes() -> int:
+    """Free memory, or the container's limit if that is lower."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with contextlib.suppress(OSError, IndexError, ValueError):
+        limits.append(1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]))
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limits)
+
+
+def check_fits(needed: int, what: str, remedy: str) -> None:
+    if needed > (available := available_bytes()):
+        raise InputError(f"{what} needs {needed / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB are free. {remedy}")

@@ -1,0 +1,1 @@
+"""DQN and SAC, online or from a dataset."""

@@ -1,0 +1,93 @@
+"""The two loops, online and offline, that DQN and SAC both run."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from outrider.agents.collector import Collector
+from outrider.agents.data.offline import UPDATES_PER_ITERATION, fit_normaliser, open_offline
+from outrider.agents.evaluator import Evaluator
+from outrider.agents.explorer import Explorer
+from outrider.agents.replay_trainer import ReplayTrainer
+from outrider.agents.training_envs import training_envs
+from outrider.agents.value_learning import Learner, ValueSettings
+from outrider.core.spec import Spec
+from outrider.envs.make import frames_per_step, translator_of
+from outrider.methods.offpolicy.replay import Replay
+from outrider.methods.offpolicy.settings import OffPolicyConfig
+from outrider.replay.samplers import make_sampler
+from outrider.runtime.run import Result, Run
+
+STEPS_PER_ITERATION = 100
+
+
+class Parts(NamedTuple):
+    policy: Any
+    """A policy with a `normaliser`."""
+    learner: Learner
+    settings: ValueSettings
+    explores_greedily: bool
+    """Whether, in training, the steps that are not random take the policy's best action or a sample."""
+
+
+def train(config: OffPolicyConfig, run: Run, build: Callable[[Spec], Parts]) -> Result:
+    return (train_offline if config.dataset else train_online)(config, run, build)
+
+
+def train_online(config: OffPolicyConfig, run: Run, build: Callable[[Spec], Parts]) -> Result:
+    envs = training_envs(config, run)
+    policy, learner, settings, greedy = build(envs.spec)
+    explorer = Explorer(policy, envs.spec.action, envs.count, config.explore, greedy)
+    collector = Collector(envs, explorer, run.rng("acting"), run.timer)
+    replay = Replay(config, run, envs.spec)
+    rewards = replay.bonus.rewards if replay.bonus else None
+    trainer = ReplayTrainer(learner, settings, replay.ring, replay.sampler, policy.normaliser, run.device, rewards)
+    evaluator = Evaluator(config, run, policy, envs.spec, translator_of(envs))
+    run.track(learner=learner, explorer=explorer, collector=collector, replay=replay)
+    steps = config.collect_steps * envs.count
+    frames = steps * frames_per_step(config.env)
+
+    for _ in run.iterations(config.steps):
+        for _ in range(max(STEPS_PER_ITERATION // steps, 1)):
+            is_warm_up = run.env_steps < config.explore.random_steps
+            moves = list(collector.moves(config.collect_steps))
+            replay.add(moves, is_warm_up)
+            for move in moves:
+                policy.normaliser.update(move.before.obs)
+            run.count(steps, frames=frames)
+            if is_warm_up:
+                continue
+            with run.timer("learning"):
+                for _ in range(config.updates):
+                    index = trainer.update(run.env_steps)
+                    if replay.bonus:
+                        run.log(replay.bonus.learn(index))
+            run.count(updates=config.updates)
+        run.log(trainer.take_metrics())
+        run.show(collector.scores.metrics() | {"explore/epsilon": explorer.epsilon, "replay/size": replay.ring.size})
+        evaluator.after_iteration()
+
+    result = evaluator.finish()
+    if not config.replay.keep:
+        run.discard("replay")
+    return result
+
+
+def train_offline(config: OffPolicyConfig, run: Run, build: Callable[[Spec], Parts]) -> Result:
+    dataset, translator, env = open_offline(config, run)
+    policy, learner, settings, _ = build(dataset.spec)
+    fit_normaliser(policy.normaliser, dataset)
+    sampler = make_sampler(dataset, config.replay, run.rng("replay"))
+    trainer = ReplayTrainer(learner, settings, dataset, sampler, policy.normaliser, run.device)
+    evaluator = Evaluator(replace(config, env=env), run, policy, dataset.spec, translator)
+    run.track(learner=learner, sampler=sampler)
+
+    for _ in run.iterations(config.steps, "updates"):
+        with run.timer("learning"):
+            for _ in range(UPDATES_PER_ITERATION):
+                trainer.update(run.updates)
+                run.count(updates=1)
+        run.log(trainer.take_metrics())
+        evaluator.after_iteration()
+
+    return evaluator.finish()

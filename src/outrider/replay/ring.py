@@ -1,0 +1,138 @@
+"""Replay: one [time, environment] ring of named arrays, with each frame stored once."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from outrider.core.archive import Chunk
+from outrider.core.memory import check_fits
+from outrider.core.spec import Spec
+from outrider.core.step import Arrays, Step, select, stack
+from outrider.replay.store import Store, newest_frames, stored_shapes
+
+_CHUNK_BYTES = 16 << 20
+_FEWEST_CHUNKS = 16
+_PRIORITY_BYTES = 64  # for each step: two trees of float64, rounded up to a power of two
+
+
+class Ring(Store):
+    """Holds the newest `capacity` steps of `count` environments. `extras` names further float32 columns.
+
+    The row after the newest step holds the observation that it led to, and the rows before the oldest hold
+    the frames that its stack needs. Final observations are kept aside.
+    """
+
+    def __init__(
+        self, spec: Spec, count: int, capacity: int, padding: str = "zeros", extras: tuple[str, ...] = ()
+    ) -> None:
+        self.spec, self.stride, self.padding = spec, count, padding
+        self._times = max(capacity // count, 1)
+        rows = (self._times + max(entry.frames for entry in spec.obs.values())) * count
+        columns = {"action": (spec.action.shape, spec.action.dtype), "age": ((), "int32")}
+        columns |= dict.fromkeys(("reward", *extras), ((), "float32")) | dict.fromkeys(
+            ("last", "terminal"), ((), "bool")
+        )
+        layouts = stored_shapes(spec), columns
+        row_bytes = sum(math.prod(shape) * np.dtype(kind).itemsize for part in layouts for shape, kind in part.values())
+        check_fits(rows * (row_bytes + _PRIORITY_BYTES), f"A replay of {capacity:,} steps", "Lower replay.capacity.")
+        self.obs, self.columns = (
+            {key: np.zeros((rows, *shape), kind) for key, (shape, kind) in part.items()} for part in layouts
+        )
+        self._final_obs: dict[int, Arrays] = {}
+        self._added = 0  # steps of each environment, ever
+        self._chunk_rows = max(min(_CHUNK_BYTES // row_bytes, rows // _FEWEST_CHUNKS) // count, 1) * count
+        self._chunks: dict[int, Chunk] = {}  # those that have not been written to since they were saved
+
+    @property
+    def size(self) -> int:
+        return min(self._added, self._times) * self.stride
+
+    def index(self, rank: np.ndarray) -> np.ndarray:
+        return (rank + (self._added * self.stride - self.size)) % self.rows
+
+    def rank(self, index: np.ndarray) -> np.ndarray:
+        return (index - (self._added * self.stride - self.size)) % self.rows
+
+    def add(self, before: Step, action: np.ndarray, after: Step, **extras: np.ndarray) -> None:
+        """One step of every environment. `extras` fills the further columns, and may replace `reward`."""
+        columns, here = self.columns, self._rows_at(self._added)
+        if not self._added:
+            self._write_observation(before.obs, 0)
+        elif (abandoned := before.first & (columns["age"][here] > 0)).any():
+            self._cut(abandoned)
+            self._write_observation(before.obs, np.where(abandoned, 0, columns["age"][here]))
+        values = {"action": action, "reward": after.reward, "last": after.last, "terminal": after.terminal} | extras
+        for key, value in values.items():
+            columns[key][here] = value
+        if after.final_obs:
+            self._keep_finals(here.start + np.flatnonzero(after.last), newest_frames(after.final_obs, self.spec))
+        self._touch(here)
+        self._added += 1
+        self._forget_finals(self._rows_at(self._added))
+        self._write_observation(after.obs, np.where(after.last, 0, columns["age"][here] + 1))
+
+    def state_dict(self) -> dict[str, Any]:
+        """In chunks, so that a checkpoint writes only those that have changed."""
+        used = min((self._added + 1) * self.stride, self.rows)
+        for start in range(0, used, self._chunk_rows):
+            self._chunks.setdefault(start, Chunk(partial(self._read_chunk, start)))
+        return {"added": self._added, "chunks": [[start, self._chunks[start]] for start in sorted(self._chunks)]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._added, self._chunks, self._final_obs = state["added"], {}, {}
+        for start, chunk in state["chunks"]:
+            content = chunk.read()
+            rows = slice(start, start + len(content["columns"]["last"]))
+            for part in ("obs", "columns"):
+                for key, array in getattr(self, part).items():
+                    array[rows] = content[part][key]
+            self._keep_finals(start + np.flatnonzero(self.columns["last"][rows]), content["finals"])
+            if rows == self._chunk_at(start) and not start % self._chunk_rows:
+                self._chunks[start] = Chunk(partial(self._read_chunk, start), chunk.name)
+
+    def _finals(self, index: np.ndarray) -> Arrays:
+        return stack([self._final_obs[row] for row in index.tolist()])
+
+    def _rows_at(self, time: int) -> slice:
+        start = time * self.stride % self.rows
+        return slice(start, start + self.stride)
+
+    def _write_observation(self, obs: Arrays, age: np.ndarray | int) -> None:
+        rows = self._rows_at(self._added)
+        for key, array in self.obs.items():
+            array[rows] = obs[key][..., -array.shape[-1] :]
+        self.columns["age"][rows] = age
+        self._touch(rows)
+
+    def _cut(self, abandoned: np.ndarray) -> None:
+        """Episodes that were left without an end, as by an inexact resume, end in a time limit."""
+        previous, here = self._rows_at(self._added - 1), self._rows_at(self._added)
+        slots = np.flatnonzero(abandoned)
+        self.columns["last"][previous.start + slots] = True
+        self._keep_finals(previous.start + slots, select(self.obs, here.start + slots))
+        self._touch(previous)
+
+    def _keep_finals(self, index: np.ndarray, finals: Arrays) -> None:
+        for place, row in enumerate(index.tolist()):
+            self._final_obs[row] = {key: array[place].copy() for key, array in finals.items()}
+
+    def _forget_finals(self, rows: slice) -> None:
+        last = self.columns["last"][rows]
+        if last.any():
+            for slot in np.flatnonzero(last).tolist():
+                del self._final_obs[rows.start + slot]
+            last[:] = False
+
+    def _touch(self, rows: slice) -> None:
+        self._chunks.pop(rows.start - rows.start % self._chunk_rows, None)
+
+    def _chunk_at(self, start: int) -> slice:
+        return slice(start, min(start + self._chunk_rows, self.rows))
+
+    def _read_chunk(self, start: int) -> dict[str, Any]:
+        rows = self._chunk_at(start)
+        ends = start + np.flatnonzero(self.columns["last"][rows])
+        finals = self._finals(ends) if len(ends) else {}
+        return {"obs": select(self.obs, rows), "columns": select(self.columns, rows), "finals": finals}
