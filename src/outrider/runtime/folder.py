@@ -21,6 +21,32 @@ from outrider.runtime.settings import RunConfig, identity
 FORMAT = 1
 
 
+class Busy(InputError):
+    """Another process holds the folder's lock."""
+
+
+@contextmanager
+def claimed(record: Path, kind: str) -> Iterator[None]:
+    """Makes and locks the folder of `record`, unless it holds other files and no record.
+
+    The lock goes with the process, so a kill leaves none behind.
+    """
+    folder = record.parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not record.exists() and (strangers := sorted(folder.glob("[!.]*"))):
+            raise InputError(f"{folder} holds other files ({strangers[0].name}) and no {kind}. Choose another --out.")
+        lock = (folder / ".lock").open("a")
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Busy(f"Another process is training in {folder}. Wait for it, or stop it.") from None
+        yield
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
@@ -56,19 +82,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Makes the folder if need be. The lock goes with the process, so a kill leaves none behind."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            if not self.record.exists() and (strangers := self._strangers()):
-                raise InputError(f"{self.path} holds other files ({strangers[0]}) and no run. Choose another --out.")
-            lock = (self.path / ".lock").open("a")
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from error
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"Another process is training in {self.path}. Wait for it, or stop it.") from None
+        with claimed(self.record, "run"):
             for folder in (self.path, self.checkpoints, self.checkpoints / "chunks"):
                 for leftover in folder.glob(f".*{files.PARTIAL}"):
                     leftover.unlink()
@@ -141,6 +155,3 @@ class RunFolder:
                 shutil.rmtree(entry)
             elif entry.name != ".lock":
                 entry.unlink()
-
-    def _strangers(self) -> list[str]:
-        return sorted(entry.name for entry in self.path.iterdir() if not entry.name.startswith("."))

@@ -14,7 +14,7 @@ _HEADLINE = {
 }
 
 
-def _score(row: Row) -> str:
+def score(row: Row) -> str:
     shown = {label: row[name] for name, label in _HEADLINE.items() if name in row}
     if len(shown) > 1:
         shown.pop("loss", None)
@@ -23,7 +23,7 @@ def _score(row: Row) -> str:
 
 def status(done: int, budget: int, speed: float, row: Row) -> str:
     left = timedelta(seconds=round(max(budget - done, 0) / speed)) if speed else "?"
-    return "  ".join(filter(None, [f"{done:,}/{budget:,}", _score(row), f"{speed:,.0f}/s", f"{left} left"]))
+    return "  ".join(filter(None, [f"{done:,}/{budget:,}", score(row), f"{speed:,.0f}/s", f"{left} left"]))
 
 
 class Silence:
