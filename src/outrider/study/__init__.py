@@ -1,0 +1,1 @@
+"""Many runs: planning them, scheduling them, their statistics and their report."""
