@@ -5,7 +5,7 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 .PHONY: demo test lint
 
 demo: .venv/demo-installed
-	$(BIN)/outrider train rnd --preset keycorridor --eval.videos 10
+	$(BIN)/outrider study studies/demo.toml --out runs/demo
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal

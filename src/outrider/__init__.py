@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from outrider.core.spec import ActionSpec, ObsSpec, Spec
     from outrider.core.step import Step
     from outrider.runtime.run import Run
+    from outrider.study.conduct import run_study
+    from outrider.study.report.write import report
 
 __all__ = [
     "ActionSpec",
@@ -38,7 +40,9 @@ __all__ = [
     "evaluate",
     "load",
     "make_envs",
+    "report",
     "resume",
+    "run_study",
     "train",
 ]
 
@@ -53,6 +57,8 @@ _HOMES = {
     "core.spec": ["ActionSpec", "ObsSpec", "Spec"],
     "core.step": ["Step"],
     "runtime.run": ["Run"],
+    "study.conduct": ["run_study"],
+    "study.report.write": ["report"],
 }
 
 

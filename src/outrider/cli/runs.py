@@ -7,6 +7,7 @@ from typing import Any
 import outrider
 from outrider.cli.flags import read_settings, settings_help
 from outrider.cli.output import describe_result, show
+from outrider.cli.studies import add_placement, show_study
 from outrider.core.errors import InputError
 from outrider.core.settings import checked
 from outrider.methods import registry
@@ -31,6 +32,8 @@ def add_commands(commands: Any) -> None:
     train.add_argument("--steps", metavar="N", help="the budget, such as 1e6")
     train.add_argument("--seed", metavar="S", help="the random seed")
     train.add_argument("--out", metavar="DIR", help="default: runs/METHOD-TASK-DIGEST-sSEED")
+    train.add_argument("--trials", metavar="N", help="a study of N runs, with seeds from --seed up, and its report")
+    add_placement(train)
     train.set_defaults(command=_train, parser=train)
 
     resume = commands.add_parser("resume", help="continue a run from its folder")
@@ -62,21 +65,30 @@ def add_commands(commands: Any) -> None:
         command.add_argument("--json", action="store_true", help="print only the result, as JSON")
 
 
-def _train(options: argparse.Namespace, rest: list[str]) -> None:
+def _train(options: argparse.Namespace, rest: list[str]) -> int:
     if options.help:
         options.parser.print_help()
         if options.method:
             print(settings_help(registry.configure(options.method, options.preset, options.config)))
-        return
+        return 0
     if not options.method:
         raise InputError(f"Name a method: {', '.join(registry.METHODS)}. See `outrider train --help`.")
     settings = read_settings(rest) | _given(options, "env", "steps", "seed")
+    if options.trials is not None:
+        from outrider.study.conduct import run_trials
+
+        config = registry.configure(options.method, options.preset, options.config, settings)
+        placement = options.out, options.ray, options.workers
+        return show_study(lambda: run_trials(options.method, config, options.trials, *placement), options.json)
+    if _given(options, "ray", "workers"):
+        raise InputError("--ray and --workers place several runs, so they need --trials. See also --env.workers.")
 
     def train() -> dict[str, Any]:
         typed = checked(registry.find(options.method).config(), settings)  # no flag may pass for an argument
         return outrider.train(options.method, preset=options.preset, config=options.config, out=options.out, **typed)
 
     _show_run(train, options)
+    return 0
 
 
 def _resume(options: argparse.Namespace, rest: list[str]) -> None:

@@ -1,7 +1,109 @@
-"""The commands that work on many runs."""
+"""The commands that work on many runs: `study` and `report`."""
 
+import argparse
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+
+import outrider
+from outrider.cli.flags import read_settings, refuse_extra
+from outrider.cli.output import show
+from outrider.core.tables import parse_value
+
+_EXAMPLE = """A study file, in TOML or YAML (docs/studies.md has the rest):
+
+  methods = ["ppo", "rnd"]
+  envs = ["CartPole-v1", "Acrobot-v1"]
+  seeds = 5
+  steps = 1e5
+  [grid]
+  ppo.lr = [3e-4, 1e-3]
+
+Any other --setting VALUE is set in every run, whatever the file says."""
 
 
 def add_commands(commands: Any) -> None:
-    pass
+    study = commands.add_parser(
+        "study",
+        help="train methods x tasks x settings x seeds, then report; repeating the command resumes it",
+        epilog=_EXAMPLE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    study.add_argument("file", metavar="FILE")
+    study.add_argument("--out", metavar="DIR", help="default: runs/NAME, after the file")
+    study.add_argument("--seeds", metavar="N", nargs="+", help="how many, or several seeds; replaces the file's")
+    add_placement(study)
+    study.add_argument("--cpus", metavar="N", help="cores for each run")
+    study.add_argument("--gpus", metavar="N", help="GPUs for each run; 0.25 puts four runs on one")
+    study.set_defaults(command=_study)
+
+    report = commands.add_parser("report", help="write one HTML page, a table or a figure about runs and studies")
+    report.add_argument("folders", metavar="DIR", nargs="+", help="a run, a study, or a folder that holds several")
+    report.add_argument(
+        "--out",
+        metavar="FILE",
+        action="append",
+        help="the page (.html), the table (.csv .md .tex) or the curves (.pdf .svg .png); may be repeated",
+    )
+    report.add_argument("--score", metavar="NAME", default="", help="what to compare, such as success_rate")
+    report.add_argument("--curve", metavar="METRIC", default="", help="what to draw, such as episode/success")
+    report.add_argument("--axis", choices=["steps", "time"], default="steps")
+    report.set_defaults(command=_report)
+
+    for command in (study, report):
+        command.add_argument("--json", action="store_true", help="print only the result, as JSON")
+
+
+def add_placement(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--workers", metavar="N", type=int, help="runs at a time; default: one for each core")
+    parser.add_argument("--ray", metavar="ADDRESS", help="train on Ray: HOST:PORT, auto, or local to start it here")
+
+
+def show_study(conduct: Callable[[], dict[str, Any]], as_json: bool) -> int:
+    """The exit status is 1 if a run failed."""
+    result: dict[str, Any] = {}
+    show(lambda: result.update(conduct()) or result, as_json, _describe)
+    if failed := sum(run["status"] == "failed" for run in result["runs"]):
+        where = Path(result["folder"]) / "output"
+        print(f"outrider: {failed} runs failed; see {where}. Repeating the command tries them again.", file=sys.stderr)
+    return int(bool(failed))
+
+
+def _study(options: argparse.Namespace, rest: list[str]) -> int:
+    changes = {name: parse_value(text) for name in ("cpus", "gpus") if (text := getattr(options, name)) is not None}
+    if options.seeds:
+        seeds = re.findall(r"[^,\s\[\]]+", text := " ".join(options.seeds))
+        changes["seeds"] = seeds[0] if seeds == [text] else seeds
+    arguments = {name: getattr(options, name) for name in ("out", "ray", "workers")} | changes
+    settings = read_settings(rest)
+    return show_study(lambda: outrider.run_study(options.file, settings=settings, **arguments), options.json)
+
+
+def _report(options: argparse.Namespace, rest: list[str]) -> None:
+    refuse_extra(rest)
+    arguments = {name: getattr(options, name) for name in ("out", "score", "curve", "axis")}
+    show(lambda: outrider.report(*options.folders, **arguments), options.json, _describe)
+
+
+def _describe(result: dict[str, Any]) -> str:
+    from outrider.study.report.tables import interval
+    from outrider.study.statistics import Estimate
+
+    def estimate(entry: dict[str, float] | None) -> str:
+        return interval(Estimate(**entry)) if entry else "-"
+
+    rows = [["task", "method", "runs", f"{result['score']}: IQM [95% interval]"]]
+    rows += [[row["task"], row["method"], str(row["runs"]), estimate(row["iqm"])] for row in result["table"]]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    for one in result["comparisons"]:
+        lines.append(f"probability that {one['method']} beats {one['over']}: {estimate(one['probability'])}")
+    for run in result["runs"]:
+        if run["status"] == "failed":
+            lines.append(f"failed: {run['method']} on {run['task']}, seed {run['seed']}: {run['error']}")
+    lines += [f"warning: {warning}" for warning in result["warnings"]]
+    first, *others = result["files"]
+    also = f" (also {', '.join(Path(other).name for other in others)})" if others else ""
+    return "\n".join([*lines, f"report: {first}{also}"])

@@ -1,0 +1,137 @@
+"""A study's jobs as Ray tasks. Each task hands its job to the same worker process that a local study uses."""
+
+import functools
+import logging
+import os
+import socket
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from outrider.core.errors import InputError, OutriderError
+from outrider.core.imports import require
+from outrider.study.pool import Job, Outcome, Worker, available_cores
+
+_OBJECT_STORE_BYTES = 100 << 20  # only jobs and outcomes pass through Ray; by default it takes 30% of the memory
+_NO_TPU = {"TPU": 0}  # where it finds one, Ray asks the cloud's metadata service about it
+
+
+class RayPool:
+    def __init__(self, address: str, workers: int | None, cpus: int, gpus: float) -> None:
+        self._ray = ray = _connect(address, (workers or 0) * cpus)
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        room = sum(int(min(node.get("CPU", 0) / cpus, node.get("GPU", 0) / gpus if gpus else 1e9)) for node in nodes)
+        self.description = f"Training {room} at a time on {len(nodes)} Ray node{'s' * (len(nodes) > 1)}."
+        if not room:
+            lack = f"No Ray node has the {cpus} CPUs and {gpus:g} GPUs that a run asks for."
+            if address == "local":
+                ray.shutdown()
+                raise InputError(f"{lack} Lower --cpus or --gpus.")
+            self.description = f"{lack} Waiting for one to join."
+        # Ray is not to retry: the study does, and can tell a run that gets nowhere from one that is unlucky.
+        self._task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=0)(_perform)
+        self._running: set[Any] = set()
+
+    def submit(self, job: Job) -> Future[Outcome]:
+        reference = self._task.remote(job)
+        self._running.add(reference)
+        outcome: Future[Outcome] = Future()
+
+        def settle(answer: Future) -> None:
+            self._running.discard(reference)
+            error = answer.exception()
+            outcome.set_result(self._mishap(error) if error else answer.result())
+
+        reference.future().add_done_callback(settle)
+        return outcome
+
+    def interrupt(self) -> None:
+        for reference in self._running.copy():
+            self._ray.cancel(reference)
+
+    def close(self) -> None:
+        self._ray.shutdown()
+
+    def _mishap(self, error: BaseException) -> Outcome:
+        errors = self._ray.exceptions
+        if isinstance(error, errors.TaskCancelledError):
+            return Outcome("interrupted", "Its Ray task was cancelled.")
+        if isinstance(error, errors.RayTaskError):
+            return Outcome("failed", f"Ray could not run it: {str(error).strip().splitlines()[-1]}")
+        return Outcome("lost", f"Ray lost its worker or its node ({type(error).__name__}).")
+
+
+@functools.cache
+def _worker() -> Worker:
+    return Worker()
+
+
+def _perform(job: Job) -> Outcome:
+    """On a node."""
+    try:
+        return _worker().perform(job)
+    except KeyboardInterrupt:  # how Ray cancels
+        _worker().dismiss()
+        _worker().wait()
+        _worker.cache_clear()
+        return Outcome("interrupted", "Its Ray task was cancelled.")
+
+
+def import_ray(loopback: bool) -> Any:
+    """Ray reads these variables when it is imported, and its processes inherit them."""
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if loopback:
+        # Despite its name it acts on Linux too. Without it Ray finds its own address by connecting to a public
+        # DNS server, and listens on every interface.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    ray = require("ray", "ray")
+    if loopback:
+        ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # the caller may have imported Ray before
+    return ray
+
+
+@contextmanager
+def without_api_server(ray: Any) -> Iterator[None]:
+    """For starting a head node. With the dashboard and usage statistics both off, Ray still starts the dashboard's
+    process, which asks three clouds' metadata services where it is. No option prevents that, and tasks do not need it.
+    """
+    node = ray._private.node.Node
+    original, node.start_api_server = node.start_api_server, lambda *_, **__: None
+    try:
+        yield
+    finally:
+        node.start_api_server = original
+
+
+def _connect(address: str, local_cpus: int) -> Any:
+    host = "" if address in ("local", "auto") else _reachable_host(address)
+    ray = import_ray(loopback=address == "local" or host in ("localhost", "::1") or host.startswith("127."))
+    if ray.is_initialized():
+        raise InputError("This process is already connected to Ray. Call ray.shutdown() before the study.")
+    options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    if address == "local":
+        options |= {"include_dashboard": False, "object_store_memory": _OBJECT_STORE_BYTES, "resources": _NO_TPU}
+        options["num_cpus"] = local_cpus or available_cores()
+    try:
+        with without_api_server(ray):
+            ray.init(address, **options)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        kind = OutriderError if address == "local" else InputError
+        raise kind(f"Cannot use Ray at {address}: {str(error).strip().splitlines()[0]}") from error
+    return ray
+
+
+def _reachable_host(address: str) -> str:
+    """Ray itself would keep trying for many minutes."""
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if not parts.hostname or not parts.port:
+            raise ValueError
+        socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+    except ValueError:
+        raise InputError(f"--ray takes local, auto or HOST:PORT, not {address!r}.") from None
+    except OSError as error:
+        raise InputError(f"No Ray cluster answers at {address} ({error}). Is its head node running?") from error
+    return parts.hostname

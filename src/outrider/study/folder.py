@@ -1,0 +1,88 @@
+"""The study folder: `study.json`, which says what each folder of `runs/` stands for, and the workers' output."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from outrider.core import files
+from outrider.core.errors import DamagedFile
+from outrider.runtime.folder import RunFolder, claimed
+from outrider.study.design import Options
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Member:
+    """One run of a study."""
+
+    folder: str
+    arm: str
+    task: str
+    method: str
+    seed: int
+    steps: int
+
+
+@dataclass(frozen=True)
+class TaskNotes:
+    references: dict[str, float] = field(default_factory=dict)
+    range: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    options: Options
+    tasks: dict[str, TaskNotes]
+    runs: list[Member]
+    failures: dict[str, str] = field(default_factory=dict)
+    """By folder. A run that was refused, or whose process died, cannot say so itself."""
+
+
+class StudyFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.manifest = self.path / "study.json"
+        self.lock = self.path / ".lock"
+        self.runs = self.path / "runs"
+
+    def run(self, member: Member) -> RunFolder:
+        return RunFolder(self.runs / Path(member.folder).name)
+
+    def output(self, member: Member) -> Path:
+        """What the run's process printed, with the traceback if it failed."""
+        return self.path / "output" / f"{member.folder}.txt"
+
+    def write(self, manifest: Manifest) -> None:
+        files.write_json(self.manifest, {"format": FORMAT} | asdict(manifest))
+
+    def read(self) -> Manifest:
+        stored = files.read_json(self.manifest)
+        files.check_format(stored.get("format"), FORMAT, self.manifest)
+        try:
+            tasks = {name: TaskNotes(**notes) for name, notes in stored["tasks"].items()}
+            runs = [Member(**member) for member in stored["runs"]]
+            return Manifest(Options(**stored["options"]), tasks, runs, dict(stored["failures"]))
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise DamagedFile(f"{self.manifest} is damaged ({error}). Repeat the study to write it again.") from error
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Makes the folder if need be, and takes it away again if no study came to be written there."""
+        existed = self.path.exists()
+        with claimed(self.manifest, "study"):
+            try:
+                yield
+            finally:
+                if not self.manifest.exists():
+                    self.lock.unlink()
+                    if not existed and not any(self.path.iterdir()):
+                        self.path.rmdir()
+
+
+def shown(value: Any) -> str:
+    """A setting's value as a user would type it."""
+    return value if isinstance(value, str) and value else json.dumps(value, default=str)

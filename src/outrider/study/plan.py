@@ -1,0 +1,78 @@
+"""From a study's design to its runs, each with its settings resolved and checked."""
+
+import itertools
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+from outrider.agents.settings import TrainConfig
+from outrider.api import default_folder
+from outrider.core.errors import InputError
+from outrider.core.settings import checked
+from outrider.methods import registry
+from outrider.study.design import Arm, Design, Table, Task
+from outrider.study.folder import Member, TaskNotes, shown
+
+
+@dataclass(frozen=True)
+class Trial:
+    member: Member
+    config: TrainConfig
+
+
+def plan(design: Design) -> tuple[list[Trial], dict[str, TaskNotes]]:
+    """Seed by seed, so that a study which is cut short has compared everything at least once."""
+    cells, notes = [], {}
+    for task, arm in itertools.product(design.tasks, design.arms):
+        grid = design.grid | arm.grid
+        for values in itertools.product(*grid.values()):
+            point = dict(zip(grid, values, strict=True))
+            config = _configure(design, arm, task, point)
+            of_task = {name: value for name, value in point.items() if _changes_task(name)}
+            arm_name = _label(arm.name, {name: value for name, value in point.items() if name not in of_task})
+            task_name = _label(task.name or config.env.id or getattr(config, "dataset", "") or "dataset", of_task)
+            cells.append((arm_name, task_name, arm.method, config))
+            notes[task_name] = TaskNotes(design.references | task.references, task.range)
+    _refuse_twins(cells)
+    # A folder's name leaves the budget out, so that it may grow; only runs that differ in nothing else need it.
+    budgets = Counter(default_folder(method, config) for _, _, method, config in cells)
+    trials = []
+    for seed, (arm_name, task_name, method, config) in itertools.product(design.seeds, cells):
+        budget = f"-{config.steps}steps" if budgets[default_folder(method, config)] > 1 else ""
+        config = replace(config, seed=seed)
+        folder = default_folder(method, config).name + budget
+        trials.append(Trial(Member(folder, arm_name, task_name, method, seed, config.steps), config))
+    return trials, notes
+
+
+def _configure(design: Design, arm: Arm, task: Task, point: Table) -> TrainConfig:
+    """Preset < file < the study's settings < the task's < the method's < the grid < flags."""
+    try:
+        defaults = registry.find(arm.method).config()
+        changes: Table = {}
+        for layer in (design.settings, task.settings, arm.settings, point, design.overrides):
+            changes |= checked(defaults, layer)
+        if "seed" in changes:
+            raise InputError("A study sets each run's seed itself. Give them as seeds = [0, 1, 2].")
+        return registry.configure(arm.method, arm.preset or task.preset, arm.config, changes | {"seed": 0})
+    except InputError as error:
+        raise InputError(f"{arm.name}{f' on {task.name}' if task.name else ''}: {error}") from None
+
+
+def _refuse_twins(cells: list[tuple[str, str, str, TrainConfig]]) -> None:
+    """Twins would share their folders, and count as independent evidence."""
+    seen: dict[Any, str] = {}
+    for arm, task, method, config in cells:
+        key, name = (default_folder(method, config), config.steps), f"{arm} on {task}"
+        if key in seen:
+            raise InputError(f"{seen[key]} and {name} have the same settings. Remove one, or make them differ.")
+        seen[key] = name
+
+
+def _changes_task(setting: str) -> bool:
+    return setting in ("env", "env.id") or setting.startswith("env.kwargs.")
+
+
+def _label(name: str, point: Table) -> str:
+    parts = [f"{setting}={shown(value)}" for setting, value in point.items() if setting not in ("env", "env.id")]
+    return " ".join([name, *parts])

@@ -1,0 +1,172 @@
+"""Worker processes as the study sees them, and the pool of them on this machine."""
+
+import json
+import math
+import os
+import queue
+import select
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol
+
+from outrider.core.errors import InputError
+
+_QUIET = {"PYGAME_HIDE_SUPPORT_PROMPT": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+@dataclass(frozen=True)
+class Job:
+    method: str
+    settings: dict[str, Any]
+    folder: str
+    output: str
+    study_lock: str
+    directory: str
+    """The study's working folder, from which the user's files are found."""
+    command: list[str]
+    gap: bool
+    rehearsal: bool
+    """Only set the run up, to find out whether its settings can be used."""
+
+
+class Outcome(NamedTuple):
+    status: Literal["finished", "failed", "refused", "interrupted", "lost"]
+    reason: str = ""
+
+
+class Pool(Protocol):
+    description: str
+
+    def submit(self, job: Job) -> Future[Outcome]: ...
+
+    def interrupt(self) -> None:
+        """Running jobs save and end as interrupted, and waiting ones do not start."""
+
+    def close(self) -> None:
+        """Ends every process at once."""
+
+
+class Worker:
+    """One process, kept from run to run because importing torch takes seconds, and replaced after any mishap."""
+
+    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+        self._environment = environment or {}
+        self._process: subprocess.Popen | None = None
+        self._dismissed = False
+        self._guard = threading.RLock()
+
+    def start(self) -> subprocess.Popen:
+        with self._guard:
+            if self._process is None:
+                reading, writing = os.pipe()
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-u", "-m", "outrider.study.worker", str(writing)],
+                    stdin=subprocess.PIPE,
+                    pass_fds=[writing],
+                    env=_QUIET | os.environ | dict(self._environment),
+                    start_new_session=True,  # Ctrl-C is for the study, which passes it on
+                )
+                os.close(writing)
+                self._answers = os.fdopen(reading, "rb")
+            return self._process
+
+    def perform(self, job: Job) -> Outcome:
+        with self._guard, suppress(BrokenPipeError):
+            if self._dismissed:
+                return Outcome("interrupted")
+            process = self.start()
+            assert process.stdin
+            process.stdin.write(json.dumps(asdict(job)).encode() + b"\n")
+            process.stdin.flush()
+        while not (ready := select.select([self._answers], [], [], 0.2)[0]) and process.poll() is None:
+            pass
+        answer = self._answers.readline() if ready else b""
+        outcome = Outcome(*json.loads(answer)) if answer.endswith(b"\n") else _death(process.wait())
+        if outcome.status != "finished":
+            self.kill()
+        return outcome
+
+    def dismiss(self) -> None:
+        """The run in hand saves, and no other starts."""
+        with self._guard, suppress(BrokenPipeError):
+            self._dismissed = True
+            if self._process and self._process.stdin:
+                self._process.stdin.close()
+
+    def wait(self) -> None:
+        if process := self._process:
+            process.wait()
+
+    def kill(self) -> None:
+        with self._guard:
+            process, self._process = self._process, None
+        if process:
+            process.kill()
+            with suppress(BrokenPipeError, ValueError):
+                process.communicate()
+
+
+def _death(status: int) -> Outcome:
+    if status >= 0:
+        return Outcome("failed", f"Its process ended with exit status {status}.")
+    return Outcome("lost", f"Its process was ended by a signal: {signal.strsignal(-status)}.")
+
+
+class LocalPool:
+    def __init__(self, workers: int | None, cpus: int, gpus: float, jobs: int) -> None:
+        places = _gpu_places(gpus) if gpus else []
+        count = min(workers or min(max(available_cores() // cpus, 1), len(places) or jobs), jobs)
+        self.description = f"Training {count} at a time on this machine."
+        self._workers = [Worker(places[index % len(places)] if places else None) for index in range(count)]
+        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+        for worker in self._workers:
+            worker.start()
+            self._idle.put(worker)
+        self._threads = ThreadPoolExecutor(count)
+
+    def submit(self, job: Job) -> Future[Outcome]:
+        return self._threads.submit(self._perform, job)
+
+    def interrupt(self) -> None:
+        for worker in self._workers:
+            worker.dismiss()
+
+    def close(self) -> None:
+        self.interrupt()
+        for worker in self._workers:
+            worker.kill()
+        self._threads.shutdown(cancel_futures=True)
+
+    def _perform(self, job: Job) -> Outcome:
+        worker = self._idle.get()
+        try:
+            return worker.perform(job)
+        finally:
+            self._idle.put(worker)
+
+
+def available_cores() -> int:
+    """Those that this process may use: a batch job or a container is often given fewer than the machine has."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+def _gpu_places(share: float) -> list[dict[str, str]]:
+    """An environment for each run that the GPUs have room for, taking them in turn."""
+    import torch
+
+    if not (count := torch.cuda.device_count()):
+        raise InputError(f"The study asks for {share:g} GPUs a run, and this machine has none. Use --gpus 0.")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = visible.split(",")[:count] if visible else list(map(str, range(count)))
+    return [{"CUDA_VISIBLE_DEVICES": name} for name in names] * int(1 / share)

@@ -1,0 +1,132 @@
+"""Learning curves: the runs' metrics thinned, put on a common grid, and summed up as an IQM with a band."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from outrider.core.errors import InputError, suggest
+from outrider.study import statistics
+from outrider.study.report.records import Collection, Record, number, stages
+
+Axis = Literal["steps", "time"]
+Columns = dict[str, np.ndarray]
+"""A run's metrics, NaN where a row lacks one."""
+
+RETURNS = ("episode/return", "validation/return_mean")
+"""The metrics on which reference lines mean something."""
+_PREFERRED = (*RETURNS, "loss/total")
+_TIME = "time/wall_seconds"
+_ROWS = 300
+_POINTS = 120
+
+
+@dataclass(frozen=True)
+class Line:
+    arm: str
+    x: np.ndarray
+    band: np.ndarray
+    """[4, points], as `statistics.band` gives it."""
+
+
+@dataclass
+class Panel:
+    task: str
+    stage: str
+    unit: str
+    references: dict[str, float]
+    runs: dict[str, list[Columns]] = field(default_factory=lambda: defaultdict(list))
+    """By arm."""
+
+    def metrics(self) -> set[str]:
+        return {name for runs in self.runs.values() for run in runs for name in run} - {self.unit, _TIME}
+
+    def lines(self, metric: str, axis: Axis) -> list[Line]:
+        x = _TIME if axis == "time" else self.unit
+        lines = (
+            _line(arm, [run for run in runs if metric in run and x in run], x, metric)
+            for arm, runs in self.runs.items()
+        )
+        return [line for line in lines if line]
+
+
+def panels(collection: Collection) -> list[Panel]:
+    """One for each task, stage and unit: a run that learns from a dataset counts updates, not steps."""
+    found: dict[tuple[str, str, str], Panel] = {}
+    for (task, arm), records in collection.cells().items():
+        for record in records:
+            for stage, folder in stages(record.folder):
+                if columns := read_columns(folder.metrics):
+                    unit = "env_steps" if np.nansum(columns.get("env_steps", 0)) else "updates"
+                    if (key := (task, stage, unit)) not in found:
+                        found[key] = Panel(*key, collection.references(task))
+                    found[key].runs[arm].append(columns)
+    return list(found.values())
+
+
+def choose_metric(known: set[str], asked: str = "") -> str:
+    if asked and asked not in known:
+        raise InputError(f"No run has logged {asked!r}. {suggest(asked, known)}")
+    others = sorted(known, key=lambda name: ("/" not in name or name.startswith("time/"), name))
+    return asked or next((name for name in [*_PREFERRED, *others] if name in known), "")
+
+
+def attempts(collection: Collection) -> dict[str, list[Line]]:
+    """By task, the test return of each attempt, from the runs that have one."""
+    found = defaultdict(list)
+    for (task, arm), records in collection.cells().items():
+        runs = [{"attempt": np.arange(1.0, len(y) + 1), "return": y} for y in map(_by_attempt, records) if len(y)]
+        if line := _line(arm, runs, "attempt", "return"):
+            found[task].append(line)
+    return found
+
+
+def read_columns(path: Path) -> Columns:
+    """Parsing every row of a long log would take most of a report's time, so a few hundred are kept, evenly spaced.
+
+    Rows are thinned among those with as many entries, so that rare ones, such as validations, all stay.
+    """
+    kinds = defaultdict(list)
+    with suppress(OSError), path.open("rb", buffering=1 << 20) as file:
+        for index, line in enumerate(file):
+            if line.endswith(b"\n"):  # otherwise it is still being written
+                kinds[line.count(b":")].append((index, line))
+    rows = []
+    for _, line in sorted(entry for kind in kinds.values() for entry in _thinned(kind)):
+        with suppress(ValueError, RecursionError):
+            if isinstance(row := json.loads(line), dict):
+                rows.append(row)
+    columns = {}
+    for name in set().union(*rows):
+        with suppress(TypeError, ValueError, OverflowError):
+            columns[name] = np.fromiter((row.get(name, np.nan) for row in rows), float, len(rows))
+    return columns
+
+
+def _thinned(entries: Sequence) -> list:
+    return [entries[index] for index in np.linspace(0, len(entries) - 1, min(len(entries), _ROWS)).round().astype(int)]
+
+
+def _by_attempt(record: Record) -> np.ndarray:
+    returns = record.entry("eval", "test", "return_by_attempt")
+    return np.array([number(value) for value in returns] if isinstance(returns, list) else [], float)
+
+
+def _line(arm: str, runs: list[Columns], x: str, y: str) -> Line | None:
+    """It goes as far as half of the runs have come: beyond that it would speak for the few that are ahead."""
+    known = [np.isfinite(run[x]) & np.isfinite(run[y]) for run in runs]
+    series = [(run[x][rows], run[y][rows]) for run, rows in zip(runs, known, strict=True) if rows.any()]
+    if not series:
+        return None
+    grid = np.unique(np.concatenate([xs for xs, _ in series]))
+    if len(grid) > _POINTS:
+        ends = sorted(xs[-1] for xs, _ in series)
+        grid = np.linspace(grid[0], ends[len(ends) // 2], _POINTS)
+    band = statistics.band(np.array([np.interp(grid, xs, ys, np.nan, np.nan) for xs, ys in series]))
+    enough = band[3] >= min(len(series) / 2, band[3].max())
+    return Line(arm, grid[enough], band[:, enough]) if band[3].any() else None

@@ -1,0 +1,70 @@
+"""The curves as a figure for a paper: PDF, SVG or PNG."""
+
+import io
+import math
+import textwrap
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from outrider.core.imports import require
+from outrider.study.report import style
+from outrider.study.report.curves import Line
+
+_SETTINGS = {
+    "text.parse_math": False,  # a dollar sign in a name is only that
+    "font.size": 9,
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "svg.hashsalt": "outrider",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+_UNDATED: dict[str, dict] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
+
+
+class Chart(NamedTuple):
+    title: str
+    x: str
+    """A key of `style.AXES`."""
+    y: str
+    lines: list[Line]
+    references: dict[str, float]
+
+
+def draw(charts: Sequence[Chart], arms: list[str], kind: str) -> bytes:
+    with require("matplotlib", "plot").rc_context(_SETTINGS), warnings.catch_warnings():
+        from matplotlib.figure import Figure
+
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        columns = 2 if len(charts) == 4 else min(len(charts), 3)
+        rows, legend_columns = math.ceil(len(charts) / columns), columns + 1
+        size = max(3.3 * columns, 5), 2.7 * rows + 0.2 * math.ceil(len(arms) / legend_columns) + 0.2
+        figure: Any = Figure(size, layout="constrained")
+        handles: dict[str, Any] = {}
+        for index, chart in enumerate(charts):
+            handles |= _plot(figure.add_subplot(rows, columns, index + 1), chart, arms)
+        labels = [textwrap.fill(f" {arm}", 36) for arm in handles]  # a label that starts with _ would be hidden
+        figure.legend(list(handles.values()), labels, loc="outside lower center", ncols=legend_columns, frameon=False)
+        content = io.BytesIO()
+        figure.savefig(content, format=kind, dpi=200, metadata=_UNDATED[kind])
+        return content.getvalue()
+
+
+def _plot(axes: Any, chart: Chart, arms: list[str]) -> dict[str, Any]:
+    from matplotlib.ticker import EngFormatter, MaxNLocator
+
+    handles = {}
+    for line in chart.lines:
+        colour, dashes = style.stroke(arms.index(line.arm))
+        marker = "o" if len(line.x) <= 12 else None
+        axes.fill_between(line.x, line.band[1], line.band[2], color=colour, alpha=0.18, linewidth=0)
+        (handles[line.arm],) = axes.plot(line.x, line.band[0], color=colour, dashes=dashes, marker=marker, markersize=3)
+    for name, level in chart.references.items():
+        axes.axhline(level, color="0.4", linewidth=0.8, linestyle=":")
+        axes.annotate(name, (0.01, level), xycoords=("axes fraction", "data"), va="bottom", color="0.3", fontsize=8)
+    axes.set(title=textwrap.fill(chart.title, 38), xlabel=style.AXES[chart.x], ylabel=chart.y)
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=chart.x != "time"))
+    if chart.x != "time":
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(color="0.92")
+    return handles

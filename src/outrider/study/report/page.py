@@ -1,0 +1,180 @@
+"""The report as one HTML file. Its policy forbids every request and every script but its own."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Sequence
+from html import escape
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+from outrider.study.report import curves, media, style, tables
+from outrider.study.report.curves import Line, Panel
+from outrider.study.report.records import Collection
+from outrider.study.report.summary import Summary
+
+_CURVES = """
+<div class="controls">
+<label id="stage-label">Stage <select id="stage"></select></label>
+<label>Metric <select id="metric"></select></label>
+<label>Against <select id="axis"><option value="steps">steps</option><option value="time">time</option></select></label>
+</div>
+<div class="legend"></div><div id="curves" class="charts"></div>
+<noscript><p>The curves need JavaScript.</p></noscript>
+<p class="note">Each line is the interquartile mean over runs, and its band the 95% bootstrap interval at that point.
+It goes as far as half of the runs have come. Choose a name to hide its line.</p>"""
+_ATTEMPTS = """
+<div class="legend"></div><div id="attempts" class="charts"></div>
+<p class="note">The final policy on test tasks. A line that rises has learnt from its earlier attempts.</p>"""
+
+
+def render(title: str, collection: Collection, summary: Summary, panels: list[Panel], metric: str, axis: str) -> str:
+    script, sheet = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.js", "page.css"))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = (
+        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; img-src data:; media-src data:"
+    )
+    data = _chart_data(collection, panels) | {"metric": metric, "axis": axis}
+    stored = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    different, shared = tables.settings(collection)
+    sections = {
+        "Results": _results(collection, summary),
+        "Failed runs": _table(tables.failures(collection), "failures"),
+        "Learning curves": _CURVES if panels else "<p>No run has logged anything yet.</p>",
+        "Return by attempt": _ATTEMPTS if data["attempts"] else "",
+        "Pictures and videos": _gallery(collection),
+        "Settings that differ": (_table(different, "settings") or "<p>None, apart from the seed.</p>")
+        + _folded("The other settings", _table(shared, "settings")),
+        "Runs": _folded("Every run and its score", _table(tables.runs(collection, summary.score))),
+    }
+    body = "\n".join(f"<section><h2>{name}</h2>{content}</section>" for name, content in sections.items() if content)
+    warnings = "".join(f'<p class="warning">{escape(warning)}</p>' for warning in summary.warnings)
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<link rel="icon" href="data:,">
+<title>{escape(title)}</title>
+<style>{sheet}</style>
+<main>
+<header><h1>{escape(title)}</h1><p class="note">{_extent(collection)}</p>{warnings}</header>
+{body}
+</main>
+<script type="application/json" id="data">{stored}</script>
+<script>{script}</script>
+</html>
+"""
+
+
+def _extent(collection: Collection) -> str:
+    records = collection.records
+    counts = {"method": len(collection.arms()), "task": len({record.task for record in records}), "run": len(records)}
+    return "Outrider report: " + ", ".join(f"{count} {what}{'s' * (count != 1)}" for what, count in counts.items())
+
+
+def _results(collection: Collection, summary: Summary) -> str:
+    downloads = {
+        "CSV": ("table.csv", tables.results_csv(summary)),
+        "Markdown": ("table.md", tables.markdown(summary)),
+        "LaTeX": ("table.tex", tables.latex(summary)),
+        "each run as CSV": ("runs.csv", tables.runs_csv(collection, summary.score)),
+    }
+    links = ", ".join(
+        f'<a download="{name}" href="{media.data_address("text/plain", text.encode(errors="replace"))}">{label}</a>'
+        for label, (name, text) in downloads.items()
+    )
+    content = _table(tables.results(summary), "results", by_task=True)
+    content += f'<p class="note">{escape(" ".join(tables.notes(summary)))} Download: {links}.</p>'
+    if summary.comparisons:
+        content += _table(tables.comparisons(summary))
+        content += """<p class="note">The chance that a run of one method scores above a run of the other, averaged over
+their tasks. An interval that holds 0.5 shows no difference.</p>"""
+    return content
+
+
+def _table(table: tables.Table, kind: str = "", by_task: bool = False) -> str:
+    """With `by_task`, the first column becomes a heading above its rows, which leaves a phone room for the scores."""
+
+    def line(cells: Sequence[str], tag: str) -> str:
+        marks = ["" if column < table.labels else ' class="figure"' for column in range(len(cells))]
+        parts = [f"<{tag}{mark}>{escape(cell)}</{tag}>" for mark, cell in zip(marks, cells, strict=True)]
+        return f"<tr>{''.join(parts[by_task:])}</tr>"
+
+    lines = []
+    for index, row in enumerate(table.rows):
+        if by_task and (index == 0 or row[0] != table.rows[index - 1][0]):
+            lines.append(f'<tr class="task"><th colspan="{len(row) - 1}"><span>{escape(row[0])}</span></th></tr>')
+        lines.append(line(row, "td"))
+    content = f"<thead>{line(table.header, 'th')}</thead><tbody>{''.join(lines)}</tbody>"
+    return f'<div class="scroll" tabindex="0"><table class="{kind}">{content}</table></div>' if lines else ""
+
+
+def _folded(label: str, content: str) -> str:
+    return f"<details><summary>{label}</summary>{content}</details>" if content else ""
+
+
+def _gallery(collection: Collection) -> str:
+    def shelf(items: list[media.Item]) -> str:
+        return f'<div class="gallery">{"".join(map(_exhibit, items))}</div>' if items else ""
+
+    items, omitted = media.choose(collection)
+    content = shelf([item for item in items if item.leading])
+    content += _folded("The other seeds", shelf([item for item in items if not item.leading]))
+    if omitted:
+        content += f"""<p class="note">{omitted} more are in the run folders: the page holds at most
+{media.BUDGET_BYTES >> 20} MB of them.</p>"""
+    return content
+
+
+def _exhibit(item: media.Item) -> str:
+    """An SVG is shown as an image too, where it can neither run a script nor fetch anything."""
+    record, source = item.record, media.data_address(item.type, item.path.read_bytes())
+    caption = escape(f"{record.arm} on {record.task}, seed {record.seed}: {item.name}")
+    if item.type.startswith("video"):
+        preload = "auto" if item.leading else "none"
+        shown = f'<video controls loop muted playsinline preload="{preload}" src="{source}"></video>'
+    else:
+        shown = f'<img alt="{caption}" src="{source}">'
+    return f"<figure>{shown}<figcaption>{caption}</figcaption></figure>"
+
+
+def _chart_data(collection: Collection, panels: list[Panel]) -> dict[str, Any]:
+    arms = collection.arms()
+    grids: dict[tuple[bytes, bytes], tuple[int, np.ndarray, np.ndarray]] = {}
+
+    def packed(line: Line) -> dict[str, Any]:
+        """Most metrics of a run share their x and their count of runs, which are stored once."""
+        grid = grids.setdefault((line.x.tobytes(), line.band[3].tobytes()), (len(grids), line.x, line.band[3]))[0]
+        is_flat = (line.band[1] == line.band[2]).all()
+        return {"arm": arms.index(line.arm), "grid": grid, "y": [_rounded(y) for y in line.band[: 1 if is_flat else 3]]}
+
+    axes: tuple[curves.Axis, ...] = ("steps", "time")
+    described = [
+        {"title": panel.task, "stage": panel.stage, "unit": panel.unit, "references": list(panel.references.items())}
+        | {
+            "metrics": [
+                [m, {axis: [*map(packed, panel.lines(m, axis))] for axis in axes}] for m in sorted(panel.metrics())
+            ]
+        }
+        for panel in panels
+    ]
+    attempts = [{"title": task, "lines": [*map(packed, lines)]} for task, lines in curves.attempts(collection).items()]
+    stages = {panel.stage: set().union(*(p.metrics() for p in panels if p.stage == panel.stage)) for panel in panels}
+    return {
+        "arms": [[arm, *style.stroke(index)] for index, arm in enumerate(arms)],
+        "axes": style.AXES,
+        "returns": curves.RETURNS,
+        "stages": [[stage, curves.choose_metric(metrics)] for stage, metrics in stages.items()],
+        "panels": described,
+        "attempts": attempts,
+        "grids": [[x.round(2).tolist(), runs.astype(int).tolist()] for _, x, runs in grids.values()],
+    }
+
+
+def _rounded(values: np.ndarray) -> list[float]:
+    """To four digits of the line's own spread, which is finer than a screen."""
+    spread = np.ptp(values) or np.abs(values).max() or 1
+    return values.round(int(np.clip(4 - np.floor(np.log10(spread)), 0, 20))).tolist()

@@ -1,0 +1,205 @@
+"""Finding the runs under the folders that a report is asked for, finished or not, and naming what they compare."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from outrider.core import files
+from outrider.core.errors import InputError
+from outrider.runtime.folder import RunFolder
+from outrider.study.design import Options
+from outrider.study.folder import StudyFolder, TaskNotes, shown
+
+Key = TypeVar("Key", bound=Hashable)
+_MAX_DEPTH = 4
+
+
+@dataclass
+class Record:
+    """One run, as its folder describes it."""
+
+    folder: RunFolder
+    status: Literal["finished", "failed", "unfinished", "not started"] = "not started"
+    arm: str = ""
+    task: str = ""
+    seed: int | None = None
+    error: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """Under dotted names, with `method` and without `seed`."""
+    result: dict[str, Any] = field(default_factory=dict)
+    source: Path | None = None
+    """The study that it belongs to."""
+
+    @property
+    def name(self) -> str:
+        return self.folder.path.resolve().name
+
+    def entry(self, *path: str) -> Any:
+        """From result.json; None where it has no such entry."""
+        found: Any = self.result
+        for key in path:
+            if isinstance(found, list) and re.fullmatch(r"-?[0-9]+", key):
+                found = found[int(key)] if -len(found) <= int(key) < len(found) else None
+            else:
+                found = found.get(key) if isinstance(found, dict) else None
+        return found
+
+    def score(self, name: str, split: str = "test") -> float | None:
+        """A figure of one split, or failing that one that the method reports for the run as a whole."""
+        figure = number(self.entry("eval", split, *name.split(".")))
+        return number(self.entry(*name.split("."))) if figure is None and split == "test" else figure
+
+
+@dataclass
+class Collection:
+    records: list[Record] = field(default_factory=list)
+    tasks: dict[str, TaskNotes] = field(default_factory=dict)
+    options: list[Options] = field(default_factory=list)
+    """Of each study."""
+
+    def cells(self) -> dict[tuple[str, str], list[Record]]:
+        """By task and arm."""
+        by_task = grouped(self.records, lambda record: record.task).values()
+        return grouped((record for records in by_task for record in records), lambda record: (record.task, record.arm))
+
+    def arms(self) -> list[str]:
+        return list(dict.fromkeys(record.arm for record in self.records))
+
+    def references(self, task: str) -> dict[str, float]:
+        """The mean of what the runs report, where the study does not state a value."""
+        levels = defaultdict(list)
+        for record in self.records:
+            if record.task == task and isinstance(reported := record.entry("references"), dict):
+                for name, level in reported.items():
+                    if number(level) is not None:
+                        levels[name].append(level)
+        stated = self.tasks.get(task, TaskNotes()).references
+        return {name: sum(values) / len(values) for name, values in levels.items()} | stated
+
+
+def collect(paths: Sequence[Path]) -> Collection:
+    """Each path is a run, a study, or a folder with runs and studies somewhere in it."""
+    collection, found = Collection(), {}
+    for path in paths:
+        if not path.is_dir():
+            raise InputError(f"{path} {'is not a folder' if path.exists() else 'does not exist'}.")
+        if not (records := list(_search(path, collection, _MAX_DEPTH))):
+            raise InputError(f"{path} holds no run and no study.")
+        for record in records:
+            if record.source or record.folder.path.resolve() not in found:
+                found[record.folder.path.resolve()] = record
+    collection.records = list(found.values())
+    _name_loose_runs([record for record in collection.records if not record.source])
+    _separate_namesakes(collection)
+    return collection
+
+
+def grouped(records: Iterable[Record], key: Callable[[Record], Key]) -> dict[Key, list[Record]]:
+    groups = defaultdict(list)
+    for record in records:
+        groups[key(record)].append(record)
+    return dict(groups)
+
+
+def differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The settings that have more than one value. One that only some methods have differs only among those."""
+    names = dict.fromkeys(name for table in settings for name in table)
+    return [name for name in names if len({shown(table[name]) for table in settings if name in table}) > 1]
+
+
+def number(value: Any) -> float | None:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+    return float(value) if is_number else None
+
+
+def stages(folder: RunFolder, prefix: str = "") -> Iterator[tuple[str, RunFolder]]:
+    """The run itself, under an empty name, and then its child runs."""
+    yield prefix, folder
+    for child in sorted(folder.path.glob("stages/*")):
+        if child.is_dir() and not child.is_symlink():
+            yield from stages(RunFolder(child), f"{prefix}/{child.name}".lstrip("/"))
+
+
+def _search(path: Path, collection: Collection, depth: int) -> Iterator[Record]:
+    if (study := StudyFolder(path)).manifest.exists():
+        manifest = study.read()
+        collection.tasks |= manifest.tasks
+        collection.options.append(manifest.options)
+        for member in manifest.runs:
+            record = _read(study.run(member))
+            record.arm, record.task, record.seed, record.source = member.arm, member.task, member.seed, path.resolve()
+            if member.folder in manifest.failures and record.status != "finished":
+                record.status, record.error = "failed", manifest.failures[member.folder]
+            yield record
+    elif RunFolder(path).record.exists():
+        yield _read(RunFolder(path))
+    elif depth:
+        for child in sorted(path.glob("[!.]*")):
+            if child.is_dir():
+                yield from _search(child, collection, depth - 1)
+
+
+def _read(folder: RunFolder) -> Record:
+    record = Record(folder)
+    if not folder.is_created():
+        return record
+    try:
+        stored = folder.read_record()
+        record.settings = {"method": stored.get("method")} | dict(_flat(folder.read_settings()))
+        record.seed = record.settings.pop("seed", None)
+        if stored.get("status") == "finished":
+            record.status, record.result = "finished", files.read_json(folder.result)
+        elif stored.get("status") == "failed":
+            record.status, record.error = "failed", str(stored.get("error"))
+        else:
+            record.status = "unfinished"
+    except InputError as error:
+        record.status, record.error = "failed", str(error)
+    return record
+
+
+def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        yield from _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+
+
+def _fingerprint(record: Record) -> str:
+    """The same for the seeds of one experiment, wherever they ran and whatever they logged."""
+    return shown(sorted(_decisive(record).items()))
+
+
+def _decisive(record: Record) -> dict[str, Any]:
+    incidental = ("log.", "checkpoint.", "device", "threads", "eval.videos")
+    return {name: value for name, value in record.settings.items() if not name.startswith(incidental)}
+
+
+def _name_loose_runs(records: list[Record]) -> None:
+    """Runs that differ only in seed are one arm, named by what sets it apart, or by its folder if that is much."""
+    for record in records:
+        arguments = [f"{name[11:]}={shown(v)}" for name, v in record.settings.items() if name.startswith("env.kwargs.")]
+        task = record.settings.get("env.id") or record.settings.get("dataset") or "unknown"
+        record.task = " ".join([str(task), *arguments])
+    for (_, method), kin in grouped(records, lambda record: (record.task, str(record.settings.get("method")))).items():
+        names = differing([_decisive(record) for record in kin])
+        for alike in grouped(kin, _fingerprint).values():
+            first = alike[0]
+            parts = [f"{name}={shown(first.settings.get(name))}" for name in names]
+            arm = " ".join([method, *parts]) if first.settings and len(parts) <= 3 else first.name
+            for record in alike:
+                record.arm = arm
+
+
+def _separate_namesakes(collection: Collection) -> None:
+    """Two studies may give one name to different settings, which must not be pooled."""
+    for records in collection.cells().values():
+        started = [record for record in records if record.settings]
+        if len({record.source for record in records}) > 1 and len(set(map(_fingerprint, started))) > 1:
+            places = {record.source for record in records if record.source}
+            is_clear = len({place.name for place in places}) == len(places)
+            for record in records:
+                if record.source:
+                    record.arm += f" ({record.source.name if is_clear else record.source})"

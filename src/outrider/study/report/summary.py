@@ -1,0 +1,161 @@
+"""The report's figures: a row for each task and arm, the tasks pooled, the comparisons, and what to beware of."""
+
+import itertools
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from outrider.core.errors import InputError, suggest
+from outrider.study import statistics
+from outrider.study.folder import TaskNotes
+from outrider.study.report.records import Collection, Record, number
+from outrider.study.statistics import Estimate
+
+POOLED = "all tasks"
+_EVERY_PAIR_UP_TO = 4
+
+
+@dataclass(frozen=True)
+class Row:
+    task: str
+    arm: str
+    runs: int
+    """Those that are counted: finished, and with a score."""
+    failed: int
+    unfinished: int
+    iqm: Estimate | None = None
+    mean: float | None = None
+    std: float | None = None
+    success_rate: float | None = None
+    gap: Estimate | None = None
+    env_steps: float | None = None
+    updates: float | None = None
+    cpu_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    arm: str
+    over: str
+    tasks: int
+    probability: Estimate
+
+
+@dataclass(frozen=True)
+class Summary:
+    score: str
+    rows: list[Row]
+    comparisons: list[Comparison]
+    scaling: str
+    """How the tasks were made comparable for pooling; empty if there is nothing to pool."""
+    warnings: list[str]
+
+
+def summarise(collection: Collection, score: str) -> Summary:
+    cells = collection.cells()
+    scores = {cell: _scores(records, score) for cell, records in cells.items()}
+    rows = [_row(*cell, records, score) for cell, records in cells.items()]
+    pooled, scaling = _pooled(collection, scores, rows, score)
+    comparisons = _comparisons(collection.arms(), scores)
+    return Summary(score, rows + pooled, comparisons, scaling, _warnings(collection, rows, score))
+
+
+def check_score(collection: Collection, score: str) -> None:
+    if (hint := _unknown_score(collection, score)) is not None:
+        raise InputError(f"No run has a score {score!r}. {hint}")
+
+
+def _unknown_score(collection: Collection, score: str) -> str | None:
+    finished = [record for record in collection.records if record.status == "finished"]
+    if not finished or len(_scores(finished, score)):
+        return None
+    tests = [test for record in finished if isinstance(test := record.entry("eval", "test"), dict)]
+    return suggest(score, {name for test in tests for name, value in test.items() if number(value) is not None})
+
+
+def _scores(records: list[Record], score: str) -> np.ndarray:
+    return np.array([figure for record in records if (figure := record.score(score)) is not None])
+
+
+def _row(task: str, arm: str, records: list[Record], score: str) -> Row:
+    counted = [record for record in records if record.score(score) is not None]
+    states = Counter(record.status for record in records)
+    counts = len(counted), states["failed"], states["unfinished"] + states["not started"]
+    if not counted:
+        return Row(task, arm, *counts)
+    test = _scores(counted, score)
+    train = [record.score(score, "train") for record in counted]
+    means: dict[str, Any] = {}
+    for name in ("success_rate", "env_steps", "updates", "cpu_seconds"):
+        means[name] = float(values.mean()) if len(values := _scores(counted, name)) else None
+    return Row(
+        task,
+        arm,
+        *counts,
+        iqm=statistics.iqm([test]),
+        mean=float(test.mean()),
+        std=float(test.std(ddof=1)) if len(test) > 1 else None,
+        gap=None if None in train else statistics.generalisation_gap([np.array(train)], [test]),
+        **means,
+    )
+
+
+def _pooled(
+    collection: Collection, scores: dict[tuple[str, str], np.ndarray], rows: list[Row], score: str
+) -> tuple[list[Row], str]:
+    """A row for each arm that has scores on every task."""
+    tasks = list(dict.fromkeys(task for task, _ in scores))
+    arms = [arm for arm in collection.arms() if all(len(scores.get((task, arm), ())) for task in tasks)]
+    if len(tasks) < 2 or not arms:
+        return [], ""
+    ranges, parts = {}, []
+    for task in tasks:
+        stated = collection.tasks.get(task, TaskNotes()).range or ((0, 1) if score == "success_rate" else None)
+        seen = np.concatenate([values for (name, _), values in scores.items() if name == task])
+        low, high = ranges[task] = stated or (seen.min(), seen.max())
+        parts.append(f"{task} from {low:.4g} to {high:.4g}{'' if stated else ' (its worst and best run)'}")
+    pooled = []
+    for arm in arms:
+        scaled = [(scores[task, arm] - low) / (high - low or 1) for task, (low, high) in ranges.items()]
+        counts = np.sum([(row.runs, row.failed, row.unfinished) for row in rows if row.arm == arm], axis=0).tolist()
+        mean = float(np.mean([task.mean() for task in scaled]))
+        pooled.append(Row(POOLED, arm, counts[0], counts[1], counts[2], statistics.iqm(scaled), mean))
+    return pooled, f"For '{POOLED}', scores are scaled to run from 0 to 1: {'; '.join(parts)}."
+
+
+def _comparisons(arms: list[str], scores: dict[tuple[str, str], np.ndarray]) -> list[Comparison]:
+    """Every pair of a few arms; of many, each against the first."""
+    pairs = itertools.combinations(arms, 2) if len(arms) <= _EVERY_PAIR_UP_TO else ((arms[0], arm) for arm in arms[1:])
+    scored = {cell: values for cell, values in scores.items() if len(values)}
+    comparisons = []
+    for over, arm in pairs:
+        if shared := [task for task, name in scored if name == arm and (task, over) in scored]:
+            ours, theirs = ([scored[task, name] for task in shared] for name in (arm, over))
+            comparisons.append(Comparison(arm, over, len(shared), statistics.probability_of_improvement(ours, theirs)))
+    return comparisons
+
+
+def _warnings(collection: Collection, rows: list[Row], score: str) -> list[str]:
+    warnings, total = [], len(collection.records)
+    if failed := sum(row.failed for row in rows):
+        warnings.append(f"{failed} of {total} runs failed and are not counted, which may flatter their methods.")
+    if unfinished := sum(row.unfinished for row in rows):
+        warnings.append(f"{unfinished} of {total} runs have not finished. They are in the curves, not in the table.")
+    if unscored := total - failed - unfinished - sum(row.runs for row in rows):
+        hint = _unknown_score(collection, score) or ""
+        warnings.append(f"{unscored} of {total} runs finished without a {score}, and are not counted. {hint}".strip())
+    fewest = min((row.runs for row in rows if row.runs), default=statistics.FEW_RUNS)
+    if fewest == 1:
+        warnings.append("A result from a single run has no interval, and may be luck. Train more seeds.")
+    elif fewest < statistics.FEW_RUNS:
+        warnings.append(
+            f"Some results rest on only {fewest} runs. With fewer than {statistics.FEW_RUNS} the intervals are too "
+            "narrow: with three, a 95% interval misses the true value about one time in four."
+        )
+    for (task, arm), records in collection.cells().items():
+        seeds = Counter(record.seed for record in records if record.status == "finished")
+        if repeated := [seed for seed, count in seeds.items() if count > 1]:
+            warnings.append(f"{arm} on {task} has seed {repeated[0]} more than once: those runs are not independent.")
+    return warnings

@@ -1,0 +1,137 @@
+"""A report over some folders, and writing it in the form that a file's name asks for."""
+
+import importlib.util
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any, get_args
+
+from outrider.core import files
+from outrider.core.errors import InputError
+from outrider.study.folder import StudyFolder
+from outrider.study.report import curves, figure, page, tables
+from outrider.study.report.records import collect
+from outrider.study.report.summary import check_score, summarise
+
+_TABLES = {"csv": tables.results_csv, "md": tables.markdown, "tex": tables.latex}
+_FORMS = ("html", *_TABLES, "pdf", "svg", "png")
+
+
+class Report:
+    """`score` and `curve`, where given, replace those that a study chose."""
+
+    def __init__(self, folders: Sequence[Path], score: str = "", curve: str = "", axis: curves.Axis = "steps") -> None:
+        self.collection = collect(folders)
+        studies = self.collection.options
+        if score:
+            check_score(self.collection, score)
+        elif len(scores := {study.score for study in studies}) > 1:
+            raise InputError(f"These studies compare {' and '.join(sorted(scores))}. Choose one with --score.")
+        self.summary = summarise(self.collection, score or (studies[0].score if studies else "return_mean"))
+        self._title = ", ".join(dict.fromkeys(folder.resolve().name for folder in folders[:3]))
+        self._title += " and others" if len(folders) > 3 else ""
+        if len(studies) == 1 and all(record.source for record in self.collection.records):
+            self._title = studies[0].title or self._title
+        self._curve, self._axis = curve, axis
+
+    @cached_property
+    def panels(self) -> list[curves.Panel]:
+        return curves.panels(self.collection)
+
+    @cached_property
+    def metric(self) -> str:
+        known = set().union(*(panel.metrics() for panel in self.panels))
+        chosen = (study.curve for study in self.collection.options if study.curve in known)
+        return curves.choose_metric(known, self._curve or next(chosen, ""))
+
+    def charts(self) -> list[figure.Chart]:
+        charts = []
+        for panel in self.panels:
+            if lines := panel.lines(self.metric, self._axis):
+                title = f"{panel.task}: {panel.stage}" if panel.stage else panel.task
+                references = panel.references if self.metric in curves.RETURNS else {}
+                x = "time" if self._axis == "time" else panel.unit
+                charts.append(figure.Chart(title, x, self.metric, lines, references))
+        attempts = curves.attempts(self.collection).items()
+        return charts + [figure.Chart(task, "attempt", "test return", lines, {}) for task, lines in attempts]
+
+    def content(self, form: str) -> bytes:
+        if form == "html":
+            text = page.render(self._title, self.collection, self.summary, self.panels, self.metric, self._axis)
+        elif form in _TABLES:
+            text = _TABLES[form](self.summary)
+        elif charts := self.charts():
+            return figure.draw(charts, self.collection.arms(), form)
+        else:
+            raise InputError("No run has logged anything yet, so there are no curves to draw.")
+        return text.encode(errors="replace")
+
+    def save(self, contents: dict[Path, bytes]) -> dict[str, Any]:
+        """Writes them, and returns the report's figures as JSON would hold them."""
+        for path, content in contents.items():
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                files.write_bytes(path, content)
+            except OSError as error:
+                raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from error
+        runs = [
+            {"task": record.task, "method": record.arm, "seed": record.seed, "status": record.status}
+            | {"score": record.score(self.summary.score), "error": record.error, "folder": str(record.folder.path)}
+            for record in self.collection.records
+        ]
+        return {
+            "score": self.summary.score,
+            "table": list(map(_plain, self.summary.rows)),
+            "comparisons": list(map(_plain, self.summary.comparisons)),
+            "warnings": self.summary.warnings,
+            "runs": runs,
+            "files": list(map(str, contents)),
+        }
+
+
+def report(
+    *folders: str | Path,
+    out: str | Path | Sequence[str | Path] | None = None,
+    score: str = "",
+    curve: str = "",
+    axis: curves.Axis = "steps",
+) -> dict[str, Any]:
+    """Write a report on runs and studies, and return its `table`, `comparisons`, `warnings`, `runs` and `files`.
+
+    Each file in `out` takes the form of its suffix. Without any, the page is report.html.
+    """
+    paths = [Path(folder).expanduser() for folder in folders]
+    if not paths:
+        raise InputError("Name at least one folder: a run, a study, or one that holds several.")
+    if axis not in get_args(curves.Axis):
+        raise InputError(f"axis must be steps or time, not {axis!r}.")
+    if out is None:
+        out = (paths[0] if len(paths) == 1 else Path()) / "report.html"
+    targets = [Path(target).expanduser() for target in ([out] if isinstance(out, str | Path) else out)]
+    for target in targets:
+        if _form(target) not in _FORMS:
+            raise InputError(f"{target} must end in one of: {', '.join(f'.{form}' for form in _FORMS)}.")
+    made = Report(paths, score, curve, axis)
+    return made.save({target: made.content(_form(target)) for target in targets})
+
+
+def write_study_files(study: StudyFolder) -> dict[str, Any]:
+    made = Report([study.path])
+    names = ["report.html", "table.csv", "table.md", "table.tex"]
+    if importlib.util.find_spec("matplotlib") and made.charts():
+        names.append("curves.pdf")
+    contents = {study.path / name: made.content(_form(Path(name))) for name in names}
+    scores = tables.runs_csv(made.collection, made.summary.score).encode(errors="replace")
+    return made.save(contents | {study.path / "runs.csv": scores})
+
+
+def _form(path: Path) -> str:
+    return path.suffix.lower().removeprefix(".")
+
+
+def _plain(entry: Any) -> dict[str, Any]:
+    return {
+        "method" if name == "arm" else name: value._asdict() if hasattr(value, "_asdict") else value
+        for name, value in asdict(entry).items()
+    }

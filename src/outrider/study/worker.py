@@ -1,0 +1,135 @@
+"""The process that trains a study's runs, one after another. It reads jobs and answers in lines of JSON.
+
+When its input closes, because the study has stopped or been killed, the run in hand saves and the process ends.
+"""
+
+import json
+import os
+import queue
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, NoReturn, TextIO
+
+from outrider.agents import evaluation
+from outrider.agents.settings import TrainConfig
+from outrider.core import files
+from outrider.core.errors import InputError, Interrupted, OutriderError
+from outrider.core.settings import named_code, overlay
+from outrider.methods import registry, stored
+from outrider.runtime.folder import Busy, RunFolder
+from outrider.runtime.run import Result, Run, execute
+from outrider.study.pool import Job, Outcome
+
+_PATIENCE_SECONDS = 120
+
+
+class _Ready(Exception):
+    """The method has set its parts up, and would now begin to train."""
+
+
+class _Rehearsal(Run):
+    """Lets a method open its environments and data and build its networks, and stops it there."""
+
+    def iterations(self, *_: Any, **__: Any) -> NoReturn:
+        raise _Ready
+
+    def stage(self, name: str, config: Any, work: Callable[[Any, Run], Result]) -> NoReturn:
+        _rehearse(name, config, work)
+        raise _Ready
+
+
+def perform(job: Job) -> Outcome:
+    try:
+        _enter(job)
+        method = registry.find(job.method)
+        config = overlay(method.config(), job.settings)
+        if job.rehearsal:
+            _rehearse(job.method, config, method.train)
+        else:
+            _train(job, config, method.train)
+    except Interrupted as error:
+        return Outcome("interrupted", str(error))
+    except OutriderError as error:
+        print(error, file=sys.stderr)
+        return Outcome("refused" if isinstance(error, InputError) else "failed", str(error))
+    except Exception as error:
+        traceback.print_exc()
+        return Outcome("failed", f"{type(error).__name__}: {error}")
+    return Outcome("finished")
+
+
+def _enter(job: Job) -> None:
+    """Takes on the study's working folder and command, and sends all that is printed to the job's file."""
+    for path in (job.study_lock, job.directory):
+        if not Path(path).exists():
+            raise InputError(
+                f"The node {socket.gethostname()} cannot see {path}. Every node needs the study's folder "
+                "and the working folder on shared storage, under the same paths."
+            )
+    os.chdir(job.directory)
+    sys.argv = job.command
+    Path(job.output).parent.mkdir(exist_ok=True)
+    with Path(job.output).open("ab") as output:
+        os.dup2(output.fileno(), 1)
+        os.dup2(output.fileno(), 2)
+
+
+def _rehearse(method: str, config: Any, work: Callable[[Any, Run], Result]) -> None:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as resources, suppress(_Ready):
+        work(config, _Rehearsal(RunFolder(folder), method, config, resources, quiet=True))
+
+
+def _train(job: Job, config: TrainConfig, work: Callable[[Any, Run], Result]) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            result = execute(job.folder, job.method, config, work, quiet=True)
+            break
+        except Busy:  # the worker of a study that was killed may still be saving
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.2)
+    if job.gap and lacks_training_score(result):
+        file = stored.load_policy(Path(job.folder), "last", config.device, {job.method, *named_code(config).values()})
+        result["eval"]["train"] = evaluation.score(file.policy, file.spec, config, "train", config.eval.episodes)
+        files.write_json(RunFolder(job.folder).result, result)
+
+
+def lacks_training_score(result: Result) -> bool:
+    return "test" in result.get("eval", {}) and "train" not in result["eval"]
+
+
+def _jobs(source: TextIO) -> Iterator[Job]:
+    lines: queue.SimpleQueue[str] = queue.SimpleQueue()
+
+    def listen() -> None:
+        for line in source:
+            lines.put(line)
+        lines.put("")
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=listen, daemon=True).start()
+    return (Job(**json.loads(line)) for line in iter(lines.get, ""))
+
+
+def main() -> None:
+    # Environments may read and print what they like: the standard streams stop being the line to the study.
+    source, answers = os.fdopen(os.dup(0)), os.fdopen(int(sys.argv[1]), "wb", buffering=0)
+    os.set_inheritable(answers.fileno(), False)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for job in _jobs(source):
+        outcome = perform(job)
+        with suppress(BrokenPipeError):
+            answers.write(json.dumps(outcome).encode() + b"\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from outrider.core.errors import InputError
+from outrider.core.tables import read_table
+from outrider.study.design import read_design
+from outrider.study.plan import plan
+
+STUDIES = sorted((Path(__file__).parents[2] / "studies").glob("*.toml"))
+
+
+def trials(text):
+    return plan(read_design(tomllib.loads(text), Path()))[0]
+
+
+@pytest.mark.parametrize("path", STUDIES, ids=lambda path: path.stem)
+def test_the_shipped_studies_compare_something(path):
+    planned, _ = plan(read_design(read_table(path), path.parent))
+    assert len({trial.member.arm for trial in planned}) >= 2
+    assert len({trial.member.folder for trial in planned}) == len(planned)
+
+
+def test_every_combination_comes_once_and_seed_by_seed():
+    planned = trials(
+        """methods = ["ppo", "rnd"]
+        envs = ["CartPole-v1", "Acrobot-v1"]
+        seeds = [7, 3]
+        grid = { ppo.lr = [1e-3, 1e-4], "net.hidden" = [[8], [8, 8]] }"""
+    )
+    found = {(t.member.method, t.config.env.id, t.config.ppo.lr, t.config.net.hidden, t.config.seed) for t in planned}
+    assert len(found) == len(planned) == len({trial.member.folder for trial in planned}) == 32
+    assert [trial.config.seed for trial in planned] == [7] * 16 + [3] * 16
+    assert (planned[1].member.arm, planned[1].member.task) == ("ppo ppo.lr=0.001 net.hidden=[8, 8]", "CartPole-v1")
+
+
+def test_layers_come_in_their_order():
+    Path("base.toml").write_text("ppo = { epochs = 2, clip = 0.1, gamma = 0.1, gae_lambda = 0.1, lr = 0.1 }")
+    (trial,) = trials(
+        """preset = "smoke"
+        seeds = 1
+        settings.ppo = { clip = 0.2, gamma = 0.2, gae_lambda = 0.2, lr = 0.2 }
+        envs.pole = { env = "CartPole-v0", ppo = { gamma = 0.3, gae_lambda = 0.3, lr = 0.3 } }
+        [methods.ours]
+        method = "ppo"
+        config = "base.toml"
+        ppo = { gae-lambda = 0.4, lr = 0.4 }
+        grid.ppo.lr = [0.5]"""
+    )
+    ppo = trial.config.ppo
+    assert (trial.config.steps, ppo.epochs) == (8192, 2)
+    assert (ppo.clip, ppo.gamma, ppo.gae_lambda, ppo.lr) == (0.2, 0.3, 0.4, 0.5)
+    assert (trial.member.arm, trial.member.task, trial.config.env.id) == ("ours ppo.lr=0.5", "pole", "CartPole-v0")
+
+
+def test_presets_and_environment_arguments_make_tasks():
+    by_preset = trials('method = "ppo"\npresets = ["smoke", "cartpole"]\nseeds = 1')
+    assert [(trial.member.task, trial.config.steps) for trial in by_preset] == [("smoke", 8192), ("cartpole", 147456)]
+    by_size = trials('method = "ppo"\nenv = "A-v0"\nseeds = 1\ngrid.env.kwargs.size = [5, 7]')
+    assert [(t.member.arm, t.member.task) for t in by_size] == [("ppo", f"A-v0 env.kwargs.size={n}") for n in (5, 7)]
+
+
+def test_a_folder_outlives_a_new_name_or_budget_but_not_new_settings():
+    def folders(entry):
+        return [trial.member.folder for trial in trials(f'env = "A-v0"\nseeds = 1\nmethods = [{entry}]')]
+
+    assert folders('"ppo"') == folders('{ name = "ours", method = "ppo", steps = 5 }')
+    assert folders('"ppo"') != folders('{ method = "ppo", ppo.lr = 0.5 }')
+    assert len(set(folders('{ method = "ppo", grid.steps = [5, 6] }'))) == 2
+
+
+def test_yaml_as_windows_saves_it_means_the_same():
+    text = "methods:\r\n  - ppo\r\n  - {name: gated, method: rnd, bonus: {gate: yes}}\r\nenvs: CartPole-v1\r\n"
+    Path("a.yml").write_text(text + "steps: 1e5\r\nseeds: '2'\r\nsettings:\r\ngrid:\r\n  ppo.lr: [3e-4]\r\n", "utf-16")
+    assert plan(read_design(read_table(Path("a.yml")), Path()))[0] == trials(
+        """methods = ["ppo", { name = "gated", method = "rnd", bonus.gate = true }]
+        envs = ["CartPole-v1"]
+        steps = 100_000
+        seeds = 2
+        grid.ppo.lr = [3e-4]"""
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seeds = 3", "needs methods"),
+        ('methods = ["pppo"]', "Did you mean 'ppo'"),
+        ('methods = ["ppo", "ppo"]', "'ppo' twice"),
+        ("methods = [3]", "must hold names"),
+        ('methods = ["ppo"]\nseed = 3', "Did you mean 'seeds'"),
+        ('methods = ["ppo"]\nseeds = 0', "between 1 and"),
+        ('methods = ["ppo"]\nseeds = [1, 1]', "none twice"),
+        ('methods = ["ppo"]\nseeds = [-1]', "whole numbers"),
+        ('methods = ["ppo"]\nsettings.seed = 1', "sets each run's seed"),
+        ('methods = ["ppo"]\nsettings.gama = 1', "ppo: There is no setting 'gama'"),
+        ('methods = ["ppo"]\ngrid.ppo.lr = 0.1', "must list its values"),
+        ('methods = ["ppo"]\ngrid.ppo.lr = [0.1, -1]', "must be above 0"),
+        ('methods = ["ppo"]\ngrid.ppo.lr = [0.1, 1e-1]', "same settings"),
+        ('methods = ["ppo"]\nenvs.A.range = [1, 1]', "a low score and a higher"),
+        ('methods = ["ppo"]\nreferences.best = "high"', "must be a number"),
+        ('methods = ["ppo"]\ngpus = 2', "at most 1"),
+        ('methods = ["ppo"]\nseeds = 9000\ngrid.ppo.lr = [1, 2]', "18,000 runs"),
+        ('methods = ["ppo"]\n[settings]\nseeds = 3', "above the first"),
+        ('[methods.ppo]\nenvs = ["CartPole-v1"]', "above the first"),
+    ],
+)
+def test_a_mistake_is_named(text, message):
+    with pytest.raises(InputError, match=message):
+        trials(text)

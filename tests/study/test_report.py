@@ -1,0 +1,183 @@
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import outrider
+from outrider.cli.main import main
+from outrider.core.errors import InputError
+from outrider.study.report import curves, media, tables
+from outrider.study.report.records import collect
+from tests.study.folders import make_run, make_runs
+
+
+def test_known_scores_give_known_figures():
+    make_runs("runs", [1, 2, 3, 100], test={"success_rate": 0.5}, train=10)
+    make_runs("runs", [0, 0, 0, 2], method="dqn")
+    result = outrider.report("runs")
+    dqn, ppo = result["table"]
+    assert (ppo["runs"], ppo["iqm"]["value"], ppo["mean"], ppo["success_rate"]) == (4, 2.5, 26.5, 0.5)
+    assert (ppo["gap"]["value"], dqn["gap"], dqn["std"]) == (7.5, None, 1)
+    (comparison,) = result["comparisons"]
+    assert (comparison["method"], comparison["over"], comparison["probability"]["value"]) == ("ppo", "dqn", 14.5 / 16)
+    assert "only 4 runs" in result["warnings"][0]
+    assert result["files"] == ["runs/report.html"]
+
+
+def test_enough_runs_bring_no_warning():
+    make_runs("runs", range(10))
+    assert outrider.report("runs")["warnings"] == []
+
+
+def test_tasks_are_scaled_before_they_are_pooled():
+    for method, small, large in (("ppo", [0, 0], [0, 0]), ("rnd", [1, 1], [0, 1000])):
+        make_runs("runs", small, method=method, env="Small-v0")
+        make_runs("runs", large, method=method, env="Large-v0")
+    make_runs("runs", [1, 1], method="dqn", env="Small-v0")
+    pooled = {row["method"]: row for row in outrider.report("runs")["table"] if row["task"] == "all tasks"}
+    assert {method: (row["iqm"]["value"], row["mean"]) for method, row in pooled.items()} == {
+        "ppo": (0, 0),
+        "rnd": (1, 0.75),
+    }
+
+
+def test_failed_unfinished_and_damaged_runs_are_listed_and_not_counted():
+    make_runs("runs", [1, 3])
+    make_run("runs/failed", 50, seed=2, status="failed", error="NonFiniteError: loss is nan")
+    with (make_run("runs/running", 50, seed=3, status="running") / "metrics.jsonl").open("a") as log:
+        log.write('{"env_steps": 11')
+    (make_run("runs/damaged", 50, seed=4) / "result.json").write_text("{")
+    result = outrider.report("runs", out=["report.html", "table.md"])
+    (row,) = result["table"]
+    assert (row["runs"], row["failed"], row["unfinished"], row["mean"]) == (2, 2, 1, 2)
+    assert all(text in Path("report.html").read_text() for text in ("loss is nan", "result.json is damaged"))
+    assert "2 (+2 failed, +1 unfinished)" in Path("table.md").read_text()
+
+
+def test_runs_are_grouped_by_their_settings_and_counted_once():
+    for lr in (0.1, 0.2):
+        for seed in (0, 1):
+            make_run(f"runs/{lr}/{seed}", seed=seed, settings={"ppo": {"lr": lr, "clip": 1}, "threads": seed + 1})
+    result = outrider.report("runs", "runs/0.1/0")
+    assert [(row["method"], row["runs"]) for row in result["table"]] == [("ppo ppo.lr=0.1", 2), ("ppo ppo.lr=0.2", 2)]
+    different, shared = tables.settings(collect([Path("runs")]))
+    assert different.rows == [["threads", "1, 2", "1, 2"], ["ppo.lr", "0.1", "0.2"]]
+    assert ["ppo.clip", "1"] in shared.rows
+    make_run("runs/copy", settings={"ppo": {"lr": 0.1, "clip": 1}})
+    assert "seed 0 more than once" in outrider.report("runs")["warnings"][-1]
+
+
+def test_two_studies_are_pooled_only_where_their_settings_agree():
+    for study, lr, seed in (("a", 0.1, 0), ("b", 0.1, 1), ("c", 0.2, 0)):
+        make_run(f"{study}/runs/one", seed=seed, settings={"lr": lr})
+        member = {"folder": "one", "arm": "ours", "task": "T", "method": "ppo", "seed": seed, "steps": 1}
+        manifest = {"format": 1, "options": {}, "tasks": {}, "runs": [member], "failures": {}}
+        Path(study, "study.json").write_text(json.dumps(manifest))
+    assert [(row["method"], row["runs"]) for row in outrider.report("a", "b")["table"]] == [("ours", 2)]
+    assert [row["method"] for row in outrider.report("a", "c")["table"]] == ["ours (a)", "ours (c)"]
+
+
+def test_a_name_stays_text_in_every_table():
+    for name in ("=1+1", "<script>", "a|b_c $5 & 10% \\input{x}\n[1]"):
+        make_run(f"runs/{len(name)}", -1, method=name, env="@task")
+    outrider.report("runs", out=["t.csv", "t.md", "t.tex", "t.svg", "t.pdf"])
+    with Path("t.csv").open(newline="") as file:
+        rows = {row["method"]: row for row in csv.DictReader(file)}
+    assert (rows["'=1+1"]["task"], rows["'=1+1"]["iqm"], "<script>" in rows) == ("'@task", "-1.0", True)
+    latex, markdown = Path("t.tex").read_text(), Path("t.md").read_text()
+    assert r"@task & \textless{}script\textgreater{} & 1 & $-$1.00" in latex
+    assert r"a\textbar{}b\_c \$5 \& 10\% \textbackslash{}input\{x\} [1] & 1" in latex
+    assert r"| \<script\> |" in markdown
+    assert r"| a\|b\_c \$5 \& 10% \\input{x} [1] |" in markdown
+    assert not [node for node in ElementTree.parse("t.svg").iter() if node.tag.endswith("script")]
+    assert Path("t.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_curve_is_the_iqm_over_runs_against_steps_or_time():
+    make_runs("runs", [10, 20, 30, 1000], result={"references": {"oracle": 40}})
+    (panel,) = curves.panels(collect([Path("runs")]))
+    (by_steps,), (by_time,) = panel.lines("episode/return", "steps"), panel.lines("episode/return", "time")
+    assert by_steps.band[0] == pytest.approx(by_steps.x / 40)
+    assert by_time.band[0] == pytest.approx(by_time.x * 2.5)
+    assert (by_steps.band[1] < by_steps.band[0]).all()
+    assert (panel.unit, panel.references) == ("env_steps", {"oracle": 40})
+
+
+def test_a_curve_ends_where_fewer_than_half_of_the_runs_have_come():
+    for seed, length in enumerate((2, 4, 9)):
+        make_run(f"runs/{seed}", seed=seed, rows=[{"env_steps": n + 1, "x/y": 1} for n in range(length)])
+    (line,) = curves.panels(collect([Path("runs")]))[0].lines("x/y", "steps")
+    assert (line.x.tolist(), line.band[3].tolist()) == ([1, 2, 3, 4], [3, 3, 2, 2])
+
+
+def test_thinning_a_long_log_keeps_its_ends_and_its_rare_rows():
+    rows = [{"env_steps": n} | ({"validation/return_mean": n} if n % 997 == 0 else {}) for n in range(1, 5001)]
+    columns = curves.read_columns(make_run("run", rows=rows) / "metrics.jsonl")
+    steps, validated = columns["env_steps"], columns["validation/return_mean"]
+    assert len(steps) < 400
+    assert (steps[0], steps[-1], (np.diff(steps) > 0).all()) == (1, 5000, True)
+    assert validated[np.isfinite(validated)].tolist() == [997, 1994, 2991, 3988, 4985]
+
+
+def test_stages_and_offline_runs_have_panels_of_their_own():
+    run = make_run("run", test={"return_by_attempt": [0, 2, 3]})
+    make_run(run / "stages/clone", rows=[{"env_steps": 0, "updates": n, "loss/total": 1 / n} for n in (1, 2)])
+    collection = collect([run])
+    assert [(panel.stage, panel.unit) for panel in curves.panels(collection)] == [
+        ("", "env_steps"),
+        ("clone", "updates"),
+    ]
+    (line,) = curves.attempts(collection)["Task-v0"]
+    assert (len(collection.records), line.x.tolist(), line.band[0].tolist()) == (1, [1, 2, 3], [0, 2, 3])
+
+
+def test_each_method_gets_its_share_of_the_pictures_and_links_are_not_followed(monkeypatch):
+    for run in [*make_runs("runs", [1, 2]), *make_runs("runs", [1, 2], method="rnd")]:
+        (run / "pictures").mkdir()
+        (run / "pictures/map.png").write_bytes(b"0123456789")
+        (run / "pictures/private.png").symlink_to(run.resolve() / "run.json")
+    monkeypatch.setattr(media, "BUDGET_BYTES", 25)
+    items, omitted = media.choose(collect([Path("runs")]))
+    assert ([(item.record.arm, item.name) for item in items], omitted) == ([("ppo", "map"), ("rnd", "map")], 2)
+
+
+def test_a_report_imports_neither_torch_nor_the_code_that_a_run_names():
+    Path("trap.py").write_text("open('sprung', 'w')")
+    make_run("run", method="trap.py:METHOD", env="trap.py:make")
+    script = (
+        "import sys; from outrider.cli.main import main; sys.exit(main(['report', 'run']) or 'torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+    assert Path("run/report.html").exists()
+    assert not Path("sprung").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("nowhere", "does not exist"),
+        ("empty", "holds no run"),
+        ("run/run.json", "is not a folder"),
+        ("run --out report.docx", "must end in one of"),
+        ("run --out run/run.json/report.html", "Cannot write"),
+        ("run --score return_man", "Did you mean 'return_mean'"),
+        ("run --curve episode/retrun", "Did you mean 'episode/return'"),
+    ],
+)
+def test_bad_input_is_named(arguments, message, capsys):
+    make_run("run")
+    Path("empty").mkdir()
+    assert main(["report", *arguments.split()]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_newer_study_is_refused():
+    Path("study").mkdir()
+    Path("study/study.json").write_text('{"format": 99}')
+    with pytest.raises(InputError, match="Upgrade Outrider"):
+        outrider.report("study")
