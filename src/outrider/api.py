@@ -9,9 +9,9 @@ from outrider.agents import evaluation
 from outrider.agents.agent import Agent
 from outrider.agents.settings import Method, TrainConfig
 from outrider.core.errors import InputError
-from outrider.core.imports import name_of, names_code
+from outrider.core.imports import name_of, names_of
 from outrider.core.protocols import Envs, Split
-from outrider.core.settings import checked, overlay
+from outrider.core.settings import overlay
 from outrider.envs import make
 from outrider.envs.settings import EnvSettings
 from outrider.methods import registry, stored
@@ -36,7 +36,7 @@ def train(
 
     Settings are keywords: `steps=1e5`, `env="CartPole-v1"`, `ppo={"lr": 1e-3}` or `**{"ppo.lr": 1e-3}`.
     """
-    name = _name(method)
+    name = name_of(method)
     resolved = registry.configure(name, preset, config, settings)
     return _train(name, resolved, default_folder(name, resolved) if out is None else Path(out), quiet)
 
@@ -46,7 +46,7 @@ def resume(
 ) -> Result:
     """Continue a run from its folder alone, to its own budget or to a new one."""
     run = RunFolder(folder)
-    method, trusted = str(run.read_record().get("method")), _names(trust, env)
+    method, trusted = str(run.read_record().get("method")), names_of(trust) | names_of(env)
     config = stored.stored_config(method, run.read_settings(), trusted, needs_env=True)
     changes = {"steps": steps, "env": env}
     return _train(method, overlay(config, {k: v for k, v in changes.items() if v is not None}), run.path, quiet)
@@ -66,16 +66,8 @@ def evaluate(
     if split not in get_args(Split):
         raise InputError(f"split must be train, validation or test, not {split!r}.")
     path = Path(folder).expanduser()
-    file = stored.load_policy(path, checkpoint, settings.get("device", "auto"), _names(trust))
-    changes = checked(file.config, settings | ({} if episodes is None else {"eval.episodes": episodes}))
-    for name in changes:
-        if name.partition(".")[0] not in ("env", "eval", "seed", "device", "threads"):
-            raise InputError(
-                f"{name} was fixed by training. Evaluation can change env, eval, seed, device and threads."
-            )
-    config = overlay(file.config, changes)
-    if names_code(config.env.id) and "env.id" not in changes:
-        stored.check_trusted({"env.id": config.env.id}, _names(trust))
+    settings |= {} if episodes is None else {"eval.episodes": episodes}
+    file, config = stored.policy_to_play(path, checkpoint, names_of(trust), settings)
     result: Result = {"method": file.method, "env": config.env.id, "seed": config.seed, "checkpoint": checkpoint}
     if video:  # first, so that a missing encoder is known at once
         videos = path.parent if path.is_file() else RunFolder(path).videos
@@ -96,7 +88,7 @@ def load(
     trust: Iterable[Code] = (),
 ) -> Agent:
     """The policy of a run folder or a policy file. Unless told, it is greedy if its evaluation was."""
-    return Agent(stored.load_policy(Path(path).expanduser(), checkpoint, device, _names(trust)), greedy, seed)
+    return Agent(stored.load_policy(Path(path).expanduser(), checkpoint, device, names_of(trust)), greedy, seed)
 
 
 def make_envs(
@@ -119,15 +111,6 @@ def _train(method: str, config: TrainConfig, folder: Path, quiet: bool) -> Resul
     if result is None:
         result = execute(folder, method, config, found.train, quiet)
     return result | {"folder": str(folder)}
-
-
-def _name(code: Code) -> str:
-    return code if isinstance(code, str) else name_of(code)
-
-
-def _names(trust: Iterable[Code], *more: Code) -> set[str]:
-    named = list(trust) if isinstance(trust, list | tuple | set) else [trust]
-    return {_name(code) for code in (*named, *more) if code is not None}
 
 
 def _slug(name: str) -> str:

@@ -60,8 +60,7 @@ class Explorer:
             self._episodes += int(step.last.sum())
         holding = (self._remaining > 0) & ~step.first
         if mask is not None:
-            chosen = self._held.reshape(count, -1) + np.cumsum((0, *self._spec.sizes[:-1]))
-            holding &= np.take_along_axis(mask, chosen, axis=1).all(axis=1)
+            holding &= self._spec.allowed(self._held, mask)
         starting = ~holding & (rng.random(count) < self.epsilon)
         self._remaining = (self._remaining - 1) * holding
         if starting.any():

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from outrider.cli import listing, runs, studies
+from outrider.cli import data, listing, runs, studies
 from outrider.cli.flags import Parser
 from outrider.core.errors import OutriderError
 
@@ -18,7 +18,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (runs, studies, listing):
+    for module in (runs, studies, data, listing):
         module.add_commands(commands)
     return parser
 

@@ -31,10 +31,18 @@ def names_code(value: object) -> bool:
 
 def name_of(code: Any) -> str:
     """The name under which settings record a Python object. `resolve` finds it again in this process."""
+    if isinstance(code, str):
+        return code
     named = getattr(code, "func", code)  # functools.partial
     name = f"{named.__module__}:{getattr(named, '__qualname__', type(named).__qualname__)}"
     _handed_over[name] = code
     return name
+
+
+def names_of(code: Any) -> set[str]:
+    """Of one object or name, or several, or None."""
+    several = code if isinstance(code, list | tuple | set) else [] if code is None else [code]
+    return set(map(name_of, several))
 
 
 def resolve(name: str) -> Any:

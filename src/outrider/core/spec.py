@@ -4,6 +4,8 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from outrider.core.errors import InputError
 
 MASK = "action_mask"
@@ -57,6 +59,15 @@ class ActionSpec:
     def width(self) -> int:
         """The number of choices over all parts of an action, which is also a mask's width; or of a box's axes."""
         return sum(self.sizes) or len(self.low)
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """Where each part's choices begin among the `width`."""
+        return np.cumsum((0, *self.sizes[:-1]))
+
+    def allowed(self, actions: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """bool [N]: whether each of the masks [N, width] allows its action."""
+        return np.take_along_axis(mask, actions.reshape(len(mask), -1) + self.offsets, axis=1).all(axis=1)
 
 
 @dataclass(frozen=True)

@@ -120,7 +120,11 @@ class GymEnvs:
 
     def _is_illegal(self, slot: int, action: Any) -> bool:
         """A replay that has gone astray must not hand the environment an action that it forbids."""
-        return self.spec.masked and not self.translator.allows(self._rows[slot][MASK], action)
+        if not self.spec.masked:
+            return False
+        return not self.spec.action.allowed(
+            self.translator.our_actions(np.array([action])), self._rows[slot][MASK][None]
+        )[0]
 
     def _episode_seed(self, slot: int) -> int:
         return derive(self._seeds[slot], self._episodes[slot]) >> 32  # many simulators take only 31 bits

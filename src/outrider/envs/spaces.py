@@ -37,7 +37,7 @@ class Translator:
         self.spec, self.sources, self._action = spec, sources, action
         self._low, self._high = np.array(spec.action.low), np.array(spec.action.high)
         self._plain_shape = sources[PLAIN].shape if PLAIN in sources and not sources[PLAIN].path else None
-        self._offsets = np.cumsum((0, *spec.action.sizes[:-1]))
+        self.action_shape = tuple(action["shape"])
 
     @staticmethod
     def of(observation_space: spaces.Space, action_space: spaces.Space, masked: bool = False) -> "Translator":
@@ -93,27 +93,43 @@ class Translator:
     def observations(self, batch: Arrays) -> Arrays:
         """Picked entries [N, ...] in the layout and type of the spec."""
         translated = dict(batch)
-        for key, source in self.sources.items():
-            array, entry = batch[key], self.spec.obs[key]
+        for key, entry in self.spec.obs.items():
+            array = self.laid_out(key, batch[key])
             if entry.kind != "vector" and array.dtype.kind == "f":
                 raise InputError(f"The observation {key!r} is {array.dtype}, but its space declares integers.")
-            if source.channels_first:
-                array = np.moveaxis(array, 1, -1)
-            array = array.reshape(len(array), *entry.shape)
-            if source.start:
-                array = array - np.array(source.start)
             if entry.kind == "categories" and array.size and not _within(array, entry.classes):
                 raise InputError(f"The observation {key!r} holds a value outside its declared space.")
             translated[key] = np.ascontiguousarray(array, entry.dtype)
         return translated
 
+    def laid_out(self, key: str, array: np.ndarray) -> np.ndarray:
+        """One entry [N, ...] in our layout, and still in its own type."""
+        source = self.sources[key]
+        array = np.moveaxis(array, 1, -1) if source.channels_first else array
+        array = array.reshape(len(array), *self.spec.obs[key].shape)
+        return array - np.array(source.start) if source.start else array
+
+    def own_layout(self, key: str, array: np.ndarray) -> np.ndarray:
+        """The inverse of `laid_out`."""
+        source = self.sources[key]
+        array = array + np.array(source.start) if source.start else array
+        return (np.moveaxis(array, -1, 1) if source.channels_first else array).reshape(len(array), *source.shape)
+
     def actions(self, actions: np.ndarray) -> np.ndarray:
         """Our actions [N, ...] as the environment takes them. A box's are clipped to its bounds."""
         if self.spec.action.kind == "box":
             actions = np.minimum(np.maximum(actions, self._low), self._high)
-        elif any(self._action["start"]):
-            actions = actions + np.array(self._action["start"])
-        return actions.reshape(len(actions), *self._action["shape"]).astype(self._action["dtype"])
+        return self.own_actions(actions).astype(self._action["dtype"])
+
+    def own_actions(self, actions: np.ndarray) -> np.ndarray:
+        """Our actions [N, ...] in the environment's layout, with values and type untouched."""
+        actions = actions + np.array(self._action["start"]) if any(self._action["start"]) else actions
+        return actions.reshape(len(actions), *self.action_shape)
+
+    def our_actions(self, actions: np.ndarray) -> np.ndarray:
+        """The inverse of `own_actions`."""
+        actions = actions.reshape(len(actions), *self.spec.action.shape)
+        return actions - np.array(self._action["start"]) if any(self._action["start"]) else actions
 
     def mask(self, mask: Any) -> np.ndarray:
         """One environment's action mask, checked, as bool [width]. A tuple of masks has one for each part."""
@@ -124,13 +140,9 @@ class Translator:
         if len(flat) != action.width:
             raise InputError(f"The action mask has {len(flat)} entries, but there are {action.width} choices.")
         flat = flat.astype(bool)
-        if not np.logical_or.reduceat(flat, self._offsets).all():
+        if not np.logical_or.reduceat(flat, action.offsets).all():
             raise InputError("The action mask is empty: at least one action must be legal.")
         return flat
-
-    def allows(self, mask: np.ndarray, action: Any) -> bool:
-        """Whether `mask` allows one action in the environment's own form."""
-        return bool(mask[self._offsets + np.ravel(action) - np.array(self._action["start"])].all())
 
     def to_dict(self) -> dict[str, Any]:
         sources = {key: vars(source) for key, source in self.sources.items()}

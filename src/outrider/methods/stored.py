@@ -8,7 +8,7 @@ from outrider.agents.policy_file import PolicyFile, load_weights, read_policy_st
 from outrider.agents.settings import TrainConfig
 from outrider.core.errors import DamagedFile, InputError
 from outrider.core.imports import names_code
-from outrider.core.settings import named_code, overlay
+from outrider.core.settings import checked, named_code, overlay
 from outrider.core.spec import Spec
 from outrider.envs.spaces import Translator
 from outrider.methods import registry
@@ -45,6 +45,21 @@ def load_policy(path: Path, checkpoint: str | int, device: str, trusted: Collect
     if hasattr(policy, "to"):
         policy.to(target).eval()
     return PolicyFile(state["method"], config, spec, Translator.from_dict(state["translator"]), policy)
+
+
+def policy_to_play(
+    path: Path, checkpoint: str | int, trusted: Collection[str], settings: Mapping[str, Any]
+) -> tuple[PolicyFile, TrainConfig]:
+    """A stored policy, and its settings with the changes that say where and how it is to play."""
+    file = load_policy(path, checkpoint, settings.get("device", "auto"), trusted)
+    changes = {"device": "auto"} | checked(file.config, settings)  # not the device that it was trained on
+    for name in changes:
+        if name.partition(".")[0] not in ("env", "eval", "seed", "device", "threads"):
+            raise InputError(f"{name} was fixed by training. Only env, eval, seed, device and threads can change.")
+    check_trusted(
+        {"env.id": file.config.env.id} if names_code(file.config.env.id) and "env.id" not in changes else {}, trusted
+    )
+    return file, overlay(file.config, changes)
 
 
 def _is_network(setting: str) -> bool:

@@ -110,10 +110,8 @@ class Dataset(Store):
             raise self._fault("episode_end", "a trial ends in the middle of an episode")
         self._starts = np.concatenate([[0], self._ends[:-1] + 1])
         self.columns["age"] = np.arange(steps) - np.repeat(self._starts, self._ends + 1 - self._starts)
-        if self.spec.masked:
-            chosen = self.columns["action"].reshape(steps, -1) + np.cumsum((0, *action.sizes[:-1]))
-            if not (legal := np.take_along_axis(self.obs[MASK], chosen, axis=1).all(axis=1)).all():
-                raise self._fault("action", f"row {legal.argmin():,} takes an action that its mask forbids")
+        if self.spec.masked and not (legal := action.allowed(self.columns["action"], self.obs[MASK])).all():
+            raise self._fault("action", f"row {legal.argmin():,} takes an action that its mask forbids")
 
     def _open_obs(self, part: str, rows: int) -> Arrays:
         return {

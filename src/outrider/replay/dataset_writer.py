@@ -47,7 +47,7 @@ class DatasetWriter:
     def __init__(
         self, folder: Path, spec: Spec, padding: str = "zeros", about: Mapping[str, Any] | None = None
     ) -> None:
-        self._folder = folder
+        self.folder = folder
         self._header = {"format": FORMAT, "spec": spec.to_dict(), "padding": padding, **(about or {})}
         self._arrays: dict[str, dict[str, Any]] = {}
         self._tasks: dict[str, Any] = {}
@@ -85,7 +85,7 @@ class DatasetWriter:
         counts = {"steps": self._arrays["last"]["rows"], "trials": self._arrays["task"]["rows"]}
         explicit = any(name.startswith("next_obs.") for name in self._arrays)
         tasks = [task for _, task in self._tasks.values()]
-        files.write_json(self._folder / HEADER, self._header | counts | {"tasks": tasks, "next_obs": explicit} | about)
+        files.write_json(self.folder / HEADER, self._header | counts | {"tasks": tasks, "next_obs": explicit} | about)
 
     def close(self) -> None:
         while self._files:
@@ -97,7 +97,7 @@ class DatasetWriter:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, layout in state["arrays"].items():
-            path = self._folder / file_name(name)
+            path = self.folder / file_name(name)
             if not path.exists() or path.stat().st_size < _size(layout):
                 raise InexactResume(f"{path} is missing or short, so the recording starts again")
         self._arrays, self._tasks = state["arrays"], state["tasks"]
@@ -113,9 +113,9 @@ class DatasetWriter:
 
     def _file(self, name: str) -> BinaryIO:
         if name not in self._files:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            (self._folder / HEADER).unlink(missing_ok=True)
-            path = self._folder / file_name(name)
+            self.folder.mkdir(parents=True, exist_ok=True)
+            (self.folder / HEADER).unlink(missing_ok=True)
+            path = self.folder / file_name(name)
             path.touch()
             file = self._files[name] = path.open("r+b")
             file.truncate(_size(self._arrays[name]))

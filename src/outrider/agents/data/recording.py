@@ -9,6 +9,7 @@ from outrider.core.settings import as_table
 from outrider.core.step import Arrays, Step, concatenate, select
 from outrider.envs.make import translator_of
 from outrider.envs.settings import EnvSettings
+from outrider.envs.trials import TASK
 from outrider.envs.wrappers import Wrapper
 from outrider.replay.dataset_writer import DatasetWriter, Trial
 from outrider.replay.store import newest_frames
@@ -46,7 +47,7 @@ class Recorder:
             "reward": info.get("raw_reward", step.reward),
             "terminal": step.terminal,
             "attempt": info.get("attempt", np.zeros(len(action))).astype(np.int64),
-            "task": info.get("task", np.zeros(len(action), np.int64)),
+            **{name: played for name, played in info.items() if name.startswith(TASK)},
         }
         reached = {key: np.array(frames) for key, frames in newest_frames(step.next_obs(), self._spec).items()}
         for slot, pieces in enumerate(self._pieces):
@@ -84,7 +85,7 @@ class Recorder:
         whole = _joined(pieces)
         obs, steps = concatenate([self._openings[slot], whole["obs"]]), whole["steps"]
         ends = np.diff(steps["attempt"], append=-1) != 0
-        task = steps["task"][0].tolist()
+        task = next((name.removeprefix(TASK) for name in steps if name.startswith(TASK) and steps[name][0]), "")
         self._writer.add(Trial(obs, steps["action"], steps["reward"], steps["terminal"], episode_end=ends, task=task))
 
 

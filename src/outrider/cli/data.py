@@ -1,0 +1,77 @@
+"""The command `data`."""
+
+import argparse
+from typing import Any
+
+from outrider.cli.flags import read_settings, refuse_extra
+from outrider.cli.output import show
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("data", help="record, describe, import or export a dataset")
+    parser.set_defaults(command=_run)
+    actions = parser.add_subparsers(dest="action", required=True)
+
+    info = actions.add_parser("info", help="check a dataset and describe it")
+    info.add_argument("source", metavar="PATH")
+
+    record = actions.add_parser(
+        "record",
+        help="play a policy and keep its episodes",
+        epilog="Also: --env, --seed, --env.SETTING, and --eval.greedy true|false.",
+    )
+    record.add_argument("source", metavar="POLICY", help="a run folder, a policy file, or `random` with --env")
+    record.add_argument("--episodes", metavar="N", default=100, help="default: 100")
+    record.add_argument("--epsilon", metavar="P", default=0, help="chance of a random action at each step")
+    record.add_argument("--checkpoint", metavar="last|best|STEP", default="last")
+    record.add_argument("--trust", metavar="CODE", action="append", default=[], help="your own network, named again")
+
+    bring = actions.add_parser("import", help="convert a Minari dataset to ours")
+    bring.add_argument("source", metavar="SOURCE", help="its folder, or its id if it has been downloaded")
+
+    send = actions.add_parser("export", help="convert a dataset to Minari's format")
+    send.add_argument("source", metavar="PATH")
+
+    for action in (record, bring, send):
+        target = "a new folder" + (", or a Minari id such as mine/cartpole-v0" if action is send else "")
+        action.add_argument("target", metavar="OUT", nargs="?", help=target)
+        action.add_argument("--out", metavar="OUT", help="the same, as a flag")
+    for action in (bring, send):
+        action.add_argument("--format", choices=["minari"], default="minari")
+    for action in (info, record, bring, send):
+        action.add_argument("--json", action="store_true", help="print only the description, as JSON")
+        action.set_defaults(parser=action)
+
+
+def _run(options: argparse.Namespace, rest: list[str]) -> None:
+    if options.action != "record":
+        refuse_extra(rest)
+    if options.action != "info" and not (options.out or options.target):
+        options.parser.error("name the folder to write")
+    show(lambda: _perform(options, rest), options.json, _describe)
+
+
+def _perform(options: argparse.Namespace, rest: list[str]) -> dict[str, Any]:
+    from outrider import datasets
+
+    if options.action == "info":
+        return datasets.info(options.source)
+    out = options.out or options.target
+    if options.action == "record":
+        given = {name: getattr(options, name) for name in ("episodes", "epsilon", "checkpoint", "trust")}
+        return datasets.record(options.source, out, **read_settings(rest) | given)
+    return (datasets.import_minari if options.action == "import" else datasets.export_minari)(options.source, out)
+
+
+def _describe(info: dict[str, Any]) -> str:
+    lines = {
+        "path": info["path"],
+        "environment": info["env"] or "not named",
+        "size": "{steps:,} steps, {episodes:,} episodes, {trajectories:,} trials, {tasks:,} tasks".format(**info),
+        "return": "{return_mean:,.2f} (sd {return_std:,.2f}) for each trial; {reward_sum:,.2f} in all".format(**info),
+        "observations": ", ".join(f"{key}: {entry}" for key, entry in info["observations"].items()),
+        "actions": info["actions"],
+        "on disk": f"{info['bytes'] / 1e6:,.1f} MB",
+        "left out": ", ".join(info.get("left_out", ())),
+    }
+    return "\n".join(f"{name:<13} {text}" for name, text in lines.items() if text)

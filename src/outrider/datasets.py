@@ -1,0 +1,85 @@
+"""What `outrider data` does, as functions. Each returns what `info` says of the dataset."""
+
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from outrider.agents.collector import Collector, RandomPolicy
+from outrider.agents.data import minari_export, minari_import
+from outrider.agents.data.recording import Recorder, Recording, description
+from outrider.agents.explorer import Explorer, ExploreSettings
+from outrider.agents.settings import TrainConfig
+from outrider.core import seeds
+from outrider.core.imports import names_of
+from outrider.core.protocols import Policy
+from outrider.core.settings import overlay
+from outrider.core.spec import check_fit
+from outrider.envs.make import make_envs
+from outrider.methods import stored
+from outrider.replay.dataset import Dataset
+from outrider.replay.dataset_writer import new_dataset
+from outrider.runtime import process
+
+
+def info(path: str | Path) -> dict[str, Any]:
+    """Checks every value, and describes the dataset."""
+    return Dataset(path).summary() | {"path": str(path)}
+
+
+def record(
+    policy: str | Path | Policy,
+    out: str | Path,
+    *,
+    episodes: int = 100,
+    epsilon: float = 0.0,
+    checkpoint: str | int = "last",
+    trust: Iterable[Any] = (),
+    **settings: Any,
+) -> dict[str, Any]:
+    """Play whole episodes of the training split and keep them, taking a random action with chance `epsilon`.
+
+    `policy` is a run folder, a policy file, "random", or a `Policy` of your own. `settings` are as for `evaluate`.
+    """
+    settings |= {"eval.episodes": episodes}
+    file = None
+    if isinstance(policy, str | Path) and policy != "random":
+        file, config = stored.policy_to_play(Path(policy).expanduser(), checkpoint, names_of(trust), settings)
+    else:
+        config = overlay(TrainConfig(), settings)
+    noise = overlay(ExploreSettings(random_steps=0), {"epsilon": epsilon, "final_epsilon": epsilon})
+    episodes, seed = config.eval.episodes, seeds.derive(config.seed, "recording")
+    env = replace(config.env, count=min(config.eval.count, episodes))
+    with (
+        process.isolated(seed, process.choose_device(config.device), config.threads),
+        closing(make_envs(env, seed)) as envs,
+        new_dataset(Path(out).expanduser(), envs.spec, env.padding, **description(envs, env)) as writer,
+    ):
+        if file:
+            check_fit(file.spec, envs.spec, "policy", env.id)
+        actor: Any = file.policy if file else RandomPolicy(envs.spec.action, seed) if policy == "random" else policy
+        recorder = Recorder(writer, envs)
+        recorder.quota = episodes // envs.count + (np.arange(envs.count) < episodes % envs.count)
+        explorer = Explorer(actor, envs.spec.action, envs.count, noise, config.eval.greedy)
+        collector = Collector(Recording(envs, recorder), explorer, seeds.stream(seed, "acting"))
+        while recorder.quota.any():
+            collector.move()
+            if collector.tally.lengths[recorder.quota > 0].max(initial=0) >= config.eval.max_steps:
+                collector.restart()
+        recorder.close()
+    return info(out)
+
+
+def import_minari(source: str | Path, out: str | Path) -> dict[str, Any]:
+    """`source` is a Minari dataset's folder or id. `left_out` lists what our format cannot hold."""
+    left_out = minari_import.import_minari(source, Path(out).expanduser())
+    return info(out) | {"left_out": left_out}
+
+
+def export_minari(path: str | Path, out: str | Path) -> dict[str, Any]:
+    """`out` is a folder, or an id such as `mine/cartpole-v0`, which goes where Minari looks for it."""
+    dataset = Dataset(path)
+    return dataset.summary() | {"path": str(minari_export.export_minari(dataset, out))}
