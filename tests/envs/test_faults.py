@@ -84,6 +84,7 @@ SHARED = Constant()
         (world("Countr"), {}, "Did you mean 'Counter'"),
         (world("Faulty"), {}, "missing a required argument: 'fault'"),
         (world("Counter"), {"backend": "envpool"}, "only its own environments"),
+        ("MiniGrid-MultiRoom-N4-S5-v0", {"backend": "envpool"}, "walls the goal off"),
         (world("Masked"), {"kwargs": {"legal": 0}}, "mask is empty"),
     ],
 )

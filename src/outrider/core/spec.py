@@ -67,7 +67,8 @@ class ActionSpec:
 
     def allowed(self, actions: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """bool [N]: whether each of the masks [N, width] allows its action."""
-        return np.take_along_axis(mask, actions.reshape(len(mask), -1) + self.offsets, axis=1).all(axis=1)
+        chosen = np.take_along_axis(mask, actions.reshape(len(mask), -1) + self.offsets, axis=1)
+        return np.asarray(chosen.all(axis=1))
 
 
 @dataclass(frozen=True)

@@ -128,6 +128,9 @@ def _make_pool(settings: EnvSettings, game: str | None, seeds: list[int]) -> Any
     name, options = atari.pool_task(game, settings.atari) if game else (settings.id, {})
     if name not in (known := envpool.list_all_envs()):
         raise InputError(f"EnvPool has no {name!r}; --env.backend gymnasium may. {suggest(name, known)}")
+    if name.startswith("MiniGrid-MultiRoom-"):
+        # Measured on EnvPool 1.2.5 by benchmarks/envpool_multiroom.py. A run would stall with nothing to say why.
+        raise InputError(f"EnvPool walls the goal off in most layouts of {name}. Add --env.backend gymnasium.")
     if settings.max_episode_steps:
         options["max_episode_steps"] = settings.max_episode_steps
     options |= settings.kwargs

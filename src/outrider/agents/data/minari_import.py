@@ -18,8 +18,19 @@ from outrider.envs.spaces import Translator
 from outrider.replay.dataset import Dataset
 from outrider.replay.dataset_writer import Trial, new_dataset
 
-_DESCRIPTIVE = ("algorithm_name", "author", "author_email", "code_permalink", "description", "requirements")
-_DESCRIPTIVE += ("ref_min_score", "ref_max_score", "num_episodes_average_score", "env_spec", "eval_env_spec")
+_DESCRIPTIVE = (
+    "algorithm_name",
+    "author",
+    "author_email",
+    "code_permalink",
+    "description",
+    "requirements",
+    "ref_min_score",
+    "ref_max_score",
+    "num_episodes_average_score",
+    "env_spec",
+    "eval_env_spec",
+)
 
 
 def minari_root() -> Path:
@@ -67,7 +78,7 @@ def dropped_keys(space: spaces.Space, translator: Translator) -> list[str]:
 def _convert(storage: Any, metadata: dict[str, Any], data: Path, out: Path) -> list[str]:
     space = storage.observation_space
     translator = Translator.of(space, storage.action_space, isinstance(space, spaces.Dict) and MASK in space.spaces)
-    about = {"translator": translator.to_dict(), "env": _environment(metadata)}
+    about: dict[str, Any] = {"translator": translator.to_dict(), "env": _environment(metadata)}
     kept = ("observation_space", "action_space", *_DESCRIPTIVE)
     origin = {name: metadata[name] for name in kept if name in metadata}
     lost = set(dropped_keys(space, translator))
