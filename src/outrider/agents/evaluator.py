@@ -32,6 +32,8 @@ class Evaluator:
     def after_iteration(self) -> None:
         config, run, before = self._config, self._run, self._steps
         self._steps = run.steps
+        if not run.is_writer:
+            return
         if crossed(config.checkpoint.policy_every, before, run.steps):
             self._file.write(run.folder.policy_at(run.steps))
         if config.env.id and crossed(config.eval.every, before, run.steps):
@@ -41,6 +43,8 @@ class Evaluator:
     def finish(self) -> Result:
         """Saves the final policy and scores it on the test split, which nothing before has looked at."""
         config, file, folder = self._config, self._file, self._run.folder
+        if not self._run.is_writer:
+            return {}
         with signals.immediate():
             file.write(folder.policy)
             if not config.env.id:

@@ -1,6 +1,7 @@
 """The commands `train`, `resume` and `eval`."""
 
 import argparse
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -106,7 +107,10 @@ def _evaluate(options: argparse.Namespace, rest: list[str]) -> None:
 
 def _show_run(work: Callable[[], dict[str, Any]], options: argparse.Namespace) -> None:
     with signals.deferred():  # already while torch loads
-        show(work, options.json, describe_result)
+        if "LOCAL_RANK" in os.environ and os.environ.get("RANK", "0") != "0":  # under torchrun, rank 0 prints
+            work()
+        else:
+            show(work, options.json, describe_result)
 
 
 def _given(options: argparse.Namespace, *names: str) -> dict[str, Any]:

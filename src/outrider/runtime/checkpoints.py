@@ -24,7 +24,7 @@ class Checkpoints:
         return [(int(match[1]), path) for match, path in sorted(matches, key=lambda found: -int(found[0][2]))]
 
     def save(self, steps: int, iteration: int, state: dict[str, Any], kept: int) -> None:
-        self._folder.mkdir(exist_ok=True)
+        self._folder.mkdir(parents=True, exist_ok=True)
         archive.write(self._folder / f"step-{steps:010d}-{iteration}.safetensors", state)
         paths = [path for _, path in self.newest_first()]
         for path in paths[kept:]:

@@ -4,7 +4,7 @@ import fcntl
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -62,6 +62,10 @@ class RunFolder:
     def policy_at(self, steps: int) -> Path:
         return self.checkpoints / f"policy-{steps}.safetensors"
 
+    def of_rank(self, rank: int) -> "RunFolder":
+        """Where a rank other than 0 keeps its checkpoints: it has environments, streams and replay of its own."""
+        return RunFolder(self.path / "ranks" / str(rank))
+
     def read_record(self) -> dict[str, Any]:
         if not self.record.exists():
             what = "is not a run folder: it has no run.json" if self.path.exists() else "does not exist"
@@ -83,12 +87,38 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         with claimed(self.record, "run"):
-            for folder in (self.path, self.checkpoints, self.checkpoints / "chunks"):
-                for leftover in folder.glob(f".*{files.PARTIAL}"):
+            for place in ("", "checkpoints/**/", "ranks/**/"):
+                for leftover in self.path.glob(f"{place}.*{files.PARTIAL}"):
                     leftover.unlink()
             yield
 
-    def create(self, method: str, config: RunConfig, device: str) -> None:
+    def claim(self, method: str, config: RunConfig, ranks: int, ownership: ExitStack) -> dict[str, Any] | None:
+        """The result, if there is one. Otherwise the folder is ours while `ownership` lasts, and notes a failure."""
+        if result := self.finished_result(method, config):  # before the lock, so that it works on a read-only folder
+            return result
+        existed = self.path.exists()
+        ownership.enter_context(self.locked())
+        if result := self.finished_result(method, config):
+            return result
+        if self.is_created() and (began_with := self.read_record().get("ranks", 1)) != ranks:
+            how = f"under torchrun with {began_with} ranks" if began_with > 1 else "without torchrun"
+            raise InputError(f"{self.path} was started {how}. Continue it the same way, or choose another --out.")
+        ownership.enter_context(self._noting_failure(existed))
+        return None
+
+    def begin(self, method: str, config: RunConfig, device: str, ranks: int) -> None:
+        if self.is_created():
+            self.update_record(status="running", error=None)
+            self.write_config(method, config)
+        else:
+            self.create(method, config, device, ranks)
+
+    def finish(self, result: dict[str, Any], reached: int) -> dict[str, Any]:
+        files.write_json(self.result, result)
+        self.update_record(status="finished", reached=reached)
+        return result
+
+    def create(self, method: str, config: RunConfig, device: str, ranks: int = 1) -> None:
         # The record goes first: from then on the folder is ours, whenever a kill may come.
         record = {
             "format": FORMAT,
@@ -97,6 +127,7 @@ class RunFolder:
             "command": sys.argv,
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
             "device": device,
+            "ranks": ranks,
             "versions": provenance.versions(),
             "git": provenance.git_state(),
             "resumes": [],
@@ -132,20 +163,24 @@ class RunFolder:
             return files.read_json(self.result)
         return None
 
-    def holds_work(self) -> bool:
-        return self.checkpoints.exists() or any(self.path.glob("stages/*/checkpoints"))
-
-    def record_failure(self, error: BaseException) -> None:
-        status = "interrupted" if isinstance(error, Interrupted | KeyboardInterrupt) else "failed"
-        with suppress(OSError, InputError):  # the first error is the one to report
-            self.update_record(status=status, error=f"{type(error).__name__}: {error}")
-
-    def withdraw(self, keep_folder: bool) -> None:
-        """Takes back a run that never got going, so that the corrected command can use the same folder."""
-        self.clear()
-        (self.path / ".lock").unlink()
-        if not keep_folder:
-            self.path.rmdir()
+    @contextmanager
+    def _noting_failure(self, existed: bool) -> Iterator[None]:
+        """A run that never got going is taken back, so that the corrected command can use the same folder."""
+        is_new = not self.is_created()
+        try:
+            yield
+        except BaseException as error:
+            holds_work = self.checkpoints.exists() or any(self.path.glob("stages/*/checkpoints"))
+            if is_new and isinstance(error, InputError) and not holds_work:
+                self.clear()
+                (self.path / ".lock").unlink()
+                if not existed:
+                    self.path.rmdir()
+            else:
+                status = "interrupted" if isinstance(error, Interrupted | KeyboardInterrupt) else "failed"
+                with suppress(OSError, InputError):  # the first error is the one to report
+                    self.update_record(status=status, error=f"{type(error).__name__}: {error}")
+            raise
 
     def clear(self) -> None:
         """Empties the folder, its record last, so that a kill in between leaves a folder that is still ours."""

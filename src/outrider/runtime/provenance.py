@@ -23,6 +23,13 @@ def versions() -> dict[str, str]:
     return found
 
 
+def changes(record: dict[str, Any], device: str) -> list[str]:
+    """What has changed since a run was recorded, of the things that its arithmetic depends on."""
+    then, now = record["versions"] | {"device": record["device"]}, versions() | {"device": device}
+    names = [name for name in then if name in ("device", "torch", "numpy", "outrider")]
+    return [f"{name} was {then[name]} and is now {now.get(name)}" for name in names if now.get(name) != then[name]]
+
+
 def git_state() -> dict[str, Any] | None:
     """The commit of the checkout that the command was run in, if it was run in one."""
     commit = _git("rev-parse", "HEAD")

@@ -8,17 +8,16 @@ from typing import Any, Literal, SupportsFloat, TypeVar
 
 import numpy as np
 
-from outrider.core import files, seeds
+from outrider.core import ranks, seeds
 from outrider.core.errors import InexactResume, InputError, Interrupted
 from outrider.core.protocols import Stateful
 from outrider.ops.schedules import crossed
-from outrider.runtime import process, progress, provenance, signals
+from outrider.runtime import parallel, process, progress, provenance, signals
 from outrider.runtime.checkpoints import Checkpoints
 from outrider.runtime.folder import RunFolder
-from outrider.runtime.logs import Logs
+from outrider.runtime.journal import Journal
 from outrider.runtime.meter import Meter
 from outrider.runtime.settings import RunConfig
-from outrider.runtime.wandb_log import WandbLog
 
 Config = TypeVar("Config", bound=RunConfig)
 Resource = TypeVar("Resource")
@@ -30,22 +29,24 @@ class Run:
     """Made by `execute`. A method sets its parts up, names them to `track`, and loops over `iterations`."""
 
     def __init__(self, folder: RunFolder, method: str, config: RunConfig, resources: ExitStack, quiet: bool) -> None:
-        self.folder, self.method, self.config = folder, method, config
-        self.device = process.choose_device(config.device)
+        self.method, self.config, self._home, self._rank = method, config, folder, ranks.rank()
+        self.is_writer = self._rank == 0
+        """Of the ranks that share a run, the one that logs, evaluates and writes the policy."""
+        self.folder = folder if self.is_writer else folder.of_rank(self._rank)
+        self.device = process.choose_device(parallel.own_device(config.device))
         self.iteration = 0
         self.unit: Unit = "env_steps"
         self._meter = Meter()
         self.timer = self._meter.timer
         """`with run.timer("learning"):` adds to the run's breakdown of time."""
         self._resources, self._quiet = resources, quiet
-        self._display = self.closing(progress.display(quiet))
-        self._checkpoints = Checkpoints(folder.checkpoints)
+        self._journal = Journal(resources, quiet or not self.is_writer)
+        self._checkpoints = Checkpoints(self.folder.checkpoints)
         self._streams: dict[str, np.random.Generator] = {}
         self._parts: dict[str, Stateful] = {}
-        self._logs: Logs | None = None
-        self._wandb: WandbLog | None = None
         self._is_resumed = folder.is_created()
-        self._row_wanted = False
+        self._row_wanted = self._is_data_parallel = False
+        self._seed = seeds.derive(config.seed, "rank", self._rank) if self._rank else config.seed
         self._generators = resources.enter_context(
             process.isolated(seeds.derive(config.seed, "global"), self.device, config.threads)
         )
@@ -66,8 +67,17 @@ class Run:
     def rng(self, purpose: str) -> np.random.Generator:
         """A random stream of its own, saved with the run. Ask for it before the loop or inside it."""
         if purpose not in self._streams:
-            self._streams[purpose] = seeds.stream(self.config.seed, purpose)
+            self._streams[purpose] = seeds.stream(self._seed, purpose)
         return self._streams[purpose]
+
+    def data_parallel_seed(self) -> int:
+        """The seed of this rank's environments; in a single process, the run's own.
+
+        By asking, a loop declares that ranks can share it: each makes the same sequence of gradient steps,
+        normaliser updates and calls of `count`.
+        """
+        self._is_data_parallel = True
+        return self._seed
 
     def track(self, **parts: Stateful | None) -> None:
         """Name what a checkpoint holds. A part that is None is left out."""
@@ -78,10 +88,10 @@ class Run:
         return self._resources.enter_context(closing(resource))  # type: ignore[type-var]
 
     def count(self, env_steps: int = 0, updates: int = 0, frames: int | None = None) -> None:
-        counts = self._meter.counts
-        counts["env_steps"] += env_steps
-        counts["updates"] += updates
-        counts["frames"] += env_steps if frames is None else frames
+        """Steps and frames are summed over the ranks."""
+        env_steps, frames = ranks.total(env_steps, env_steps if frames is None else frames)
+        for name, count in (("env_steps", env_steps), ("updates", updates), ("frames", frames)):
+            self._meter.counts[name] += count
 
     def log(self, metrics: Mapping[str, SupportsFloat]) -> None:
         """The next row shows each one's mean since the last row. A NaN or an infinity stops the run."""
@@ -93,15 +103,15 @@ class Run:
         self._row_wanted |= now
 
     def say(self, text: str) -> None:
-        self._display.say(text)
-        if self._logs:
-            self._logs.write_line(text)
+        self._journal.say(text)
 
     def iterations(self, budget: int, unit: Unit = "env_steps") -> Iterator[int]:
         """Restores what is tracked, then yields until `count` has reached the budget.
 
         Rows are written, checkpoints saved and signals obeyed only between iterations.
         """
+        if ranks.world_size() > 1 and not self._is_data_parallel:
+            raise InputError(f"{self.method} cannot share a run between ranks. Start it without torchrun.")
         self.unit = unit
         self._restore()
         saved_at = started_at = time.monotonic()
@@ -113,18 +123,20 @@ class Run:
                 started_at = time.monotonic()
             speed = (self.steps - started_from) / max(time.monotonic() - started_at, 1e-9)
             done = self.steps >= budget
-            if done or self._row_wanted or crossed(self.config.log.every, before, self.steps):
+            is_due = time.monotonic() - saved_at >= self.config.checkpoint.seconds
+            wants_row, wants_save, must_stop = ranks.total(self._row_wanted, is_due, bool(signals.received()))
+            if done or wants_row or crossed(self.config.log.every, before, self.steps):
                 self._report(budget, speed)
-            self._display.update(self.steps, budget, speed, self._meter.latest)
-            signal = signals.received()
-            if done or signal or time.monotonic() - saved_at >= self.config.checkpoint.seconds:
+            self._journal.display.update(self.steps, budget, speed, self._meter.latest)
+            if done or wants_save or must_stop:
                 self._save()
                 saved_at = time.monotonic()
-            if signal:
+            if must_stop:
+                cause = signals.received() or "a signal to another rank"
                 raise Interrupted(
-                    f"Stopped by {signal} and saved at step {self.steps:,}. Repeat the command to continue."
+                    f"Stopped by {cause} and saved at step {self.steps:,}. Repeat the command to continue."
                 )
-        self._display.close()
+        self._journal.display.close()
 
     def stage(self, name: str, config: Config, work: Callable[[Config, "Run"], Result]) -> tuple[Result, Path]:
         """A child run in stages/NAME. Finished with the same settings, it is skipped; with others, redone.
@@ -132,8 +144,8 @@ class Run:
         Returns its result and its folder. To redo a stage whenever an earlier one changes, put the earlier
         one's `settings.digest` among its settings.
         """
-        folder = RunFolder(self.folder.path / "stages" / name)
-        if folder.is_created() and folder.differences(name, config):
+        folder = RunFolder(self._home.path / "stages" / name)
+        if self.is_writer and folder.is_created() and folder.differences(name, config):
             folder.clear()
         return _execute(folder, name, config, work, self._quiet), folder.path
 
@@ -143,27 +155,20 @@ class Run:
         self._save(kept=1)
 
     def totals(self) -> Result:
-        seconds = {f"{kind}_seconds": round(self._meter.seconds(kind), 2) for kind in ("cpu", "wall")}
-        return {**self._meter.counts, **seconds}
+        cpu, wall = sum(ranks.exchange(self._meter.seconds("cpu"))), self._meter.seconds("wall")
+        return {**self._meter.counts, "cpu_seconds": round(cpu, 2), "wall_seconds": round(wall, 2)}
 
     def _report(self, budget: int, speed: float) -> None:
-        assert self._logs
-        row = self._meter.take_row() | {"time/steps_per_second": round(speed, 1)}
+        row = parallel.pooled(self._meter.take_row()) | {"time/steps_per_second": round(speed, 1)}
         self._row_wanted = False
-        self._logs.write_row(self.steps, row)
-        if self._wandb:
-            self._wandb.write_row(row)
-        line = f"{self.unit} {progress.status(self.steps, budget, speed, row)}"
-        self._logs.write_line(line)
-        self._display.report(line)
+        self._journal.write_row(self.steps, row, f"{self.unit} {progress.status(self.steps, budget, speed, row)}")
 
     def _save(self, kept: int = 2) -> None:
-        assert self._logs
         with self.timer("saving"):
             ours = {
                 "iteration": self.iteration,
                 "meter": self._meter.state_dict(),
-                "logs": self._logs.synced_sizes(),
+                "logs": self._journal.synced_sizes(),
                 "streams": {purpose: rng.bit_generator.state for purpose, rng in self._streams.items()},
                 "generators": self._generators.state_dict(),
             }
@@ -172,17 +177,23 @@ class Run:
 
     def _restore(self) -> None:
         notes: list[str] = []
-        state = self._checkpoints.load(notes.append)
-        inexact = self._load(state) if state else []
-        self.folder.result.unlink(missing_ok=True)  # of a smaller budget; only now that the run can go on
-        sizes = state["run"]["logs"] if state else {}
-        self._logs = self.closing(Logs(self.folder.path, self.config.log.tensorboard, sizes))
-        if self.config.log.wandb:
-            self._wandb = self.closing(WandbLog(self.folder, self.config, self.unit))
+        state = parallel.common_state(self._checkpoints, notes.append)
+        if not state and ranks.world_size() > 1:
+            parallel.start_alike([part.state_dict() for part in self._parts.values()])
+            self._generators.seed(seeds.derive(self._seed, "sampling"))
+        reasons = ranks.exchange(self._load(state) if state else [])
+        notes = [note for of_rank in ranks.exchange(notes) for note in of_rank]
+        if self.is_writer:
+            self.folder.result.unlink(missing_ok=True)  # of a smaller budget; only now that the run can go on
+            self._journal.open(self.folder, self.config, self.unit, state["run"]["logs"] if state else {})
+            self._announce(notes, inexact=list(dict.fromkeys(reason for of_rank in reasons for reason in of_rank)))
+
+    def _announce(self, notes: list[str], inexact: list[str]) -> None:
         for note in notes:
             self.say(note)
         if not self._is_resumed:
-            self.say(f"Training {self.method} on {self.device} in {self.folder.path}")
+            shared = f" with {ranks.world_size()} ranks" if ranks.world_size() > 1 else ""
+            self.say(f"Training {self.method} on {self.device}{shared} in {self.folder.path}")
             return
         resume = {self.unit: self.steps, "exact": not inexact} | ({"reason": "; ".join(inexact)} if inexact else {})
         self.folder.update_record(resumes=[*self.folder.read_record()["resumes"], resume])
@@ -191,11 +202,7 @@ class Run:
 
     def _load(self, state: dict[str, Any]) -> list[str]:
         """Returns the reasons, if any, why the run will not continue bit for bit."""
-        record, inexact = self.folder.read_record(), []
-        now = provenance.versions() | {"device": str(self.device)}
-        for name, then in (record["versions"] | {"device": record["device"]}).items():
-            if name in ("device", "torch", "numpy", "outrider") and now.get(name) != then:
-                inexact.append(f"{name} was {then} and is now {now.get(name)}")
+        inexact = provenance.changes(self.folder.read_record(), str(self.device)) if self.is_writer else []
         for name, part in self._parts.items():
             try:
                 if name not in state["parts"]:
@@ -217,35 +224,19 @@ def execute(
 ) -> Result:
     """Start `work` in a folder, or continue it there, or return the result that it has already reached."""
     with signals.deferred():
+        parallel.join()
         return _execute(RunFolder(path), method, config, work, quiet)
 
 
 def _execute(
     folder: RunFolder, method: str, config: Config, work: Callable[[Config, Run], Result], quiet: bool
 ) -> Result:
-    if result := folder.finished_result(method, config):  # before the lock, so that it works on a read-only folder
-        return result
-    existed = folder.path.exists()
-    with folder.locked(), ExitStack() as resources:
-        if result := folder.finished_result(method, config):
+    with ExitStack() as ownership, ExitStack() as resources:
+        if result := parallel.from_rank_zero(lambda: folder.claim(method, config, ranks.world_size(), ownership)):
             return result
-        is_new = not folder.is_created()
-        try:
-            run = Run(folder, method, config, resources, quiet)
-            if is_new:
-                folder.create(method, config, str(run.device))
-            else:
-                folder.update_record(status="running", error=None)
-                folder.write_config(method, config)
-            result = work(config, run)
-        except BaseException as error:
-            if is_new and isinstance(error, InputError) and not folder.holds_work():
-                folder.withdraw(keep_folder=existed)
-            else:
-                folder.record_failure(error)
-            raise
+        run = Run(folder, method, config, resources, quiet)
+        parallel.from_rank_zero(lambda: folder.begin(method, config, str(run.device), ranks.world_size()))
+        outcome = work(config, run)
         resources.close()
-        result = {"method": method, "seed": config.seed, **run.totals(), **result}
-        files.write_json(folder.result, result)
-        folder.update_record(status="finished", reached=run.steps or config.steps)
-        return result
+        result = {"method": method, "seed": config.seed, **run.totals(), **outcome}
+        return parallel.from_rank_zero(lambda: folder.finish(result, reached=run.steps or config.steps))

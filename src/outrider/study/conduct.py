@@ -13,7 +13,7 @@ from outrider.api import default_folder
 from outrider.core.errors import InputError
 from outrider.core.settings import as_table, overlay
 from outrider.core.tables import read_table
-from outrider.runtime import progress, signals
+from outrider.runtime import parallel, progress, signals
 from outrider.study import schedule
 from outrider.study.board import Board
 from outrider.study.design import Arm, Design, read_design, read_seeds
@@ -72,7 +72,7 @@ def _conduct(design: Design, out: Path, ray: str | None, workers: int | None, qu
         raise InputError(f"--workers must be at least 1, not {workers}.")
     if workers and ray not in (None, "local"):
         raise InputError("A Ray cluster decides how many runs it holds, so --workers does not go with its address.")
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1 and "TORCHELASTIC_RUN_ID" in os.environ:
+    if parallel.is_launched():
         raise InputError("torchrun shares one run between processes. Start a study without it.")
     trials, tasks = plan(design)
     study, say = StudyFolder(out), (progress.Silence() if quiet else progress.Lines()).say

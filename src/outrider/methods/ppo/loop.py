@@ -8,6 +8,7 @@ from outrider.agents.ppo import PPO, Stream
 from outrider.agents.reward_scale import RewardScale
 from outrider.agents.settings import Method
 from outrider.agents.training_envs import training_envs
+from outrider.core import ranks
 from outrider.core.spec import Spec
 from outrider.envs.make import frames_per_step, translator_of
 from outrider.methods.ppo.exploration import Exploration
@@ -22,7 +23,7 @@ def make_policy(config: PPOConfig, spec: Spec) -> ActorCritic:
 
 
 def train(config: PPOConfig, run: Run) -> Result:
-    envs = training_envs(config, run)
+    envs = training_envs(config, run, run.data_parallel_seed())
     policy = make_policy(config, envs.spec).to(run.device)
     learner = PPO(policy, config.ppo, run.rng("minibatches"))
     collector = Collector(envs, policy, run.rng("acting"), run.timer)
@@ -45,11 +46,19 @@ def train(config: PPOConfig, run: Run) -> Result:
         run.count(steps, config.ppo.epochs * config.ppo.minibatches, steps * frames_per_step(config.env))
         run.log(update.metrics)
         run.show(collector.scores.metrics())
+        if rooms := _rooms(collector):
+            run.show({"episode/rooms_ever": len(rooms)})
         if rare:
             run.show(rare.add(rollout, update.trace))
         evaluator.after_iteration()
 
-    return evaluator.finish() | ({"rooms": rooms} if (rooms := collector.scores.rooms) else {})
+    rooms = _rooms(collector)
+    return evaluator.finish() | ({"rooms": rooms} if rooms else {})
+
+
+def _rooms(collector: Collector) -> list[int]:
+    """Those that any rank has seen."""
+    return sorted(set().union(*ranks.exchange(collector.scores.rooms)))
 
 
 PPO_METHOD = Method(PPOConfig, train, make_policy)
