@@ -39,9 +39,8 @@ def main():
             result = outrider.train(learner, preset=preset, dataset=data, out=folder, **common)
             share = (test_return(result) - floor) / (test_return(online) - floor)
             cells = f"{made['steps']:,} | {floor:,.0f} | {test_return(online):,.0f} | `{learner} --preset {preset}`"
-            print(
-                f"| {online['env']} | {cells} | {test_return(result):,.0f} | {share:.0%} | {result['cpu_seconds']:.0f} |"
-            )
+            cells += f" | {test_return(result):,.0f} | {share:.0%} | {result['cpu_seconds']:.0f}"
+            print(f"| {online['env']} | {cells} |")
 
 
 if __name__ == "__main__":

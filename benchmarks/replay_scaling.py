@@ -52,6 +52,4 @@ if __name__ == "__main__":
     both = [samplers(filled(capacity, rng), rng) for capacity in CAPACITIES]
     for name in both[0]:
         small, large = np.median([[microseconds(draws[name]) for draws in both] for _ in range(7)], axis=0)
-        print(
-            f"{name}: {small:.0f} us at {CAPACITIES[0]:,}, {large:.0f} us at {CAPACITIES[1]:,}; ratio {large / small:.2f}"
-        )
+        print(f"{name}: {small:.0f} us, then {large:.0f} us; ratio {large / small:.2f}")

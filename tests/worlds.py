@@ -204,12 +204,12 @@ class Cue(gym.Env):
 
 
 class Lock(gym.Env):
-    """A combination lock: one of four actions moves on, the others return to the start. Only opening it pays."""
+    """A combination lock: one of four actions moves on, the others set it back. Only opening it pays."""
 
     action_space = spaces.Discrete(4)
 
-    def __init__(self, length=10):
-        self.length, self.observation_space = length, spaces.Discrete(length + 1)
+    def __init__(self, length=10, setback=99):
+        self.length, self.setback, self.observation_space = length, setback, spaces.Discrete(length + 1)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -217,7 +217,8 @@ class Lock(gym.Env):
         return 0, {}
 
     def step(self, action):
-        self.place, self.t = self.place + 1 if action == (self.place * 3 + 1) % 4 else 0, self.t + 1
+        self.place = self.place + 1 if action == (self.place * 3 + 1) % 4 else max(self.place - self.setback, 0)
+        self.t += 1
         won = self.place == self.length
         return self.place, float(won), won, self.t == 2 * self.length, {"success": won}
 

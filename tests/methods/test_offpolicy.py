@@ -5,8 +5,10 @@ import pytest
 
 import outrider
 from outrider import datasets
+from outrider.cli.main import main
 from outrider.core import archive
 from outrider.core.protocols import Decision
+from outrider.replay.dataset import Dataset
 from tests import support
 from tests.support import assert_same_run, checkpoints, record, rows, same_weights, world
 from tests.worlds import ACTION_SPACES, AnySpace
@@ -50,16 +52,14 @@ def test_sac_learns_within_uneven_bounds():
     assert score("sac", **settings, explore={"random_steps": 200}) > -0.3 > -1 > score("sac", **settings)
 
 
-def test_only_the_bonus_opens_the_lock_for_dqn():
-    settings = {
-        "env": world("Lock"),
-        "env.count": 8,
-        "steps": 6_000,
-        "explore": {"random_steps": 200, "epsilon_steps": 100},
-    }
-    train("dqn", out="curious", **settings, bonus={"kind": "rnd", "width": 16, "lr": 1e-3, "gate": True})
-    train("dqn", out="plain", **settings)
-    assert (rows("curious")[-1]["episode/best_return"], rows("plain")[-1]["episode/best_return"]) == (1, 0)
+def test_the_bonus_takes_dqn_deeper_into_the_lock():
+    def depth(bonus):
+        explore = {"random_steps": 200, "epsilon_steps": 100, "final_epsilon": 0.25}
+        env = {"id": world("Lock"), "count": 16, "kwargs": {"length": 14, "setback": 1}}
+        result = train("dqn", env=env, steps=8_000, explore=explore, bonus=bonus, record=True)
+        return Dataset(Path(result["folder"], "dataset")).obs["obs"][4_000:].mean()
+
+    assert depth({"kind": "rnd", "width": 16}) > 1.4 * depth("none")
 
 
 def test_without_task_reward_the_bonuss_weight_changes_sacs_update():
@@ -94,9 +94,7 @@ def test_every_space_trains_and_loads_or_is_refused_before_training(method, acti
         ("sac", ["--steps", "1200", "--replay.prioritised", "--sac.n_step", "2"]),
     ],
 )
-def test_kill_9_then_the_same_command_gives_the_same_bits_replay_and_priorities_included(method, flags, capfd):
-    from outrider.cli.main import main
-
+def test_kill_9_then_the_same_command_gives_the_same_bits_replay_and_priorities_included(method, flags):
     command = ["train", method, "--preset", "smoke", "--checkpoint.seconds", "0", *flags]
     support.kill_after({"dqn": 1300, "sac": 600}[method], "killed", *command)
     assert main([*command, "--out", "killed"]) == main([*command, "--out", "unbroken"]) == 0

@@ -30,6 +30,12 @@ def describe_result(result: dict[str, Any]) -> str:
             f"{split}: return {score['return_mean']:,.2f} (sd {score['return_std']:,.2f}){success}"
             f" over {score['episodes']} episodes, {score['actions']} actions"
         )
+        for name, part in {"all": score, **score.get("tasks", {})}.items():
+            attempts = " ".join(f"{value:,.2f}" for value in part.get("return_by_attempt", ()))
+            if attempts or part is not score:
+                lines.append(f"  {name}: return {part['return_mean']:,.2f}" + (attempts and f", by attempt {attempts}"))
+    if references := result.get("references"):
+        lines.append("references: " + ", ".join(f"{name} {value:,.2f}" for name, value in references.items()))
     if "video" in result:
         lines.append(f"video: {Path(result.get('folder', '')) / result['video']}")
     if "folder" in result:
