@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import pty
@@ -86,6 +87,17 @@ def test_a_missing_extra_is_answered_with_its_install_command(package, arguments
     monkeypatch.setitem(sys.modules, package, None)
     assert main([*SMOKE, *arguments]) == 2
     assert f"pip install '.[{extra}]'" in capfd.readouterr().err
+
+
+def test_a_full_disk_is_named_and_the_run_continues_afterwards(monkeypatch, capfd):
+    def full(path, content):
+        raise OSError(errno.ENOSPC, "No space left on device", str(path))
+
+    assert main([*SMOKE, "--out", "run"]) == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", full)
+        assert main(["resume", "run", "--steps", "2048"]) == 1 and "No space left" in capfd.readouterr().err
+    assert main(["resume", "run", "--steps", "2048"]) == 0
 
 
 def test_help_and_lists(capfd):

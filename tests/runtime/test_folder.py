@@ -5,6 +5,7 @@ import subprocess
 import sys
 import zipfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -16,6 +17,7 @@ import outrider
 from outrider.runtime.run import execute
 from outrider.runtime.settings import RunConfig
 from tests.support import record, rows, same_weights
+from tests.worlds import Constant
 
 SMALL = {"preset": "smoke", "quiet": True, "steps": 3072, "eval.every": 1024, "checkpoint.policy_every": 1024}
 
@@ -156,3 +158,17 @@ def test_a_stage_is_skipped_when_finished_and_redone_when_its_settings_change():
     for second in (1, 1, 5):
         pipeline(second)
     assert done == [1, 2, 10] and Path("run/stages/second/result.json").exists()
+
+
+def test_factories_without_a_name_of_their_own_do_not_pass_for_each_other():
+    def factories():
+        closures = [(lambda length: lambda: Constant(length))(length) for length in (2, 3)]
+        return [*closures, partial(Constant, 4), partial(Constant, 5), lambda: Constant(6), lambda: Constant(7)]
+
+    for _ in range(2):
+        results = [
+            outrider.train("ppo", env=factory, **SMALL | {"steps": 1, "ppo.rollout_steps": 2})
+            for factory in factories()
+        ]
+        assert [result["eval"]["test"]["return_mean"] for result in results] == [2, 3, 4, 5, 6, 7]
+    assert len(list(Path("runs").iterdir())) == 6

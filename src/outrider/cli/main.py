@@ -1,6 +1,7 @@
 """The `outrider` command. Heavy imports wait until a command needs them."""
 
 import argparse
+import errno
 import os
 import sys
 from collections.abc import Sequence
@@ -47,5 +48,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush would complain too
+        return 1
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        print(f"outrider: {error}. Make room, then repeat the command: the last checkpoint is whole.", file=sys.stderr)
         return 1
     return 0

@@ -3,9 +3,10 @@
 import hashlib
 import importlib
 import importlib.util
+import re
 import sys
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from outrider.core.errors import InputError, suggest
@@ -35,8 +36,20 @@ def name_of(code: Any) -> str:
         return code
     named = getattr(code, "func", code)  # functools.partial
     name = f"{named.__module__}:{getattr(named, '__qualname__', type(named).__qualname__)}"
+    if named is not code or "<" in name:  # or two lambdas would pass for one, and share a run
+        name += f"#{hashlib.sha256(_fingerprint(code).encode()).hexdigest()[:8]}"
     _handed_over[name] = code
     return name
+
+
+def _fingerprint(code: Any) -> str:
+    """What a partial, a lambda or a closure holds, in words that are the same in every process."""
+    held = [getattr(code, part, None) for part in ("args", "keywords", "__defaults__")]
+    if body := getattr(code, "__code__", None):
+        held += [body.co_code, body.co_names, [value for value in body.co_consts if not isinstance(value, CodeType)]]
+        values = [cell.cell_contents for cell in code.__closure__ or ()] + [*map(code.__globals__.get, body.co_names)]
+        held += [value for value in values if isinstance(value, str | int | float | tuple)]
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(held))
 
 
 def names_of(code: Any) -> set[str]:
