@@ -161,8 +161,11 @@ def test_a_stage_is_skipped_when_finished_and_redone_when_its_settings_change():
 
 
 def test_factories_without_a_name_of_their_own_do_not_pass_for_each_other():
+    def closure(length):
+        return lambda: Constant(length)
+
     def factories():
-        closures = [(lambda length: lambda: Constant(length))(length) for length in (2, 3)]
+        closures = map(closure, (2, 3))
         return [*closures, partial(Constant, 4), partial(Constant, 5), lambda: Constant(6), lambda: Constant(7)]
 
     for _ in range(2):
