@@ -42,6 +42,8 @@ def single_game(settings: EnvSettings, seed: int, split: Split) -> Envs:
         raise InputError(f"env.kwargs.{min(chosen)} would mix the splits' levels. Set env.procgen.train_levels.")
     if Rules().changed(settings.trial).is_trial:
         raise InputError("For trials of a Procgen game use --env TwoShotProcgen --env.kwargs.games NAME.")
+    if settings.max_episode_steps:
+        raise InputError("A Procgen game keeps its own time limit. Leave env.max_episode_steps at 0.")
     span = levels(settings, split)
     kwargs = {"channel_first": False} | settings.kwargs | {"start_level": span.start, "num_levels": len(span)}
     with needing_qt():
