@@ -79,7 +79,7 @@ def test_the_oldest_go_first_the_protected_never_and_files_when_no_checkpoint_ne
     replay, checkpoints = DiskReplay(tmp_path / "chunks", settings, 100, shown), Checkpoints(tmp_path)
     for name in range(8):
         replay.add(pack([named(name, 100)]))
-        checkpoints.save(name, name, replay.state_dict())
+        checkpoints.save(name, name, replay.state_dict(), kept=2)
     assert set(names(replay)) == {5, 6, 7, 99}
     assert replay.size <= settings.gigabytes * 1e9
     assert len(list((tmp_path / "chunks").iterdir())) == 4

@@ -19,15 +19,15 @@ _GAIN = math.sqrt(3)
 
 
 class ChoiceCritics(nn.Module):
-    """Values every choice of a discrete action at once: states [N, width] to [C, N, G, A]."""
+    """Values every choice of a discrete action at once: states [N, width] to [C, A, N, G, outputs]."""
 
-    def __init__(self, width: int, actions: int, gammas: Sequence[float], settings: CriticSettings) -> None:
+    def __init__(self, width: int, actions: int, gammas: Sequence[float], settings: CriticSettings, outputs: int) -> None:
         super().__init__()
-        self._shape = len(gammas), actions
+        self._shape = actions, len(gammas), outputs
         self.layers = StackedMLP(settings.count, (width, *settings.hidden, math.prod(self._shape)), "leaky_relu", _GAIN)
 
     def forward(self, states: Tensor) -> Tensor:
-        return self.layers(states).unflatten(2, self._shape)
+        return self.layers(states).unflatten(2, self._shape).transpose(1, 2)
 
 
 class ActionCritics(nn.Module):
@@ -41,6 +41,7 @@ class ActionCritics(nn.Module):
         super().__init__()
         self._split = [width, 1, actions]
         self.layers = StackedMLP(settings.count, (sum(self._split), *settings.hidden, outputs), "leaky_relu", _GAIN)
+        next(self.layers.parameters()).data[:, -actions:] *= settings.action_gain
         horizons = symlog(1 / (1 - torch.tensor(gammas, dtype=torch.float64))).float()
         self.register_buffer("horizons", horizons[:, None], persistent=False)
 

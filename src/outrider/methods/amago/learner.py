@@ -6,7 +6,7 @@ Shapes: C critics, K actions for each state, M transitions, G discounts, A actio
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from outrider.core.errors import InputError
 from outrider.core.protocols import Metrics
@@ -34,8 +34,9 @@ class Learner:
         self._discrete = distribution if isinstance(distribution, Discrete) else None
         self._is_per_choice = settings.kind == "agent" and self._discrete is not None
         self.scale = (Regression if settings.kind == "agent" else Classification)(len(settings.gammas), config.critic)
-        sizes = config.memory.width, distribution.actions, settings.gammas, config.critic
-        self.critics = ChoiceCritics(*sizes) if self._is_per_choice else ActionCritics(*sizes, self.scale.outputs)
+        self.critics = (ChoiceCritics if self._is_per_choice else ActionCritics)(
+            config.memory.width, distribution.actions, settings.gammas, config.critic, self.scale.outputs
+        )
         for module in (self.scale, self.critics):
             module.to(policy.device)
         self.target_actor, self.target_critics = Target(policy.actor), Target(self.critics)
@@ -72,18 +73,23 @@ class Learner:
 
         target = self.target(every_state.detach(), batch)
         self.scale.popart.update(target)
-        choices = self.critics(states) if self._is_per_choice else None
-        output = self._outputs(self.critics, states, batch.action[None, :, None], choices)
+        if self._is_per_choice:
+            choices = self.critics(states)
+            output = choices.take_along_dim(batch.action.argmax(-1).view(1, 1, -1, 1, 1), dim=1)
+            choice_values = self.scale.value(choices.detach())
+        else:
+            output, choice_values = self._outputs(self.critics, states, batch.action[None, :, None]), None
         terms = {"loss/critic": self.scale.loss(output, target), "critic/target": target[:, -1].mean()}
 
         # From here on the critics only judge: the actor's terms reach the trunk through the actor's input alone.
-        states, choices = states.detach(), None if choices is None else choices.detach()
+        states = states.detach()
         if self._online:
-            judged = self._outputs(self.critics, states, self._proposals(parameters), choices, frozen=True)
-            terms["loss/online"] = -self.scale.popart.normalise(self.scale.value(judged).min(0).values).mean()
+            values = self._policy_values(self.critics, states, parameters, choice_values)
+            terms["loss/online"] = -self.scale.popart.normalise(values.min(0).values).mean()
         if self._cloning:
             with torch.no_grad():
-                weight = self._filter(self.advantage(states, parameters, batch.action, output, choices))
+                taken = self.scale.value(output)
+                weight = self._filter(self.advantage(states, parameters, batch.action, taken, choice_values))
             terms |= {"loss/cloning": -(weight * log_prob).mean(), "policy/cloned_share": weight[:, -1].mean()}
         return terms
 
@@ -93,30 +99,29 @@ class Learner:
         states, legal = every_state.index_select(0, batch.reached), batch.obs.get(MASK)
         parameters = self.target_actor.network(states, None if legal is None else legal[batch.reached])
         critics = self.target_critics.network
-        choices = critics(states) if self._is_per_choice else None
-        values = self.scale.value(self._outputs(critics, states, self._proposals(parameters), choices))[:, 0]
-        pair = random_pair(values)
+        choice_values = self.scale.value(critics(states)) if self._is_per_choice else None
+        pair = random_pair(self._policy_values(critics, states, parameters, choice_values))
         return batch.reward + batch.discount * (pair.amin(0) if self._online else pair.mean(0))
 
     def advantage(
-        self, states: Tensor, parameters: Tensor, action: Tensor, output: Tensor, choices: Tensor | None
+        self, states: Tensor, parameters: Tensor, action: Tensor, taken: Tensor, values: Tensor | None
     ) -> Tensor:
-        """Q(s, a) - V(s) by the mean of the critics, [M, G]. `output` is theirs for the stored `action`."""
-        samples, distribution = self._settings.value_samples, self._policy.distribution
+        """Q(s, a) - V(s) by the mean of the critics, [M, G].
+
+        `taken` is their value of the stored `action`, and `values` that of every choice, if it is known.
+        """
+        samples, is_few = self._settings.value_samples, action.shape[1] <= _MOST_SUMMED_CHOICES
         weights: Tensor | float
-        if self._discrete and samples == "auto" and (self._is_per_choice or action.shape[1] <= _MOST_SUMMED_CHOICES):
+        if self._discrete and (values is not None or (is_few and samples == "auto")):
             others = torch.eye(action.shape[1], device=action.device)[:, None, None]
             weights = self._discrete.probabilities(parameters).movedim(-1, 0)
         else:
             count = samples if samples != "auto" else 1 if self._settings.kind == "agent" else 3
-            others, weights = distribution.sample(parameters.expand(count, -1, -1, -1)), 1 / count
-        if choices is not None and samples == "auto":
-            outputs = choices.movedim(-1, 1)[..., None]
-        else:
-            outputs = self._outputs(self.critics, states, others, choices)
-        gaps = self.scale.value(output).mean(0) - self.scale.value(outputs).mean(0)
+            others, weights = self._policy.distribution.sample(parameters.expand(count, -1, -1, -1)), 1 / count
+        if values is None:
+            values = self.scale.value(self._outputs(self.critics, states, others))
         # An action has no advantage over itself, whatever rounding says.
-        return (gaps * weights * (others != action[:, None]).any(-1)).sum(0)
+        return ((taken.mean(0) - values.mean(0)) * weights * (others != action[:, None]).any(-1)).sum(0)
 
     def state_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name).state_dict() for name in _PARTS} | {"updates": self._updates}
@@ -126,19 +131,18 @@ class Learner:
             getattr(self, name).load_state_dict(state[name])
         self._updates = state["updates"]
 
-    def _outputs(
-        self, critics: torch.nn.Module, states: Tensor, actions: Tensor, choices: Tensor | None, frozen: bool = False
-    ) -> Tensor:
-        """[C, K, M, G, outputs] for actions [K, M, G, A]. With the values of all `choices`, these may be mixtures."""
-        if choices is not None:
-            return (choices[:, None] * actions).sum(-1, keepdim=True)
+    def _outputs(self, critics: nn.Module, states: Tensor, actions: Tensor, frozen: bool = False) -> Tensor:
+        """[C, K, M, G, outputs] for actions [K, M, G, A]."""
         return critics(states, actions if self._discrete else actions.clamp(-0.999, 0.999), frozen)
 
-    def _proposals(self, parameters: Tensor) -> Tensor:
-        """What the policy would do, [1, M, G, A]: its probabilities where the critics can take them, else a draw."""
-        if self._discrete and self._is_per_choice:
-            return self._discrete.probabilities(parameters)[None]
-        return self._policy.distribution.sample(parameters)[None]
+    def _policy_values(
+        self, critics: nn.Module, states: Tensor, parameters: Tensor, choice_values: Tensor | None
+    ) -> Tensor:
+        """[C, M, G]: exact from the values of all choices, else of one draw. Only the policy gets gradient."""
+        if self._discrete and choice_values is not None:
+            return (choice_values * self._discrete.probabilities(parameters).movedim(-1, 0)).sum(1)
+        action = self._policy.distribution.sample(parameters)
+        return self.scale.value(self._outputs(critics, states, action[None], frozen=True))[:, 0]
 
     def _filter(self, advantage: Tensor) -> Tensor:
         if self._settings.filter == "exponential":

@@ -52,6 +52,7 @@ class CriticSettings:
     hidden: tuple[int, ...] = setting((256, 256), "layers", least=1)
     count: int = setting(4, "critics in the ensemble", least=1)
     tau: float = setting(0.003, "how far the targets move at each update", above=0, most=1)
+    action_gain: float = setting(1.0, "multiplies the initial weights on the action, so it is noticed sooner", above=0)
     popart: bool = setting(True, "normalise values by the running moments of their targets")
     bins: int = setting(128, "multitask: classes of the value", least=2)
     limit: float = setting(1e5, "multitask: the largest value, in multiplied rewards", above=0)
