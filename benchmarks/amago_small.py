@@ -29,7 +29,9 @@ def header(*titles):
 
 def runs(folder, preset, name, settings):
     return [
-        outrider.train("amago", preset=preset, seed=seed, out=folder / f"{preset}-{name}-s{seed}", quiet=True, **settings)
+        outrider.train(
+            "amago", preset=preset, seed=seed, out=folder / f"{preset}-{name}-s{seed}", quiet=True, **settings
+        )
         for seed in SEEDS
     ]
 

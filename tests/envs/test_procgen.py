@@ -59,7 +59,10 @@ def test_the_levels_of_the_splits_never_meet():
     assert (spans[0], spans[2][-1]) == (range(10_001), 10_000_000)
     assert all(one.stop == other.start for one, other in pairwise(spans))
     for split, span in zip(("train", "validation", "test"), spans, strict=True):
-        with two_shot("maze", 3, split=split) as envs, closing(outrider.make_envs("MazeEasy-v0", 3, split=split)) as plain:
+        with (
+            two_shot("maze", 3, split=split) as envs,
+            closing(outrider.make_envs("MazeEasy-v0", 3, split=split)) as plain,
+        ):
             envs.reset()
             task = innermost(envs).task
             assert [pool.reset()[1]["level_seed"][0] for pool in task._pools] == task.level.tolist()

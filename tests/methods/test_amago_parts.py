@@ -15,11 +15,11 @@ from outrider.methods.amago.actors import Actors
 from outrider.methods.amago.batch import make_batch
 from outrider.methods.amago.critics import ActionCritics, Classification
 from outrider.methods.amago.encoders import make_encoder
-from outrider.methods.amago.exploration import Explorer
+from outrider.methods.amago.exploration import NoisyPolicy
 from outrider.methods.amago.images import Trunk, random_shift
 from outrider.methods.amago.learner import Learner, random_pair
 from outrider.methods.amago.policy import AmagoPolicy
-from outrider.methods.amago.settings import CriticSettings, ExploreSettings, StepEncoderSettings, UpdateSettings
+from outrider.methods.amago.settings import CriticSettings, NoiseSettings, StepEncoderSettings, UpdateSettings
 from outrider.methods.amago.statistics import InputNorm, PopArt
 from outrider.nets.windows import Windows
 from outrider.replay.disk import DiskReplay
@@ -78,7 +78,10 @@ def test_the_shift_is_a_crop_of_the_padded_frame_drawn_for_each_frame():
 
 def test_a_quarter_of_the_windows_is_not_shifted_and_chunks_change_no_gradient():
     spec = Spec({"obs": ObsSpec("image", (16, 16, 3))}, ACTIONS["discrete"])
-    obs, windows = {"obs": torch.randint(256, (15, 16, 16, 3), dtype=torch.uint8)}, Windows(np.full(5, 3), np.zeros(5), CPU)
+    obs, windows = (
+        {"obs": torch.randint(256, (15, 16, 16, 3), dtype=torch.uint8)},
+        Windows(np.full(5, 3), np.zeros(5), CPU),
+    )
     gradients = []
     for chunk in (0, 4):
         torch.manual_seed(0)
@@ -215,7 +218,9 @@ def test_n_steps_stop_at_a_termination_and_at_the_windows_end():
 
 @pytest.mark.parametrize("memory", ["transformer", "gru"])
 def test_padding_never_reaches_the_loss(memory):
-    _, learner, batch = parts(**{"memory": memory, "critic.count": 2, "critic.popart": False, "encoder.normalise": False})
+    _, learner, batch = parts(
+        **{"memory": memory, "critic.count": 2, "critic.popart": False, "encoder.normalise": False}
+    )
     short, long = window(1), window(0, 2, 0, 1)
     one, other, both = (learner.terms(batch(*windows)) for windows in ([short], [long], [short, long]))
     for name in ("loss/critic", "loss/online", "loss/cloning"):
@@ -234,9 +239,9 @@ def test_exploration_schedules():
     steps, ones = np.array([0, 5, 10, 20]), np.ones(4)
 
     def noise(env_steps, boldness=ones, **settings):
-        explorer = Explorer(policy, ExploreSettings(anneal_steps=100, **settings), horizon=10)
-        explorer.env_steps = env_steps
-        return pytest.approx(explorer.noise(steps, boldness).tolist())
+        noisy = NoisyPolicy(policy, NoiseSettings(anneal_steps=100, **settings), horizon=10)
+        noisy.env_steps = env_steps
+        return pytest.approx(noisy.noise(steps, boldness).tolist())
 
     assert noise(50) == [0.525] * 4
     assert noise(0, kind="bilevel") == [1, 0.9, 0.8, 0.8]
@@ -245,8 +250,8 @@ def test_exploration_schedules():
     step = Step.start({"obs": np.zeros((3_000, 2), np.float32)})
     best = policy.act(policy.initial(3_000), step, None).action
     for vary, share in [(True, 1 / 3), (False, 2 / 3)]:
-        explorer = Explorer(policy, ExploreSettings(greedy=True, vary=vary), horizon=10)
-        action = explorer.act(explorer.initial(3_000), step, np.random.default_rng(0)).action
+        noisy = NoisyPolicy(policy, NoiseSettings(greedy=True, vary=vary), horizon=10)
+        action = noisy.act(noisy.initial(3_000), step, np.random.default_rng(0)).action
         assert (action != best).mean() == pytest.approx(share, abs=0.03)
 
 

@@ -9,7 +9,7 @@ from outrider.core import archive
 from outrider.core.errors import DamagedFile
 from outrider.replay.disk import DiskReplay, DiskSettings
 from outrider.replay.shards import Shard, pack
-from outrider.replay.trajectories import Recorder, Trajectory
+from outrider.replay.trajectories import Cutter, Trajectory
 from outrider.runtime.checkpoints import Checkpoints
 from tests import worlds
 from tests.support import world
@@ -27,18 +27,20 @@ def names(replay, count=400):
 
 def protected(folder, *trajectories):
     archive.write(folder / "shown.safetensors", pack(trajectories))
-    return [Shard.open(folder / "shown.safetensors")]
+    return [Shard(folder / "shown.safetensors", pack(trajectories))]
 
 
 @pytest.mark.parametrize(("length", "jitter"), [(1, 0), (2, 1), (9, 0)])
 def test_pieces_share_one_observation_and_lose_no_transition(length, jitter):
     envs, rng = outrider.make_envs(world("Counter"), 3), np.random.default_rng(0)
-    collector, recorder = Collector(envs, RandomPolicy(envs.spec.action), rng), Recorder(3, length, jitter, rng)
+    collector, cutter = Collector(envs, RandomPolicy(envs.spec.action), rng), Cutter(3, length, jitter, rng)
     episodes, ended = {}, 0
     for steps in (1, 7, 2, 30):
         rollout = collector.collect(steps)
         ended += rollout.last.sum()
-        for piece in recorder.add(rollout.obs, {"reward": rollout.reward}, rollout.last, rollout.terminal, rollout.final_obs):
+        for piece in cutter.add(
+            rollout.obs, {"reward": rollout.reward}, rollout.last, rollout.terminal, rollout.final_obs
+        ):
             episodes.setdefault(int(piece.obs["obs"][0, 0]), []).append(piece)
     whole = {name: pieces for name, pieces in episodes.items() if pieces[-1].last}
     assert len(whole) == ended > 20

@@ -60,7 +60,11 @@ class SpectralLinear(nn.Linear):
         return self.weight * (self.gain / self.left.dot(self.weight @ self.right))
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.linear(x, self.effective_weight(), self.bias)
+        if not torch.is_autocast_enabled(x.device.type):
+            return functional.linear(x, self.effective_weight(), self.bias)
+        with torch.autocast(x.device.type, enabled=False):  # sigma needs full precision
+            weight = self.effective_weight()
+        return functional.linear(x, weight, self.bias)
 
 
 class Layer(nn.Module):

@@ -1,14 +1,16 @@
 """A replay of trajectories on disk, limited in bytes, from which windows are drawn."""
 
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from outrider.core import archive
+from outrider.core.errors import InputError
 from outrider.core.settings import setting
 from outrider.replay.shards import Shard
 from outrider.replay.trajectories import Trajectory
@@ -24,35 +26,55 @@ class DiskSettings:
     overhang: Literal["both", "left", "right", "none"] = setting(
         "both", "ends of a piece that a window may hang over; with both, every step is drawn equally often"
     )
+    keep: bool = setting(True, "keep it when the run has finished, so that an extension can go on from it")
     demonstrations: tuple[str, ...] = setting((), "datasets that are drawn from too, and never dropped")
     demonstration_share: Literal["auto"] | float = setting(
         "auto", "their share of each batch; auto is their share of the steps", least=0, most=1
     )
 
 
+class Source(Protocol):
+    """Trajectories to draw from."""
+
+    lengths: np.ndarray
+
+    def read(self, index: int, begin: int, end: int) -> Trajectory: ...
+
+
 class DiskReplay:
     """Shards are a checkpoint's chunks: one that the replay drops is deleted when no kept checkpoint needs it."""
 
-    def __init__(self, chunks: Path, settings: DiskSettings, window: int, protected: Sequence[Shard] = ()) -> None:
+    def __init__(self, chunks: Path, settings: DiskSettings, window: int, protected: Sequence[Source] = ()) -> None:
         self._folder, self._settings, self._window = chunks, settings, window
         self._left, self._right = (settings.overhang in ("both", side) for side in ("left", "right"))
         self._protected, self._written = list(protected), 0
         self._shards: list[Shard] = []
-        self._weights: dict[Shard, np.ndarray] = {}
+        self._weights: dict[Source, np.ndarray] = {}
         self._refresh()
 
     @property
     def steps(self) -> int:
-        return sum(int(shard.lengths.sum()) for shard in self._protected + self._shards)
+        return sum(int(source.lengths.sum()) for source in self._weights)
 
     @property
     def size(self) -> int:
-        """Bytes, without the protected shards."""
+        """Bytes, without what is protected."""
         return sum(shard.size for shard in self._shards)
 
     @property
     def is_empty(self) -> bool:
         return not self._weights
+
+    def check_room(self, steps: int, step_bytes: int) -> None:
+        """Refuses at the start a run of this many steps that would fill the disk."""
+        needed = min(steps * step_bytes, self._settings.gigabytes * 1e9)
+        existing = next(folder for folder in self._folder.resolve().parents if folder.exists())
+        room = shutil.disk_usage(existing).free + sum(path.stat().st_size for path in self._folder.glob("*"))
+        if needed > room:
+            raise InputError(
+                f"The replay needs {needed / 1e9:,.1f} GB of disk, but {room / 1e9:,.1f} GB are free. "
+                "Lower --replay.gigabytes, or choose an --out on a larger disk."
+            )
 
     def add(self, content: dict[str, Any]) -> None:
         """Takes trajectories as `shards.pack` lays them out."""
@@ -70,17 +92,17 @@ class DiskReplay:
 
     def sample(self, count: int, rng: np.random.Generator, rewrite: Rewrite | None = None) -> list[Trajectory]:
         """Windows of at most `window` steps. `rewrite` sees a whole trajectory before its window is chosen."""
-        shards, windows = self._protected + self._shards, []
+        sources, windows = list(self._weights), []
         for which, within, place in rng.random((count, 3)).tolist():
-            shard = shards[self._cumulative.searchsorted(which * self._cumulative[-1], "right")]
-            weights = self._weights[shard]
+            source = sources[self._cumulative.searchsorted(which * self._cumulative[-1], "right")]
+            weights = self._weights[source]
             index = int(weights.searchsorted(within * weights[-1], "right"))
-            length = int(shard.lengths[index])
+            length = int(source.lengths[index])
             if rewrite:
-                whole = rewrite(shard.read(index, 0, length), rng)
+                whole = rewrite(source.read(index, 0, length), rng)
                 windows.append(whole.part(*self._span(len(whole), place)))
             else:
-                windows.append(shard.read(index, *self._span(length, place)))
+                windows.append(source.read(index, *self._span(length, place)))
         return windows
 
     def state_dict(self) -> dict[str, Any]:
@@ -88,11 +110,12 @@ class DiskReplay:
         return {"shards": chunks, "written": self._written}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._written, self._shards, held = state["written"], [], 0
+        self._written, self._shards = state["written"], []
+        held = 0
         for chunk in reversed(state["shards"]):
             self._shards.insert(0, shard := Shard(self._folder / chunk.name, chunk.read()))
             if (held := held + shard.size) > self._settings.memory_gigabytes * 1e9:
-                shard.release()
+                shard.release()  # at once, since all of them need not fit
         self._refresh()
 
     def _span(self, length: int, place: float) -> tuple[int, int]:
@@ -103,19 +126,26 @@ class DiskReplay:
         begin = earliest + int(place * (latest - earliest + 1))
         return max(begin, 0), min(begin + window, length)
 
-    def _refresh(self) -> None:
+    def _window_counts(self, lengths: np.ndarray) -> np.ndarray:
         """A trajectory weighs as many windows as it takes to cover it, so that short ones are not favoured."""
-        window, known, held = self._window, self._weights, 0
-        self._weights = {}
-        for shard in reversed(self._protected + self._shards):
-            if (weights := known.get(shard)) is None:
-                covered = shard.lengths + (window - 1) * (self._left + self._right) / 2
-                weights = np.where(shard.lengths <= window, 1, covered / window).cumsum()
-            self._weights[shard] = weights
-            if (held := held + shard.size) > self._settings.memory_gigabytes * 1e9:
-                shard.release()
-        totals = np.array([self._weights[shard][-1] for shard in self._protected + self._shards])
+        covered = lengths + (self._window - 1) * (self._left + self._right) / 2
+        return np.where(lengths <= self._window, 1, covered / self._window)
+
+    def _refresh(self) -> None:
+        self._release_oldest()
+        known, sources = self._weights, [*self._protected, *self._shards]
+        self._weights = {
+            source: known[source] if source in known else self._window_counts(source.lengths).cumsum()
+            for source in sources
+        }
+        totals = np.array([weights[-1] for weights in self._weights.values()])
         if (share := self._settings.demonstration_share) != "auto" and self._protected and self._shards:
             protected, own = np.split(totals, [len(self._protected)])
             totals = np.concatenate([share * protected / protected.sum(), (1 - share) * own / own.sum()])
         self._cumulative = totals.cumsum()
+
+    def _release_oldest(self) -> None:
+        held = 0
+        for shard in reversed(self._shards):
+            if (held := held + shard.size) > self._settings.memory_gigabytes * 1e9:
+                shard.release()

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from outrider.core import archive
 from outrider.core.errors import DamagedFile
 from outrider.core.step import concatenate, select
 from outrider.replay.trajectories import Trajectory
@@ -27,25 +26,12 @@ class Shard:
     """`content` is what the file holds. It stays in memory until `release`."""
 
     def __init__(self, path: Path, content: dict[str, Any]) -> None:
-        if not (isinstance(content, dict) and {"index", "obs", "steps"} <= content.keys()):
-            raise DamagedFile(f"{path} holds no trajectories.")
         self.path, self.lengths = path, content["index"]["length"].copy()
         self.size = path.stat().st_size
-        self.layout = {
-            group: {key: (str(array.dtype), array.shape[1:]) for key, array in content[group].items()}
-            for group in ("obs", "steps")
-        }
+        self._keys = {group: list(content[group]) for group in ("obs", "steps")}
         self._facts = np.stack([content["index"][name] for name in _FACTS], axis=1)
         self._offsets = self.lengths.cumsum() - self.lengths
         self._content: dict[str, Any] | None = content
-
-    @staticmethod
-    def open(path: Path) -> "Shard":
-        return Shard(path, archive.read(path))
-
-    @property
-    def is_in_memory(self) -> bool:
-        return self._content is not None
 
     def release(self) -> None:
         self._content = None
@@ -68,7 +54,7 @@ class Shard:
         try:
             with safetensors.safe_open(self.path, framework="numpy") as file:
                 return [
-                    {key: file.get_slice(f"{group}/{key}")[span] for key in self.layout[group]}
+                    {key: file.get_slice(f"{group}/{key}")[span] for key in self._keys[group]}
                     for group, span in rows.items()
                 ]
         except (OSError, safetensors.SafetensorError) as error:

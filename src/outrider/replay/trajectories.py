@@ -31,7 +31,7 @@ class Trajectory:
         return Trajectory(obs, steps, self.start + begin, self.last and at_end, self.terminal and at_end)
 
 
-class Recorder:
+class Cutter:
     """Gives out a trajectory when its episode ends, or when it is `length` steps long, give or take `jitter`.
 
     The jitter keeps cuts from falling on the same step of every episode. The next piece repeats the observation

@@ -11,11 +11,11 @@ from outrider.core.clock import Stopwatch
 from outrider.core.errors import InexactResume
 from outrider.core.protocols import Envs, Metrics
 from outrider.methods.amago import hindsight
-from outrider.methods.amago.exploration import Explorer
+from outrider.methods.amago.exploration import NoisyPolicy
 from outrider.methods.amago.policy import AmagoPolicy
 from outrider.methods.amago.settings import AmagoConfig
 from outrider.replay import shards
-from outrider.replay.trajectories import Recorder
+from outrider.replay.trajectories import Cutter
 
 SEPARATE = "separate collectors decide what is learnt from"
 
@@ -34,42 +34,37 @@ class Actors:
         self, config: AmagoConfig, envs: Envs, policy: AmagoPolicy, seed: int, timer: Stopwatch | None = None
     ) -> None:
         self._config, self._rng, window = config, seeds.stream(seed, "acting"), config.memory.context
-        self._explorer = Explorer(policy, config.explore, window)
-        self._collector = Collector(envs, self._explorer, self._rng, timer)
-        piece = piece_length(config)
-        self._recorder = Recorder(envs.count, piece, window if window < piece else 0, self._rng)
+        self._noisy = NoisyPolicy(policy, config.explore, window)
+        self._collector = Collector(envs, self._noisy, self._rng, timer)
+        piece = config.replay.piece or 4 * window
+        self._cutter = Cutter(envs.count, piece, window if window < piece else 0, self._rng)
 
     def gather(self, env_steps: int) -> Harvest:
         """`env_steps` is the run's count so far."""
         collector, moves = self._collector, []
         for step in range(self._config.epoch.steps):
-            self._explorer.env_steps = env_steps + step * collector.envs.count
-            move = collector.move()
-            moves.append(move._replace(decision=move.decision._replace(carry={})))
+            self._noisy.env_steps = env_steps + step * collector.envs.count
+            moves.append(collector.move())
             if not step and self._config.relabel != "none":
-                hindsight.check_instructions(collector.envs.spec, move.after.info)
+                hindsight.check_instructions(collector.envs.spec, collector.step.info)
         rollout = Rollout.of({}, moves)
         steps = {"action": rollout.action, "reward": rollout.reward}
         if self._config.relabel != "none":
             steps[hindsight.ACHIEVED] = np.stack([info[hindsight.ACHIEVED] for info in rollout.infos])
-        finished = self._recorder.add(rollout.obs, steps, rollout.last, rollout.terminal, rollout.final_obs)
+        finished = self._cutter.add(rollout.obs, steps, rollout.last, rollout.terminal, rollout.final_obs)
         return Harvest(shards.pack(finished), rollout.reward.size, collector.scores.metrics())
 
     def state_dict(self) -> dict[str, Any]:
-        parts = {"collector": self._collector.state_dict(), "recorder": self._recorder.state_dict()}
+        parts = {"collector": self._collector.state_dict(), "cutter": self._cutter.state_dict()}
         return parts | {"rng": self._rng.bit_generator.state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if not state:
             raise InexactResume(f"until now, {SEPARATE}")
         self._rng.bit_generator.state = state["rng"]
-        self._recorder.load_state_dict(state["recorder"])
+        self._cutter.load_state_dict(state["cutter"])
         try:
             self._collector.load_state_dict(state["collector"])
         except InexactResume:
-            self._recorder.abandon()
+            self._cutter.abandon()
             raise
-
-
-def piece_length(config: AmagoConfig) -> int:
-    return config.replay.piece or 4 * config.memory.context

@@ -21,7 +21,9 @@ _GAIN = math.sqrt(3)
 class ChoiceCritics(nn.Module):
     """Values every choice of a discrete action at once: states [N, width] to [C, A, N, G, outputs]."""
 
-    def __init__(self, width: int, actions: int, gammas: Sequence[float], settings: CriticSettings, outputs: int) -> None:
+    def __init__(
+        self, width: int, actions: int, gammas: Sequence[float], settings: CriticSettings, outputs: int
+    ) -> None:
         super().__init__()
         self._shape = actions, len(gammas), outputs
         self.layers = StackedMLP(settings.count, (width, *settings.hidden, math.prod(self._shape)), "leaky_relu", _GAIN)

@@ -6,6 +6,7 @@ The learner publishes its weights in `exchange/latest.safetensors`, and each col
 
 import itertools
 import time
+from collections.abc import Generator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,6 @@ class Exchange:
     def __init__(self, folder: RunFolder) -> None:
         self.path = folder.path / "exchange"
         self.latest, self.inbox = self.path / "latest.safetensors", self.path / "inbox"
-        self.has_served = False
 
     def waiting(self) -> list[Path]:
         """Oldest first."""
@@ -88,50 +88,53 @@ class Inbox:
 
 
 def collect(config: AmagoConfig, folder: RunFolder) -> Result | None:
-    """With `--mode collect`, serves the folder's learner until that has finished. Its result says what it gave."""
+    """With `--mode collect`, serves the folder's learner until that has finished. The result says what it gave."""
     if config.mode != "collect":
         return None
-    exchange, device = Exchange(folder), process.choose_device(config.device)
-    display, started = progress.Lines(), (clock.cpu_seconds(), time.perf_counter())
-    env_steps = 0
-    with signals.immediate():  # there is nothing to save
-        try:
-            if not exchange.latest.exists():
-                display.say(f"Waiting for a learner in {folder.path}. Start it by the same command with --mode learn.")
-            if _may_collect(config, folder, exchange):
-                number = exchange.claim_number()
-                display.say(f"Collector {number} is serving {folder.path}")
-                seed = seeds.derive(config.seed, "collector", number)
-                with process.isolated(seed, device, config.threads), closing(make_envs(config.env, seed)) as envs:
-                    policy = AmagoPolicy(config, envs.spec).to(device)
-                    actors = Actors(config, envs, policy, seed)
-                    while _may_collect(config, folder, exchange):
-                        latest = archive.read(exchange.latest)
-                        load_weights(policy, latest["weights"])
-                        harvest = actors.gather(latest["env_steps"])
-                        archive.write(exchange.inbox / f"{time.time_ns()}-{number}.safetensors", harvest._asdict())
-                        env_steps += harvest.env_steps
-        except Interrupted:
-            raise Interrupted(
-                f"The collector stopped after {env_steps:,} steps. The run does not depend on it."
-            ) from None
+    started, env_steps = (clock.cpu_seconds(), time.perf_counter()), 0
+    try:
+        with signals.immediate(), closing(_serve(config, folder)) as epochs:  # there is nothing to save
+            for steps in epochs:
+                env_steps += steps
+    except Interrupted:
+        raise Interrupted(f"The collector stopped after {env_steps:,} steps. The run goes on without it.") from None
     seconds = {"cpu_seconds": clock.cpu_seconds() - started[0], "wall_seconds": time.perf_counter() - started[1]}
     ours = {"method": "amago", "mode": "collect", "env": config.env.id, "seed": config.seed}
     return ours | {"env_steps": env_steps, "updates": 0, **seconds, "eval": {}}
 
 
-def _may_collect(config: AmagoConfig, folder: RunFolder, exchange: Exchange) -> bool:
-    """Waits until there are weights and the learner has room for more. False when it needs no more."""
-    is_checked = False
-    while True:
-        if folder.is_created():
-            if not is_checked and (differences := folder.differences("amago", config)):
-                raise InputError(f"{folder.path} holds a run with other settings: {'; '.join(differences[:8])}.")
-            is_checked, record = True, folder.read_record()
-            if record["status"] == "finished":
-                if record["reached"] >= config.steps or exchange.has_served:
-                    return False
-            elif exchange.latest.exists() and len(exchange.waiting()) < config.epoch.backlog:
-                exchange.has_served = True
-                return True
+def _serve(config: AmagoConfig, folder: RunFolder) -> Generator[int, None, None]:
+    """Yields the steps of each epoch that it has delivered."""
+    exchange, device, display = Exchange(folder), process.choose_device(config.device), progress.Lines()
+    if not exchange.latest.exists():
+        display.say(f"Waiting for a learner in {folder.path}. Start it by the same command with --mode learn.")
+    if not _await_learner(config, folder):
+        return
+    number = exchange.claim_number()
+    display.say(f"Collector {number} is serving {folder.path}")
+    seed = seeds.derive(config.seed, "collector", number)
+    with process.isolated(seed, device, config.threads), closing(make_envs(config.env, seed)) as envs:
+        policy = AmagoPolicy(config, envs.spec).to(device)
+        actors = Actors(config, envs, policy, seed)
+        while folder.read_record()["status"] != "finished":
+            if len(exchange.waiting()) >= config.epoch.backlog:
+                time.sleep(_POLL_SECONDS)
+                continue
+            latest = archive.read(exchange.latest)
+            load_weights(policy, latest["weights"])
+            harvest = actors.gather(latest["env_steps"])
+            archive.write(exchange.inbox / f"{time.time_ns()}-{number}.safetensors", harvest._asdict())
+            yield harvest.env_steps
+
+
+def _await_learner(config: AmagoConfig, folder: RunFolder) -> bool:
+    """Waits for the first weights. False if the run has already reached this budget."""
+    while not folder.is_created():
         time.sleep(_POLL_SECONDS)
+    if differences := folder.differences("amago", config):
+        raise InputError(f"{folder.path} holds a run with other settings: {'; '.join(differences[:8])}.")
+    while (record := folder.read_record())["status"] == "finished" or not Exchange(folder).latest.exists():
+        if record["status"] == "finished" and record["reached"] >= config.steps:
+            return False
+        time.sleep(_POLL_SECONDS)
+    return True

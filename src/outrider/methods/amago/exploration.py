@@ -8,15 +8,15 @@ from outrider.core.spec import MASK
 from outrider.core.step import Step
 from outrider.envs.history import action_rows
 from outrider.methods.amago.policy import AmagoPolicy, stretched
-from outrider.methods.amago.settings import ExploreSettings
+from outrider.methods.amago.settings import NoiseSettings
 from outrider.ops.sampling import uniform_actions
 from outrider.ops.schedules import linear
 
 
-class Explorer:
+class NoisyPolicy:
     """A policy. Its owner keeps `env_steps`, the schedule's clock, at the run's count."""
 
-    def __init__(self, policy: AmagoPolicy, settings: ExploreSettings, horizon: int) -> None:
+    def __init__(self, policy: AmagoPolicy, settings: NoiseSettings, horizon: int) -> None:
         self._policy, self._settings, self._horizon = policy, settings, settings.horizon or horizon
         self.env_steps = 0
 

@@ -4,15 +4,21 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from outrider.agents.evaluator import Evaluator
 from outrider.agents.settings import Method
-from outrider.envs.make import frames_per_step, make_envs, translator_of
+from outrider.agents.training_envs import training_envs
+from outrider.core.spec import Spec
+from outrider.envs.make import frames_per_step, translator_of
 from outrider.methods.amago import exchange, hindsight
 from outrider.methods.amago.actors import Actors
 from outrider.methods.amago.batch import make_batch
+from outrider.methods.amago.demonstrations import Demonstrations
 from outrider.methods.amago.learner import Learner
 from outrider.methods.amago.policy import AmagoPolicy
 from outrider.methods.amago.settings import AmagoConfig
+from outrider.replay.dataset import Dataset
 from outrider.replay.disk import DiskReplay
 from outrider.runtime.run import Result, Run
 
@@ -33,11 +39,11 @@ class Epoch:
 
 def train(config: AmagoConfig, run: Run) -> Result:
     collects = config.mode == "both"
-    envs = run.closing(make_envs(config.env if collects else replace(config.env, count=1, workers=0), config.seed))
+    envs = training_envs(config if collects else replace(config, env=replace(config.env, count=1, workers=0)), run)
     policy = AmagoPolicy(config, envs.spec).to(run.device)
     learner = Learner(policy, config)
     source = Actors(config, envs, policy, config.seed, run.timer) if collects else exchange.Inbox(run, policy)
-    replay = DiskReplay(run.folder.checkpoints / "chunks", config.replay, config.memory.context)
+    replay = _open_replay(config, run, envs.spec)
     relabel = None if config.relabel == "none" else partial(hindsight.relabel, strategy=config.relabel)
     evaluator, epoch = Evaluator(config, run, policy, envs.spec, translator_of(envs)), Epoch()
     run.track(learner=learner, source=source, replay=replay, epoch=epoch)
@@ -60,7 +66,19 @@ def train(config: AmagoConfig, run: Run) -> Result:
             epoch.env_steps = 0
             evaluator.after_iteration()
 
-    return evaluator.finish()
+    result = evaluator.finish()
+    if not config.replay.keep:
+        run.discard("replay")
+    return result
+
+
+def _open_replay(config: AmagoConfig, run: Run, spec: Spec) -> DiskReplay:
+    datasets = [Dataset(path) for path in config.replay.demonstrations]
+    run.track(**{f"demonstrations{index}": dataset for index, dataset in enumerate(datasets)})
+    protected = [Demonstrations(dataset, spec, config.env) for dataset in datasets]
+    replay = DiskReplay(run.folder.checkpoints / "chunks", config.replay, config.memory.context, protected)
+    replay.check_room(config.steps, sum(entry.size * np.dtype(entry.dtype).itemsize for entry in spec.obs.values()))
+    return replay
 
 
 METHOD = Method(AmagoConfig, train, AmagoPolicy, assist=exchange.collect)

@@ -95,7 +95,7 @@ class UpdateSettings:
 
 
 @dataclass(frozen=True)
-class ExploreSettings:
+class NoiseSettings:
     kind: Literal["egreedy", "bilevel"] = setting("egreedy", "bilevel also lowers the noise within each trial")
     start: float = setting(1.0, "noise at first: the chance of a random action, or a box's spread", least=0, most=1)
     end: float = setting(0.05, "noise after anneal_steps", least=0, most=1)
@@ -134,7 +134,12 @@ class AmagoConfig(TrainConfig):
     actor: ActorSettings = group(ActorSettings(), "the policy's head")
     critic: CriticSettings = group(CriticSettings(), "the critics")
     update: UpdateSettings = group(UpdateSettings(), "the loss and its optimiser")
-    explore: ExploreSettings = group(ExploreSettings(), "noise on the actions of training")
+    explore: NoiseSettings = group(NoiseSettings(), "noise on the actions of training")
     epoch: EpochSettings = group(EpochSettings(), "how collecting and learning alternate")
     replay: DiskSettings = group(DiskSettings(), "the replay on disk")
     relabel: Literal["none", "some", "all"] = setting("none", "unfinished goals that hindsight replaces")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.record and self.mode != "both":
+            raise InputError("Separate collectors cannot record. Use `outrider data record` on the run afterwards.")
