@@ -6,7 +6,7 @@ import numpy as np
 
 from outrider.agents.collector import Collector
 from outrider.agents.rollout import Rollout
-from outrider.core import seeds
+from outrider.core import ranks, seeds
 from outrider.core.clock import Stopwatch
 from outrider.core.errors import InexactResume
 from outrider.core.protocols import Envs, Metrics
@@ -43,7 +43,7 @@ class Actors:
         """`env_steps` is the run's count so far."""
         collector, moves = self._collector, []
         for step in range(self._config.epoch.steps):
-            self._noisy.env_steps = env_steps + step * collector.envs.count
+            self._noisy.env_steps = env_steps + step * collector.envs.count * ranks.world_size()
             moves.append(collector.move())
             if not step and self._config.relabel != "none":
                 hindsight.check_instructions(collector.envs.spec, collector.step.info)

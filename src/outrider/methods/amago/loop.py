@@ -9,6 +9,7 @@ import numpy as np
 from outrider.agents.evaluator import Evaluator
 from outrider.agents.settings import Method
 from outrider.agents.training_envs import training_envs
+from outrider.core import ranks
 from outrider.core.spec import Spec
 from outrider.envs.make import frames_per_step, translator_of
 from outrider.methods.amago import exchange, hindsight
@@ -39,10 +40,12 @@ class Epoch:
 
 def train(config: AmagoConfig, run: Run) -> Result:
     collects = config.mode == "both"
-    envs = training_envs(config if collects else replace(config, env=replace(config.env, count=1, workers=0)), run)
+    seed = run.data_parallel_seed() if collects else config.seed
+    env = config.env if collects else replace(config.env, count=1, workers=0)  # a learner needs only its spaces
+    envs = training_envs(replace(config, env=env), run, seed)
     policy = AmagoPolicy(config, envs.spec).to(run.device)
     learner = Learner(policy, config)
-    source = Actors(config, envs, policy, config.seed, run.timer) if collects else exchange.Inbox(run, policy)
+    source = Actors(config, envs, policy, seed, run.timer) if collects else exchange.Inbox(run, policy)
     replay = _open_replay(config, run, envs.spec)
     relabel = None if config.relabel == "none" else partial(hindsight.relabel, strategy=config.relabel)
     evaluator, epoch = Evaluator(config, run, policy, envs.spec, translator_of(envs)), Epoch()
@@ -59,7 +62,8 @@ def train(config: AmagoConfig, run: Run) -> Result:
             with run.timer("saving"):
                 replay.add(harvest.trajectories)
             run.show(harvest.scores | {"replay/steps": replay.steps, "replay/gigabytes": replay.size / 1e9})
-            is_ready = not replay.is_empty and run.env_steps + harvest.env_steps >= config.epoch.learn_after
+            arrived, empty = ranks.total(harvest.env_steps, replay.is_empty)  # ranks must agree on when to learn
+            is_ready = not empty and run.env_steps + arrived >= config.epoch.learn_after
             epoch.env_steps, epoch.updates_left = harvest.env_steps, config.epoch.updates * is_ready
         if epoch.env_steps and not epoch.updates_left:
             run.count(epoch.env_steps, frames=epoch.env_steps * frames_per_step(config.env))
