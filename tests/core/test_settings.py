@@ -100,6 +100,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}, *a{i - 
         ("a.toml", b"a = " + b"[" * 5000, "nested"),
         ("a.yaml", BOMB.encode(), "more than 100,000 values"),
         ("a.toml", b"#" * 2**21, "larger than the limit"),
+        ("a.toml", "a = 1\nb =\u00a02\n".encode(), "Line 2 holds a no-break space"),
         ("a.ini", b"", "must be a .toml"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -3,6 +3,7 @@
 import codecs
 import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -58,9 +59,9 @@ def read_table(path: Path) -> dict[str, Any]:
         table = tomllib.loads(text) if suffix == ".toml" else yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: {error.problem}.") from error
+        raise InputError(f"{path}{line}: {error.problem}.{_invisible(text)}") from error
     except (ValueError, yaml.YAMLError) as error:
-        raise InputError(f"{path}: {error}.") from error
+        raise InputError(f"{path}: {error}.{_invisible(text)}") from error
     except RecursionError:
         raise InputError(f"{path} is nested more than {MAX_DEPTH} levels deep.") from None
     if not isinstance(table, dict | None):
@@ -76,6 +77,14 @@ def parse_value(text: str) -> Any:
     except (ValueError, RecursionError):
         return text
     return value if isinstance(value, str | int | float | list | dict) else text
+
+
+def _invisible(text: str) -> str:
+    """Text pasted from a page or a chat brings characters that no parser's message makes plain."""
+    if found := re.search("[\u00a0\u200b\u201c\u201d]", text):
+        line = text.count("\n", 0, found.start()) + 1
+        return f" Line {line} holds a {unicodedata.name(found[0]).lower()}; type it again."
+    return ""
 
 
 def _check_size(table: Any, path: Path) -> None:
