@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from outrider.cli import data, listing, runs, studies
 from outrider.cli.flags import Parser
 from outrider.core.errors import OutriderError
+from outrider.core.memory import reuse_freed_memory
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -29,6 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 2 bad input, 75 interrupted and saved, 1 anything else."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy multiplies nothing large here; its threads only spin
+    reuse_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name with an accent must not end a run in an ASCII locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -1,6 +1,7 @@
-"""Refusing at the start what would exhaust memory hours in."""
+"""The process's memory: refusing at the start what would exhaust it hours in, and reusing it."""
 
 import contextlib
+import ctypes
 import os
 from pathlib import Path
 
@@ -21,3 +22,12 @@ def available_bytes() -> int:
 def check_fits(needed: int, what: str, remedy: str) -> None:
     if needed > (available := available_bytes()):
         raise InputError(f"{what} needs {needed / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB are free. {remedy}")
+
+
+def reuse_freed_memory() -> None:
+    """Has glibc keep what is freed. Otherwise every update returns its activations and faults them in again."""
+    trim_threshold, mmap_threshold = -1, -3
+    with contextlib.suppress(AttributeError, OSError):  # another C library
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 256 << 20)
+        mallopt(mmap_threshold, 32 << 20)
