@@ -4,7 +4,6 @@ python benchmarks/study_scaling.py
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from pathlib import Path
 
 
 def measure(cores, seeds, steps):
-    """The command's seconds, and those of them that its runs took, added up."""
+    """Seconds of the whole command, and from its first run's start to its last run's end."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "outrider", "train", "ppo", "--preset", "cartpole", "--out", folder]
         started = time.perf_counter()
@@ -25,8 +24,11 @@ def measure(cores, seeds, steps):
             preexec_fn=lambda: os.sched_setaffinity(0, cores),
         )
         seconds = time.perf_counter() - started
-        results = [json.loads(path.read_text()) for path in Path(folder).glob("runs/*/result.json")]
-    return seconds, sum(result["wall_seconds"] for result in results)
+        starts, ends = (
+            [path.stat().st_mtime for path in Path(folder).glob(f"runs/*/{name}")]
+            for name in ("config.toml", "result.json")
+        )
+    return seconds, max(ends) - min(starts)
 
 
 def main():
@@ -36,15 +38,10 @@ def main():
     options, cores = parser.parse_args(), sorted(os.sched_getaffinity(0))
     if len(cores) < 2:
         parser.error("this needs two cores")
-    totals = []
-    for count in (1, 2):
-        seconds, in_runs = measure(cores[:count], options.seeds, options.steps)
-        totals.append(seconds)
-        print(
-            f"on {count}: {60 * options.seeds / seconds:.2f} runs a minute; {seconds:.1f} s in all, "
-            f"{in_runs / options.seeds:.1f} s a run, {seconds - in_runs / count:.1f} s outside runs"
-        )
-    print(f"two cores give {totals[0] / totals[1]:.2f} times the runs per minute of one")
+    one, two = (measure(cores[:count], options.seeds, options.steps) for count in (1, 2))
+    for name, slow, fast in zip(("the whole command", "without start-up and the report"), one, two, strict=True):
+        rates = " and ".join(f"{60 * options.seeds / seconds:.2f}" for seconds in (slow, fast))
+        print(f"{name}: {slow:.1f} s on one core, {fast:.1f} s on two; {rates} runs a minute; {slow / fast:.2f} times")
 
 
 if __name__ == "__main__":

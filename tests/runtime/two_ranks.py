@@ -70,6 +70,7 @@ train(
     env={"count": 4},
     **{"eval.episodes": 16},
 )
+train("amago", "amago", preset="smoke", steps=1200, **{"eval.episodes": 2, "eval.every": 0})
 train("dqn", "dqn", preset="smoke")
 train("pipeline", "__main__:PIPELINE", env="CartPole-v1", steps=1, **{"ppo.rollout_steps": 4, "eval.episodes": 1})
 train("rnd", "rnd", **SMALL)

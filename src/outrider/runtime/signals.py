@@ -9,6 +9,7 @@ from typing import Any
 
 from outrider.core.errors import Interrupted
 
+SAVING = "Saving after this iteration. Ctrl-C again stops without saving."
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _received: list[str] = []
 
@@ -19,14 +20,15 @@ def received() -> str | None:
 
 
 @contextmanager
-def deferred() -> Iterator[None]:
+def deferred(announce: bool = True) -> Iterator[None]:
     """Notes signals for `received`. A second Ctrl-C stops at once."""
 
     def note(number: int, frame: Any) -> None:
         if number == signal.SIGINT:
             if "SIGINT" in _received:
                 raise KeyboardInterrupt
-            os.write(2, b"\nSaving after this iteration. Ctrl-C again stops without saving.\n")
+            if announce:
+                os.write(2, f"\n{SAVING}\n".encode())
         _received.append(signal.Signals(number).name)
 
     try:

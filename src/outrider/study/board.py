@@ -14,7 +14,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from outrider.runtime import progress
+from outrider.runtime import progress, signals
 from outrider.runtime.logs import Row
 from outrider.study.folder import Member, StudyFolder
 
@@ -90,6 +90,8 @@ class Board:
         return table
 
     def _summary(self) -> str:
+        if signals.received():
+            return signals.SAVING
         counts = [f"{n} {state}" for state in ("finished", "running", "waiting", "failed") if (n := self._count(state))]
         elapsed, share = time.monotonic() - self._started, self._share(self._members)
         text = f"{', '.join(counts)}; {share:.0%} after {timedelta(seconds=round(elapsed))}"

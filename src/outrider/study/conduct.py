@@ -90,7 +90,7 @@ def _conduct(design: Design, out: Path, ray: str | None, workers: int | None, qu
                 pool = resources.enter_context(
                     closing(_open_pool(ray, workers, cpus, design.options.gpus, len(waiting)))
                 )
-                resources.enter_context(signals.deferred())  # after Ray has set handlers of its own
+                resources.enter_context(signals.deferred(announce=False))  # after Ray has set handlers of its own
                 say(pool.description)
                 _rehearse(pool, study, waiting)
             study.write(manifest)

@@ -108,9 +108,8 @@ class Worker:
         with self._guard:
             process, self._process = self._process, None
         if process:
-            process.kill()
-            with suppress(BrokenPipeError, ValueError):
-                process.communicate()
+            with suppress(BrokenPipeError), process:  # which closes its input and reaps it
+                process.kill()
 
 
 def _death(status: int) -> Outcome:

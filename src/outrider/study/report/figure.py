@@ -16,6 +16,7 @@ _SETTINGS = {
     "font.size": 9,
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "svg.hashsalt": "outrider",
+    "axes.axisbelow": True,
     "axes.spines.top": False,
     "axes.spines.right": False,
 }

@@ -107,8 +107,12 @@ def grouped(records: Iterable[Record], key: Callable[[Record], Key]) -> dict[Key
 
 def differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:
     """The settings that have more than one value. One that only some methods have differs only among those."""
-    names = dict.fromkeys(name for table in settings for name in table)
-    return [name for name in names if len({shown(table[name]) for table in settings if name in table}) > 1]
+
+    def values(name: str) -> set[str]:
+        is_optional = ".kwargs." in name
+        return {shown(table.get(name)) for table in settings if name in table or is_optional}
+
+    return [name for name in dict.fromkeys(name for table in settings for name in table) if len(values(name)) > 1]
 
 
 def number(value: Any) -> float | None:
@@ -127,7 +131,9 @@ def stages(folder: RunFolder, prefix: str = "") -> Iterator[tuple[str, RunFolder
 def _search(path: Path, collection: Collection, depth: int) -> Iterator[Record]:
     if (study := StudyFolder(path)).manifest.exists():
         manifest = study.read()
-        collection.tasks |= manifest.tasks
+        for task, notes in manifest.tasks.items():
+            known = collection.tasks.get(task, notes)
+            collection.tasks[task] = TaskNotes(known.references | notes.references, notes.range or known.range)
         collection.options.append(manifest.options)
         for member in manifest.runs:
             record = _read(study.run(member))
