@@ -1,3 +1,4 @@
+import _thread
 import json
 import os
 import secrets
@@ -11,6 +12,8 @@ from pathlib import Path
 import pytest
 
 import outrider
+from outrider.study import cluster
+from outrider.study.pool import Outcome, Worker
 from tests.study.smoke import SMOKE, TINY_FLAGS, assert_same_study
 from tests.support import record, rows, same_weights, start, wait_for
 
@@ -69,8 +72,8 @@ def test_ray_gives_the_same_weights_and_keeps_to_loopback(smoke):
 @pytest.fixture
 def two_nodes():
     script = Path(__file__).with_name("two_nodes.py")
-    with subprocess.Popen([sys.executable, script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as cluster:
-        yield json.loads(cluster.stdout.readline())
+    with subprocess.Popen([sys.executable, script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as nodes:
+        yield json.loads(nodes.stdout.readline())
 
 
 def test_a_run_outlives_its_node(two_nodes):
@@ -105,6 +108,17 @@ def test_a_run_outlives_its_node(two_nodes):
     outrider.train("ppo", config=run / "config.toml", out="unbroken", quiet=True)
     assert same_weights(run, "unbroken")
     assert len(list(Path("study").glob("runs/*/result.json"))) == 2
+
+
+def test_a_cancelled_task_lets_its_run_save_even_on_a_node_that_ignores_sigint(monkeypatch):
+    dismissed = []
+    monkeypatch.setattr(Worker, "perform", lambda *_: _thread.interrupt_main() or Outcome("finished"))  # as Ray cancels
+    monkeypatch.setattr(Worker, "dismiss", lambda self: dismissed.append(self))
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        assert (cluster._perform(None).status, len(dismissed)) == ("interrupted", 1)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def test_an_address_where_nothing_answers_is_refused():

@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import signal
 import socket
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -70,6 +71,7 @@ def _worker() -> Worker:
 
 def _perform(job: Job) -> Outcome:
     """On a node."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a node started with `&` ignores it, and so Ray's cancel
     try:
         return _worker().perform(job)
     except KeyboardInterrupt:  # how Ray cancels
