@@ -33,8 +33,8 @@ def measure(cores, seeds, steps):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=6)
-    parser.add_argument("--steps", default="147456")
+    parser.add_argument("--seeds", type=int, default=4)
+    parser.add_argument("--steps", default="81920")
     options, cores = parser.parse_args(), sorted(os.sched_getaffinity(0))
     if len(cores) < 2:
         parser.error("this needs two cores")
