@@ -166,6 +166,7 @@ def test_a_player_with_memory_gets_the_best_returns_of_the_mix():
         ("InstructionMaze", {"kwargs": {"size": 8}}, "must be odd"),
         ("MemoryMix", {"reward_scales": {"eco": 2}}, "Did you mean 'echo'"),
         ("MemoryMix", {"reward_scales": {"echo": "much"}}, "a number above 0"),
+        ("CartPole-v1", {"reward_scales": {"pole": 2}}, "no task of CartPole"),
         ("TMaze", {"trial": 0}, "needs an end"),
         ("TwoShotProcgen", {"kwargs": {"games": "coinrum"}}, "Did you mean 'coinrun'"),
         ("CoinrunEasy-v0", {"kwargs": {"num_levels": 0}}, "would mix the splits"),

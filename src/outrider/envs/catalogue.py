@@ -135,9 +135,10 @@ def _with_success(env: gymnasium.Env) -> gymnasium.Env:
 
 def _with_trials(make: Callable[[], gymnasium.Env], settings: EnvSettings) -> gymnasium.Env:
     env, rules = make(), Rules().changed(settings.trial)
-    if rules.is_trial or settings.reward_scales or env.has_wrapper_attr("draw_task"):
+    if env.has_wrapper_attr("draw_task"):
         return GymTrials(env, *rules)
-    return env
+    check_task_names(settings, [])
+    return GymTrials(env, *rules) if rules.is_trial else env
 
 
 def _limited(make: Callable[[], gymnasium.Env], max_episode_steps: int) -> gymnasium.Env:
