@@ -19,7 +19,7 @@ def available_bytes() -> int:
     return min(limits)
 
 
-def check_fits(needed: int, what: str, remedy: str) -> None:
+def check_memory(needed: int, what: str, remedy: str) -> None:
     if needed > (available := available_bytes()):
         raise InputError(f"{what} needs {needed / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB are free. {remedy}")
 

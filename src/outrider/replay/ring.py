@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from outrider.core.archive import Chunk
-from outrider.core.memory import check_fits
+from outrider.core.memory import check_memory
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays, Step, select, stack
 from outrider.replay.store import Store, newest_frames, stored_shapes
@@ -36,7 +36,7 @@ class Ring(Store):
         )
         layouts = stored_shapes(spec), columns
         row_bytes = sum(math.prod(shape) * np.dtype(kind).itemsize for part in layouts for shape, kind in part.values())
-        check_fits(rows * (row_bytes + _PRIORITY_BYTES), f"A replay of {capacity:,} steps", "Lower replay.capacity.")
+        check_memory(rows * (row_bytes + _PRIORITY_BYTES), f"A replay of {capacity:,} steps", "Lower replay.capacity.")
         self.obs, self.columns = (
             {key: np.zeros((rows, *shape), kind) for key, (shape, kind) in part.items()} for part in layouts
         )
