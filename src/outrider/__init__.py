@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from outrider.agents.settings import Method, TrainConfig
     from outrider.api import evaluate, load, make_envs, resume, train
     from outrider.core.errors import InputError, Interrupted, OutriderError
+    from outrider.core.mind import Mind
     from outrider.core.protocols import Decision, Envs, Policy
     from outrider.core.spec import ActionSpec, ObsSpec, Spec
     from outrider.core.step import Step
@@ -29,6 +30,7 @@ __all__ = [
     "InputError",
     "Interrupted",
     "Method",
+    "Mind",
     "ObsSpec",
     "OutriderError",
     "Policy",
@@ -53,6 +55,7 @@ _HOMES = {
     "agents.settings": ["Method", "TrainConfig"],
     "api": ["evaluate", "load", "make_envs", "resume", "train"],
     "core.errors": ["InputError", "Interrupted", "OutriderError"],
+    "core.mind": ["Mind"],
     "core.protocols": ["Decision", "Envs", "Policy"],
     "core.spec": ["ActionSpec", "ObsSpec", "Spec"],
     "core.step": ["Step"],

@@ -59,6 +59,7 @@ def evaluate(
     checkpoint: str | int = "last",
     episodes: int | None = None,
     video: bool = False,
+    watch: bool = False,
     trust: Iterable[Code] = (),
     **settings: Any,
 ) -> Result:
@@ -69,12 +70,14 @@ def evaluate(
     settings |= {} if episodes is None else {"eval.episodes": episodes}
     file, config = stored.policy_to_play(path, checkpoint, names_of(trust), settings)
     result: Result = {"method": file.method, "env": config.env.id, "seed": config.seed, "checkpoint": checkpoint}
+    shown = config.eval.videos or min(config.eval.episodes, 5)
+    if watch:
+        evaluation.watch(file.policy, file.spec, config, split, shown)
     if video:  # first, so that a missing encoder is known at once
         videos = path.parent if path.is_file() else RunFolder(path).videos
         task = "" if config.env.id == file.config.env.id else f"-{_slug(config.env.id)}"
         result["video"] = str(videos / f"{split}-{checkpoint}{task}.mp4")
-        filmed = config.eval.videos or min(config.eval.episodes, 5)
-        evaluation.film(file.policy, file.spec, config, split, filmed, Path(result["video"]))
+        evaluation.film(file.policy, file.spec, config, split, shown, Path(result["video"]))
     return result | {"eval": {split: evaluation.score(file.policy, file.spec, config, split, config.eval.episodes)}}
 
 

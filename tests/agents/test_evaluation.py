@@ -41,7 +41,7 @@ def test_an_episode_without_an_end_is_cut():
 
 def test_a_hundred_episodes_are_filmed_without_a_display_in_flat_memory(monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
-    arguments = random_play(world("Constant"))
+    arguments = random_play(world("Constant"), eval={"panel": False})
     tracemalloc.start()
     evaluation.film(*arguments, 100, Path("many.mp4"))
     peak = tracemalloc.get_traced_memory()[1]

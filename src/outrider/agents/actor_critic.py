@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from outrider.core.mind import Mind
 from outrider.core.protocols import Carry, Decision
 from outrider.core.settings import group, setting
 from outrider.core.spec import MASK, Spec
-from outrider.core.step import Arrays, Step
+from outrider.core.step import Arrays, Step, select
 from outrider.nets.distributions import CategoricalHead, GaussianHead
 from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser, has_images
 from outrider.nets.layers import Module, Tensors, array, orthogonal, tensors
@@ -96,6 +97,15 @@ class ActorCritic(Module):
         else:
             extras, carry = self._distribution(carry, step)
         return Decision(head.sample(extras["distribution"], step.obs.get(MASK), rng), carry, extras)  # type: ignore[arg-type]
+
+    @torch.no_grad()
+    def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:
+        first = torch.from_numpy(step.first[None]).to(self.device)
+        values = self(tensors(step.obs, self.device), first, carry)[1][0].tolist()
+        extras, mask = select(decision.extras, 0), select(step.obs, 0).get(MASK)
+        bars = self.head.describe(extras["distribution"], mask)  # type: ignore[arg-type]
+        shift = {"action bonus": extras["shift"]} if self.shift else {}
+        return Mind(dict(zip(("value", "bonus value"), values, strict=False)), bars | shift)
 
     @torch.no_grad()
     def _distribution(self, carry: Carry, step: Step) -> tuple[Arrays, Carry]:

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from outrider.agents import watching
 from outrider.agents.collector import Collector
 from outrider.agents.episodes import Episode, summarise
 from outrider.agents.settings import TrainConfig
 from outrider.core import seeds
-from outrider.core.errors import InputError
 from outrider.core.protocols import Policy, Split
-from outrider.core.spec import Spec
+from outrider.core.spec import Spec, check_fit
 from outrider.envs import tasks
 from outrider.envs.make import make_envs
 from outrider.runtime import process
 from outrider.runtime.video import check_encoder, write_video
+from outrider.runtime.window import Window
 
 
 def play(collector: Collector, episodes: int, max_steps: int) -> list[Episode]:
@@ -48,35 +49,27 @@ def score(policy: Policy, spec: Spec, config: TrainConfig, split: Split, episode
 
 
 def film(policy: Policy, spec: Spec, config: TrainConfig, split: Split, episodes: int, path: Path) -> None:
-    """One video of several episodes. Short episodes are shown slowly enough to follow."""
+    """One video of several episodes."""
     check_encoder()
     with _collecting(policy, spec, config, split, count=1, render=True) as collector:
-        task = tasks.find(config.env.id)
-        fps = task.fps if task else 8 if config.env.id.startswith(("MiniGrid-", "BabyAI-")) else 30
-        write_video(path, _frames(collector, episodes, config.eval.max_steps), fps)
+        write_video(path, watching.frames(collector, episodes, config.eval), _frame_rate(config.env.id))
 
 
-def _frames(collector: Collector, episodes: int, max_steps: int) -> Iterator[np.ndarray]:
-    for _ in range(episodes):
-        for _ in range(max_steps):
-            yield _picture(collector)
-            move = collector.move()
-            if move.episodes:
-                yield from move.after.info.get("final_frame", [])
+def watch(policy: Policy, spec: Spec, config: TrainConfig, split: Split, episodes: int) -> None:
+    """The frames of `film` in a window, until they end or it is closed."""
+    with (
+        closing(Window(f"Outrider: {config.env.id}", _frame_rate(config.env.id))) as window,
+        _collecting(policy, spec, config, split, count=1, render=True) as collector,
+    ):
+        for frame in watching.frames(collector, episodes, config.eval):
+            if not window.show(frame):
                 break
-        else:
-            collector.restart()
 
 
-def _picture(collector: Collector) -> np.ndarray:
-    """What the environment renders, or failing that the newest frame of an image that it shows the agent."""
-    if (frame := collector.envs.render()) is not None:
-        return frame
-    for key, entry in collector.envs.spec.obs.items():
-        if entry.kind == "image":
-            image = collector.step.obs[key][0]
-            return image[..., -3:] if entry.shape[2] == 3 * entry.frames else image[..., -1:].repeat(3, axis=-1)
-    raise InputError("The environment draws no picture. It must take render_mode='rgb_array' to be filmed.")
+def _frame_rate(env_id: str) -> float:
+    """Short episodes are shown slowly enough to follow."""
+    task = tasks.find(env_id)
+    return task.fps if task else 8 if env_id.startswith(("MiniGrid-", "BabyAI-")) else 30
 
 
 @contextmanager
@@ -91,7 +84,7 @@ def _collecting(
         closing(make_envs(settings, config.seed, split, render)) as envs,
         _acting_mode(policy),
     ):
-        _check_fit(spec, envs.spec, settings.id)
+        check_fit(spec, envs.spec, "policy", settings.id)
         yield Collector(envs, policy, rng, gamma=config.eval.gamma)
 
 
@@ -106,13 +99,3 @@ def _acting_mode(policy: Policy) -> Iterator[None]:
     finally:
         for layer, training in modes.items():
             layer.training = training
-
-
-def _check_fit(ours: Spec, theirs: Spec, env_id: str) -> None:
-    def shapes(spec: Spec) -> dict[str, str]:
-        return {key: f"{entry.kind} {entry.classes or entry.shape}" for key, entry in spec.obs.items()}
-
-    if ours.obs != theirs.obs:
-        raise InputError(f"The policy takes observations {shapes(ours)}, but {env_id} gives {shapes(theirs)}.")
-    if ours.action != theirs.action:
-        raise InputError(f"The policy gives {ours.action}, but {env_id} takes {theirs.action}.")

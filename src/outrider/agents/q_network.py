@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from outrider.core.errors import InputError
+from outrider.core.mind import Mind
 from outrider.core.protocols import Carry, Decision
 from outrider.core.settings import setting
 from outrider.core.spec import MASK, Spec
@@ -96,6 +97,10 @@ class QPolicy(Module):
             is_random = rng.random(count) < self._settings.epsilon
             action = np.where(is_random, uniform_actions(self._spec, count, mask, rng), action)
         return Decision(action, carry, {})
+
+    def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:
+        values = np.where(step.obs.get(MASK, True), self.values(step.obs), -np.inf)[0]
+        return Mind({"value": values.max()}, {"Q": values})
 
     @torch.no_grad()
     def values(self, obs: Arrays) -> np.ndarray:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from outrider.core.errors import InputError
+from outrider.core.mind import Mind
 from outrider.core.protocols import Carry, Decision
 from outrider.core.settings import setting
 from outrider.core.spec import Spec
@@ -65,6 +66,12 @@ class SquashedPolicy(Module):
             raw = raw + np.exp(log_std.clip(*LOG_STD_RANGE)) * rng.standard_normal(raw.shape)
         action = self._low + (np.tanh(raw) + 1) / 2 * (self._high - self._low)
         return Decision(action.astype(np.float32), carry, {})
+
+    @torch.no_grad()
+    def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:
+        """The critics are no part of a policy, so there is no value to show."""
+        log_std = self(self.normaliser(tensors(step.obs, self.device)))[1]
+        return Mind(bars={"action": decision.action[0], "spread before tanh": array(log_std[0].exp())})
 
 
 class Critics(nn.Module):

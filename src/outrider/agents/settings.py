@@ -23,6 +23,7 @@ class EvalSettings:
     gamma: float = setting(0.99, "discount of the reported discounted return", least=0, most=1)
     max_steps: int = setting(30_000, "steps after which an episode that has not ended is cut", least=1)
     videos: int = setting(0, "test episodes to record at the end", least=0)
+    panel: bool = setting(True, "videos also show the action, the values and what the policy has in mind")
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,7 @@ def add_commands(commands: Any) -> None:
     evaluate.add_argument("--checkpoint", metavar="last|best|STEP", default="last")
     evaluate.add_argument("--episodes", metavar="N")
     evaluate.add_argument("--video", action="store_true", help="also record five episodes (--eval.videos N for more)")
+    evaluate.add_argument("--watch", action="store_true", help="show them live; Space pauses and Escape leaves")
     evaluate.set_defaults(command=_evaluate)
 
     for command in (resume, evaluate):
@@ -100,7 +101,7 @@ def _resume(options: argparse.Namespace, rest: list[str]) -> None:
 
 def _evaluate(options: argparse.Namespace, rest: list[str]) -> None:
     arguments = read_settings(rest) | _given(
-        options, "folder", "env", "split", "checkpoint", "episodes", "video", "trust"
+        options, "folder", "env", "split", "checkpoint", "episodes", "video", "watch", "trust"
     )
     show(lambda: outrider.evaluate(**arguments), options.json, describe_result)
 

@@ -105,6 +105,9 @@ class AtariEnv(gymnasium.Env):
     def render(self) -> Any:
         return self.ale.getScreenRGB()
 
+    def get_action_meanings(self) -> list[str]:
+        return [action.name for action in self._actions]
+
     def _observe(self) -> tuple[np.ndarray, dict]:
         ram = self.ale.getRAM()
         frame = grey_resized(self._screens[0], self._screens[1], self._settings.size)

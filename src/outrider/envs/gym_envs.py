@@ -46,6 +46,14 @@ class GymEnvs:
         self.translator = Translator.of(env.observation_space, env.action_space, masked)
         self.spec = self.translator.spec
 
+    @property
+    def action_names(self) -> list[str]:
+        """By Atari's convention or by MiniGrid's."""
+        env = self._envs[0]
+        if env.has_wrapper_attr("get_action_meanings"):
+            return [str(name).lower() for name in env.get_wrapper_attr("get_action_meanings")()]
+        return list(getattr(getattr(env.unwrapped, "actions", None), "__members__", ()))
+
     def reset(self) -> Step:
         infos = [self._begin(slot) for slot in range(self.count)]
         return Step.start(self._batch(self._rows), _batch_infos(infos))

@@ -54,6 +54,17 @@ def translator_of(envs: Envs) -> Translator:
     return Translator.of(*gymnasium_spaces(simulator.spec), simulator.spec.masked)
 
 
+def action_names(envs: Envs) -> list[str]:
+    """One for each choice, or for each axis of a box: the simulator's own, or else numbers."""
+    spec = envs.spec.action
+    if spec.kind == "discrete":
+        names = getattr(innermost(envs), "action_names", [])
+        return list(names) if len(names) >= spec.width else [str(choice) for choice in range(spec.width)]
+    if spec.kind == "box":
+        return [f"axis {axis}" for axis in range(spec.width)]
+    return [f"{part}:{choice}" for part, size in enumerate(spec.sizes) for choice in range(size)]
+
+
 def stacked_frames(settings: EnvSettings) -> int:
     return settings.atari.frames if atari.game_of(settings.id) else settings.frames
 

@@ -31,6 +31,11 @@ class CategoricalHead(nn.Module):
     def sample(self, logits: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator | None) -> np.ndarray:
         return sample_logits(logits, self.spec, mask, rng)
 
+    def describe(self, logits: np.ndarray, mask: np.ndarray | None) -> dict[str, np.ndarray]:
+        """For a viewer: one row of parameters as named numbers."""
+        legal = torch.from_numpy(logits if mask is None else np.where(mask, logits, -np.inf))
+        return {"probability": torch.cat([part.softmax(-1) for part in legal.split(list(self.spec.sizes))]).numpy()}
+
     def score(self, logits: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
         """The action's log-probability and the entropy, both [N]."""
         if mask is not None:
@@ -64,6 +69,10 @@ class GaussianHead(nn.Module):
     def sample(self, parameters: np.ndarray, mask: None, rng: np.random.Generator | None) -> np.ndarray:
         mean, log_std = parameters.reshape(len(parameters), 2, -1).swapaxes(0, 1)
         return mean if rng is None else mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
+
+    def describe(self, parameters: np.ndarray, mask: None) -> dict[str, np.ndarray]:
+        mean, log_std = parameters.reshape(2, -1)
+        return {"mean": mean, "spread": np.exp(log_std)}
 
     def score(self, parameters: Tensor, mask: None, action: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = parameters.chunk(2, dim=-1)

@@ -1,8 +1,10 @@
 """MP4 files, streamed frame by frame to the encoder, with no screen."""
 
+import os
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
@@ -14,11 +16,17 @@ _SMALLEST_SIDE = 256
 
 def check_encoder() -> None:
     require("imageio_ffmpeg", "video")
+    load_pygame()
+
+
+def load_pygame() -> ModuleType:
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    return require("pygame", "video")
 
 
 def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
     """Frames are uint8 [height, width, 3]. Small ones are enlarged without blur."""
-    frames = map(_enlarged, frames)
+    frames = map(enlarged, frames)
     opening = next(frames)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as aside:
@@ -38,9 +46,8 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
             encoder.close()
 
 
-def _enlarged(frame: np.ndarray) -> np.ndarray:
+def enlarged(frame: np.ndarray) -> np.ndarray:
+    """A copy that is large enough to see, with the even sides that H.264 needs."""
     factor = -(-_SMALLEST_SIDE // max(frame.shape[:2]))
     frame = frame[..., :3].astype(np.uint8).repeat(factor, axis=0).repeat(factor, axis=1)
-    return np.pad(
-        frame, ((0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)), mode="edge"
-    )  # H.264 needs even sides
+    return np.pad(frame, ((0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)), mode="edge")

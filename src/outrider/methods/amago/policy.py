@@ -4,14 +4,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from outrider.core.mind import Mind
 from outrider.core.protocols import Carry, Decision
 from outrider.core.spec import MASK, ActionSpec, Spec
 from outrider.core.step import Step
-from outrider.methods.amago.distributions import ILLEGAL, make_distribution
+from outrider.methods.amago.distributions import ILLEGAL, Discrete, make_distribution
 from outrider.methods.amago.encoders import make_encoder, perceptron
 from outrider.methods.amago.memories import make_memory
 from outrider.methods.amago.settings import AmagoConfig
-from outrider.nets.layers import Module, Tensors, tensors
+from outrider.nets.layers import Module, Tensors, array, tensors
 from outrider.nets.windows import Windows
 
 
@@ -45,10 +46,24 @@ class AmagoPolicy(Module):
 
     @torch.no_grad()
     def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
+        parameters, carry = self._parameters_at(carry, step)
+        action = self.distribution.choose(parameters, rng)
+        return Decision(stretched(action, self.spec.action) if self.spec.action.kind == "box" else action, carry, {})
+
+    @torch.no_grad()
+    def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:
+        """The critics are no part of a policy, so there is no value to show."""
+        if not isinstance(self.distribution, Discrete):
+            return Mind(bars={"action": decision.action[0]} if self.spec.action.kind == "box" else {})
+        return Mind(
+            bars={"probability": array(self.distribution.probabilities(self._parameters_at(carry, step)[0][0]))}
+        )
+
+    def _parameters_at(self, carry: Carry, step: Step) -> tuple[Tensor, Carry]:
+        """Of the distribution that acts: that of the last discount."""
         obs, first = tensors(step.obs, self.device), torch.from_numpy(step.first[None]).to(self.device)
         states, carry = self.memory(self.encoder(obs)[None], first, carry)
-        action = self.distribution.choose(self.actor(states[0], obs.get(MASK))[:, -1], rng)
-        return Decision(stretched(action, self.spec.action) if self.spec.action.kind == "box" else action, carry, {})
+        return self.actor(states[0], obs.get(MASK))[:, -1], carry
 
     def states(self, obs: Tensors, windows: Windows) -> Tensor:
         """The state at every step of a training batch, [N, width]."""

@@ -9,8 +9,11 @@ from outrider.agents.data.offline import UPDATES_PER_ITERATION, OfflineConfig, f
 from outrider.agents.evaluator import Evaluator
 from outrider.agents.settings import EvalSettings, Method
 from outrider.core.errors import InputError
+from outrider.core.mind import Mind
+from outrider.core.protocols import Carry, Decision
 from outrider.core.settings import group, setting
 from outrider.core.spec import MASK, Spec
+from outrider.core.step import Step
 from outrider.nets.layers import tensors
 from outrider.nets.optimiser import Optimiser
 from outrider.ops import schedules
@@ -41,8 +44,14 @@ class BCConfig(OfflineConfig):
     bc: BCSettings = group(BCSettings(), "the update")
 
 
+class Clone(ActorCritic):
+    def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:
+        """Without the value, which cloning never trains."""
+        return replace(super().explain(carry, step, decision), facts={})
+
+
 def make_policy(config: BCConfig, spec: Spec) -> ActorCritic:
-    return ActorCritic(spec, config.net)
+    return Clone(spec, config.net)
 
 
 def negative_log_likelihood(policy: ActorCritic, batch: Sequences) -> torch.Tensor:
