@@ -236,3 +236,14 @@ class Target(gym.Env):
     def step(self, action):
         assert self.action_space.contains(action), action
         return self.point, -float(np.abs(action - self.point).sum()), True, False, {}
+
+
+def BranchingEncoder(spec):
+    """Its course depends on its input, so it cannot be compiled."""
+    import torch
+
+    class Branching(torch.nn.Linear):
+        def forward(self, obs):
+            return super().forward(obs["obs"] if obs["obs"].sum() > 0 else -obs["obs"])
+
+    return Branching(spec.obs["obs"].size, 8)

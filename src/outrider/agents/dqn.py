@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from outrider.agents.q_network import values_of
 from outrider.agents.value_learning import Learned, ValueSettings, weighted_mean
+from outrider.core.protocols import Compiler, plain
 from outrider.core.settings import setting
 from outrider.core.spec import MASK
 from outrider.nets.layers import Tensors
@@ -26,16 +27,18 @@ class DQNSettings(ValueSettings):
 class DQN:
     """`network` maps observations to [..., A, K] and has `atoms`. Batches may have any leading axes."""
 
-    def __init__(self, network: nn.Module, settings: DQNSettings) -> None:
+    def __init__(self, network: nn.Module, settings: DQNSettings, compiler: Compiler = plain) -> None:
         self._network, self._settings = network.eval(), settings
         self._atoms: Any = network.atoms
         self._optimiser = Optimiser(network.parameters(), settings.lr, settings.adam_eps, settings.max_grad_norm)
         self.target = Target(network)
         self._updates = 0
+        self._learn = compiler(self._descend)
 
     def update(self, batch: Batch) -> Learned:
-        loss, metrics, errors = self.loss(batch)
-        return Learned(metrics | {"loss/total": loss.detach(), "q/grad_norm": self.step(loss)}, errors)
+        learned = self._learn(batch)
+        self._count_update()
+        return learned
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         """The loss, figures about it, and each transition's absolute error under the first lookahead."""
@@ -53,11 +56,8 @@ class DQN:
 
     def step(self, loss: Tensor) -> Tensor:
         """Lowers any loss of the network, and moves the target when due. Returns the gradient's norm."""
-        self._optimiser.lr = self._settings.lr * self._settings.lr_share(self._updates)
         norm = self._optimiser.step(loss)
-        self._updates += 1
-        if self._updates % self._settings.target_every == 0:
-            self.target.follow(self._settings.tau)
+        self._count_update()
         return norm
 
     @torch.no_grad()
@@ -75,7 +75,20 @@ class DQN:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._optimiser.load_state_dict(state["optimiser"])
         self.target.load_state_dict(state["target"])
-        self._updates = state["updates"]
+        self._set_updates(state["updates"])
+
+    def _descend(self, batch: Batch) -> Learned:
+        loss, metrics, errors = self.loss(batch)
+        return Learned(metrics | {"loss/total": loss.detach(), "q/grad_norm": self._optimiser.step(loss)}, errors)
+
+    def _count_update(self) -> None:
+        self._set_updates(self._updates + 1)
+        if self._updates % self._settings.target_every == 0:
+            self.target.follow(self._settings.tau)
+
+    def _set_updates(self, updates: int) -> None:
+        self._updates = updates
+        self._optimiser.lr = self._settings.lr * self._settings.lr_share(updates)
 
     def _fit(self, taken: Tensor, target: Tensor) -> Tensor:
         if self._atoms is not None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from outrider.agents.actor_critic import ActorCritic
 from outrider.agents.rollout import Rollout
 from outrider.core.errors import InputError
-from outrider.core.protocols import Carry, Metrics
+from outrider.core.protocols import Carry, Compiler, Metrics, plain
 from outrider.core.settings import setting
 from outrider.core.spec import MASK
 from outrider.nets.layers import Tensors, array, rows, tensors
@@ -82,9 +82,11 @@ class PPO:
         settings: PPOSettings,
         rng: np.random.Generator,
         extra_losses: Sequence[ExtraLoss] = (),
+        compiler: Compiler = plain,
     ) -> None:
         self._policy, self._settings, self._rng, self._extra_losses = policy, settings, rng, extra_losses
         self._optimiser = Optimiser(policy.trained_parameters(), settings.lr, settings.adam_eps, settings.max_grad_norm)
+        self._learn = compiler(self._descend)
         policy.eval()  # dropout would move the probability ratio although the policy had not moved
 
     def update(self, rollout: Rollout, streams: Sequence[Stream], env_steps: int = 0) -> Update:
@@ -108,9 +110,9 @@ class PPO:
         obs = rows(obs, slice(-1))
         samples["log_prob"], entropy = policy.head.score(samples.pop("distribution"), obs.get(MASK), samples["action"])  # type: ignore[arg-type]
         self._optimiser.lr = schedules.linear(settings.lr, settings.final_lr, settings.anneal_steps, env_steps)
-        figures, log_ratios = zip(
-            *map(self._learn, self._minibatches(obs, first[:-1], rollout.carry, samples)), strict=True
-        )
+        flat_obs, flat_samples = ({key: x.flatten(0, 1) for key, x in part.items()} for part in (obs, samples))
+        whole = Minibatch(flat_obs, first[:-1], rollout.carry, flat_samples)
+        figures, log_ratios = zip(*(self._learn(whole, index) for index in self._deal(whole.first)), strict=True)
         policy.normaliser.update(rollout.acted_obs)  # only now, so that acting and learning saw the same inputs
 
         metrics = dict(zip(_FIGURES, torch.stack(figures).mean(0).tolist(), strict=True))
@@ -136,26 +138,29 @@ class PPO:
         trace[rollout.last] = 0
         return generalised_advantages(stream.reward, values[:-1], reached, discount, trace)
 
-    def _minibatches(self, obs: Tensors, first: Tensor, carry: Carry, samples: Tensors) -> Iterator[Minibatch]:
+    @property
+    def _deals_environments(self) -> bool:
         """A memory needs whole sequences, so then environments are dealt out, and otherwise single steps."""
-        settings, (steps, count) = self._settings, first.shape
-        flat_obs, flat_samples = ({key: x.flatten(0, 1) for key, x in part.items()} for part in (obs, samples))
-        for _ in range(settings.epochs):
-            by_environment = self._policy.is_recurrent or not settings.shuffle
-            size = count if by_environment else steps * count
-            order = torch.from_numpy(self._rng.permutation(size) if settings.shuffle else np.arange(size))
-            for index in order.to(first.device).tensor_split(settings.minibatches):
-                starts, memory = first, carry
-                if by_environment:
-                    starts, memory = first[:, index], rows(carry, index)
-                    index = (torch.arange(steps, device=first.device)[:, None] * count + index).flatten()
-                picked = (
-                    {key: x.index_select(0, index) for key, x in part.items()} for part in (flat_obs, flat_samples)
-                )
-                yield Minibatch(next(picked), starts, memory, next(picked))
+        return self._policy.is_recurrent or not self._settings.shuffle
 
-    def _learn(self, batch: Minibatch) -> tuple[Tensor, Tensor]:
-        """One gradient step. Returns `_FIGURES` and each sample's log-ratio."""
+    def _deal(self, first: Tensor) -> Iterator[Tensor]:
+        """The index of each minibatch of each epoch."""
+        settings, size = self._settings, first.shape[1] if self._deals_environments else first.numel()
+        orders = [self._rng.permutation(size) if settings.shuffle else np.arange(size) for _ in range(settings.epochs)]
+        for order in torch.from_numpy(np.array(orders)).to(first.device):
+            yield from order.tensor_split(settings.minibatches)
+
+    def _pick(self, whole: Minibatch, index: Tensor) -> Minibatch:
+        first, carry, (steps, count) = whole.first, whole.carry, whole.first.shape
+        if self._deals_environments:
+            first, carry = first[:, index], rows(carry, index)
+            index = (torch.arange(steps, device=first.device)[:, None] * count + index).flatten()
+        obs, samples = ({key: x.index_select(0, index) for key, x in part.items()} for part in (whole.obs, whole.rows))
+        return Minibatch(obs, first, carry, samples)
+
+    def _descend(self, whole: Minibatch, index: Tensor) -> tuple[Tensor, Tensor]:
+        """One gradient step on a part of the rollout. Returns `_FIGURES` and each sample's log-ratio."""
+        batch = self._pick(whole, index)
         settings, samples = self._settings, batch.rows
         distribution, value = self._policy(batch.obs, batch.first, batch.carry)
         if "shift" in samples:  # as stored: recomputing it would move the ratio although the policy had not moved

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -11,9 +11,11 @@ from outrider.agents.value_learning import Learner, ValueSettings
 from outrider.core.protocols import Metrics
 from outrider.nets.encoders import Normaliser
 from outrider.nets.layers import array
-from outrider.replay.batches import Batch, n_step_batch
+from outrider.replay.batches import Batch, Lookahead, n_step_batch
 from outrider.replay.samplers import Sampler
 from outrider.replay.store import Store
+
+_NUMBERS_AT_ONCE = 1 << 18  # of observations; beyond this they would no longer be in the cache when their turn came
 
 
 class ReplayTrainer:
@@ -30,28 +32,45 @@ class ReplayTrainer:
         self._learner, self._settings, self._store, self._sampler = learner, settings, store, sampler
         self._normaliser, self._device, self._rewards = normaliser, device, rewards
         self._figures: defaultdict[str, list[torch.Tensor]] = defaultdict(list)
+        self._is_on_cpu = device.type == "cpu"
+        numbers = settings.batch_size * sum(entry.size for entry in store.spec.obs.values())
+        self._gathered_together = max(_NUMBERS_AT_ONCE // numbers, 1)
 
     def update(self, steps: int) -> np.ndarray:
         """One draw and one gradient step, at this place in the sampler's schedule. Returns the indices drawn."""
-        settings = self._settings
-        index, weight = self._sampler.draw(settings.batch_size, steps)
-        batch = n_step_batch(self._store, index, settings.gamma, settings.n_step, self._rewards)
-        metrics, errors = self._learner.update(self._prepared(batch._replace(weight=weight)))
-        if weight is not None:
-            self._sampler.reweigh(index, array(errors))
-        for name, value in metrics.items():
-            self._figures[name].append(value)
-        return index
+        return self.updates(1, steps)[0]
+
+    def updates(self, count: int, steps: int) -> list[np.ndarray]:
+        """Several, with the indices of each. Draws that no update can affect are gathered together."""
+        size = self._settings.batch_size
+        drawn: list[np.ndarray] = []
+        while len(drawn) < count:
+            index, weight = self._sampler.draw(size, steps)
+            more = 0 if weight is not None else min(count - len(drawn), self._gathered_together) - 1
+            indices = [index, *(self._sampler.draw(size, steps)[0] for _ in range(more))]
+            for batch in self._batches(indices, weight):
+                metrics, errors = self._learner.update(batch)
+                for name, value in metrics.items():
+                    self._figures[name].append(value)
+            if weight is not None:
+                self._sampler.reweigh(index, array(errors))
+            drawn += indices
+        return drawn
 
     def take_metrics(self) -> Metrics:
         """The means since the last call."""
         figures, self._figures = self._figures, defaultdict(list)
         return {name: torch.stack(values).mean().item() for name, values in figures.items()}
 
-    def _prepared(self, batch: Batch) -> Batch:
-        def tensor(values: Any) -> torch.Tensor:
-            return torch.from_numpy(values).to(self._device)
+    def _batches(self, indices: list[np.ndarray], weight: np.ndarray | None) -> list[Batch]:
+        settings, normalise = self._settings, self._normaliser.forward
+        batch = n_step_batch(self._store, np.concatenate(indices), settings.gamma, settings.n_step, self._rewards)
+        obs, action, ahead, weight = batch._replace(weight=weight).converted(self._tensor)
+        batch = Batch(normalise(obs), action, [Lookahead(r, d, normalise(reached)) for r, d, reached in ahead], weight)
+        if len(indices) == 1:
+            return [batch]
+        size = len(indices[0])
+        return [batch.converted(itemgetter(slice(at, at + size))) for at in range(0, len(action), size)]
 
-        batch, normalise = batch.converted(tensor), self._normaliser.forward
-        lookaheads = [lookahead._replace(obs=normalise(lookahead.obs)) for lookahead in batch.lookaheads]
-        return batch._replace(obs=normalise(batch.obs), lookaheads=lookaheads)
+    def _tensor(self, values: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(values) if self._is_on_cpu else torch.from_numpy(values).to(self._device)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from outrider.agents.sac_networks import Critics, SquashedPolicy
 from outrider.agents.value_learning import Learned, ValueSettings, weighted_mean
+from outrider.core.protocols import Compiler, plain
 from outrider.core.settings import setting
 from outrider.nets.optimiser import Optimiser
 from outrider.nets.targets import Target
@@ -27,7 +28,9 @@ class SACSettings(ValueSettings):
 
 
 class SAC:
-    def __init__(self, actor: SquashedPolicy, critics: Critics, settings: SACSettings) -> None:
+    def __init__(
+        self, actor: SquashedPolicy, critics: Critics, settings: SACSettings, compiler: Compiler = plain
+    ) -> None:
         self._actor, self.critics, self._settings = actor.eval(), critics.eval(), settings
         self._log_temperature = torch.tensor(math.log(settings.temperature), device=actor.device, requires_grad=True)
         self._rates = {"critics": settings.lr, "temperature": settings.lr}
@@ -39,21 +42,17 @@ class SAC:
         }
         self.target = Target(critics)
         self._updates = 0
+        self._learn = compiler(self._descend)
 
     def update(self, batch: Batch) -> Learned:
-        """The critics step first, and only then is the actor's loss computed, through their new weights."""
         settings = self._settings
         for name, optimiser in self._optimisers.items():
             optimiser.lr = self._rates[name] * settings.lr_share(self._updates)
-        temperature = self._log_temperature.detach().exp()
-        features = self.critics.encoder(batch.obs)
-        metrics, errors = self._update_critics(batch, features, temperature)
-        if self._updates % settings.actor_every == 0:
-            metrics |= self._update_actor(batch, features.detach(), temperature)
+        learned = self._learn(batch, self._updates % settings.actor_every == 0)
         self._updates += 1
         if self._updates % settings.target_every == 0:
             self.target.follow(settings.tau)
-        return Learned(metrics, errors)
+        return learned
 
     @torch.no_grad()
     def targets(self, lookahead: Lookahead, temperature: Tensor) -> Tensor:
@@ -75,6 +74,15 @@ class SAC:
     def _parts(self) -> dict[str, Any]:
         optimisers = {f"{name}_optimiser": optimiser for name, optimiser in self._optimisers.items()}
         return {"critics": self.critics, "target": self.target, **optimisers}
+
+    def _descend(self, batch: Batch, with_actor: bool) -> Learned:
+        """The critics step first, and only then is the actor's loss computed, through their new weights."""
+        temperature = self._log_temperature.detach().exp()
+        features = self.critics.encoder(batch.obs)
+        metrics, errors = self._update_critics(batch, features, temperature)
+        if with_actor:
+            metrics |= self._update_actor(batch, features.detach(), temperature)
+        return Learned(metrics, errors)
 
     def _update_critics(self, batch: Batch, features: Tensor, temperature: Tensor) -> Learned:
         values = self.critics(features, self._actor.unit_actions(batch.action))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 if TYPE_CHECKING:
@@ -15,6 +16,15 @@ Split = Literal["train", "validation", "test"]
 Carry = dict[str, "torch.Tensor"]
 """What a policy remembers between steps: tensors whose first axis is the slot."""
 Metrics = dict[str, float]
+
+
+Compiler = Callable[[Callable], Callable]
+"""Gives a function of tensors, or a faster equal. `Run.compiler` makes one."""
+
+
+def plain(function: Callable) -> Callable:
+    """The `Compiler` that changes nothing."""
+    return function
 
 
 class Stateful(Protocol):

@@ -8,6 +8,7 @@ from outrider.core.protocols import Envs, Split
 from outrider.core.seeds import derive
 from outrider.envs import atari, procgen, tasks
 from outrider.envs.catalogue import gymnasium_factory
+from outrider.envs.classic import ClassicEnvs
 from outrider.envs.gym_envs import GymEnvs
 from outrider.envs.history import AttemptMarks, Clock, Feedback
 from outrider.envs.pool_envs import PoolEnvs
@@ -81,9 +82,11 @@ def _simulate(settings: EnvSettings, seed: int, split: Split, render: bool) -> E
         return procgen.single_game(settings, seed, split)
     if render:
         settings = replace(settings, backend="gymnasium", workers=0)
+    if settings.backend != "gymnasium" and Rules().changed(settings.trial).is_trial:
+        raise InputError("This back end cannot repeat a task, which a trial needs. Add --env.backend gymnasium.")
+    if settings.backend == "batched":
+        return ClassicEnvs(settings, seed)
     if settings.backend == "envpool":
-        if Rules().changed(settings.trial).is_trial:
-            raise InputError("EnvPool cannot repeat a task, which a trial needs. Add --env.backend gymnasium.")
         if names_code(settings.id):
             raise InputError("EnvPool runs only its own environments. Add --env.backend gymnasium.")
         return PoolEnvs(settings, seed)

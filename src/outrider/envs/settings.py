@@ -51,7 +51,9 @@ class ProcgenSettings:
 class EnvSettings:
     id: str = setting("", "Gymnasium id, built-in task, module:factory or file.py:factory", code=True)
     count: int = setting(8, "environments stepped together", least=1, most=65_536)
-    backend: Literal["gymnasium", "envpool"] = setting("gymnasium", "what simulates them")
+    backend: Literal["gymnasium", "envpool", "batched"] = setting(
+        "gymnasium", "what simulates them; batched is our own copy of Gymnasium's classic control"
+    )
     workers: int = setting(0, "worker processes (EnvPool: threads); 0 steps in this process", least=0)
     kwargs: dict[str, Any] = setting({}, "arguments for the environment: --env.kwargs.NAME VALUE")
     max_episode_steps: int = setting(0, "time limit of an episode; 0 keeps the environment's own", least=0)

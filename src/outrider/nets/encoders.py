@@ -29,6 +29,7 @@ class EncoderSettings:
     )
     activation: Literal["auto"] | Activation = setting("auto", "of the dense layers; auto is tanh, or relu for images")
     normalise: bool = setting(False, "standardise vector observations by their running moments")
+    bf16: bool = setting(False, "the encoder computes in bfloat16, for a GPU; weights, heads and losses stay float32")
 
     def __post_init__(self) -> None:
         if self.encoder not in _BUILT_IN and not names_code(self.encoder):
@@ -67,7 +68,7 @@ class Encoder(Module):
 
     def __init__(self, spec: Spec, settings: EncoderSettings) -> None:
         super().__init__()
-        self._keys = list(spec.obs)
+        self._keys, self._bf16 = list(spec.obs), settings.bf16
         self.own: nn.Module | None = None
         self.trunks = nn.ModuleList()
         if names_code(settings.encoder):
@@ -85,7 +86,7 @@ class Encoder(Module):
         self.width = sizes[-1]
         layout = [(entry.kind, len(entry.shape)) for entry in spec.obs.values()]
         self._is_one_row = self.own is None and layout == [("vector", 1)]
-        self._has_host_twin = self._is_one_row and self.dense.activation in host.ACTIVATIONS
+        self._has_host_twin = self._is_one_row and self.dense.activation in host.ACTIVATIONS and not self._bf16
 
     def suits_host(self, count: int) -> bool:
         """Whether `on_host` exists for this network, and is the faster way for so many observations."""
@@ -95,6 +96,12 @@ class Encoder(Module):
         return self.dense.on_host(obs[self._keys[0]])
 
     def forward(self, obs: Tensors) -> Tensor:
+        if not self._bf16:
+            return self._features(obs)
+        with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False):
+            return self._features(obs).float()
+
+    def _features(self, obs: Tensors) -> Tensor:
         if self._is_one_row:
             return self.dense.forward(obs[self._keys[0]])
         if self.own is not None:

@@ -5,8 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
 
 from outrider.core import ranks
+from outrider.ops.strides import memory_order
+
+_BETA1, _BETA2 = 0.9, 0.999
 
 
 class Optimiser:
@@ -25,24 +29,36 @@ class Optimiser:
         max_norm: float = 0.0,
         weight_decay: float = 0.0,
     ) -> None:
-        self.lr = lr
         self._eps, self._max_norm, self._weight_decay = eps, max_norm, weight_decay
         self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self._weights = self._parameters[0].new_empty(sum(parameter.numel() for parameter in self._parameters))
         self._gradient, self._first, self._second = (torch.zeros_like(self._weights) for _ in range(3))
         self._steps = self._weights.new_zeros(())
+        self._lr, self._lr_tensor = lr, self._weights.new_full((), lr)  # a compiled step reads the tensor
         self._gradients = self._views(self._gradient)
         for parameter, view in zip(self._parameters, self._views(self._weights), strict=True):
             parameter.data = view.copy_(parameter.data)
 
+    @property
+    def lr(self) -> float:
+        return self._lr
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        if lr != self._lr:
+            self._lr = lr
+            self._lr_tensor.fill_(lr)
+
     def step(self, loss: Tensor) -> Tensor:
         """Lower `loss`. Returns the gradient's norm before clipping."""
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        if isinstance(loss, FakeTensor):
+            return self._traced_step(gradients)
         torch._foreach_copy_(self._gradients, gradients)
         ranks.average_(self._gradient)
         norm = self._gradient.dot(self._gradient).sqrt()
         if self._max_norm:
-            self._gradient.mul_((self._max_norm / (norm + 1e-6)).clamp_(max=1.0))
+            self._gradient.mul_(self._shrinkage(norm))
         self._steps += 1
         # The kernel behind torch.optim.AdamW(fused=True), whose Python wrapper costs more than a small step.
         torch._fused_adamw_(
@@ -52,9 +68,9 @@ class Optimiser:
             [self._second],
             [],
             [self._steps],
-            lr=self.lr,
-            beta1=0.9,
-            beta2=0.999,
+            lr=self._lr,
+            beta1=_BETA1,
+            beta2=_BETA2,
             weight_decay=self._weight_decay,
             eps=self._eps,
             amsgrad=False,
@@ -68,6 +84,24 @@ class Optimiser:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, tensor in self.state_dict().items():
             tensor.copy_(state[name])
+
+    def _traced_step(self, gradients: Iterable[Tensor]) -> Tensor:
+        """The same step in plain operations, which a compiler fuses with those before them."""
+        orders = map(memory_order, self._gradients)
+        gradient = torch.cat([part.permute(order).flatten() for part, order in zip(gradients, orders, strict=True)])
+        norm = gradient.square().sum().sqrt()
+        if self._max_norm:
+            gradient = gradient * self._shrinkage(norm)
+        steps, lr = self._steps.add_(1), self._lr_tensor
+        first, second = self._first.lerp_(gradient, 1 - _BETA1), self._second.lerp_(gradient.square(), 1 - _BETA2)
+        # Stacked, or the compiler would take the powers again for every weight.
+        size, spread = torch.stack([lr / (1 - _BETA1**steps), (1 - _BETA2**steps).rsqrt()])
+        move = size * first / (second.sqrt() * spread + self._eps)
+        self._weights.sub_(move + lr * self._weight_decay * self._weights if self._weight_decay else move)
+        return norm
+
+    def _shrinkage(self, norm: Tensor) -> Tensor:
+        return (self._max_norm / (norm + 1e-6)).clamp_(max=1.0)
 
     def _views(self, flat: Tensor) -> list[Tensor]:
         """One view for each parameter, with its strides, so that channels-last weights stay so."""

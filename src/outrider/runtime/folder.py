@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import tomli_w
 
@@ -19,6 +19,8 @@ from outrider.runtime import provenance
 from outrider.runtime.settings import RunConfig, identity
 
 FORMAT = 1
+
+Config = TypeVar("Config", bound=RunConfig)
 
 
 class Busy(InputError):
@@ -140,11 +142,17 @@ class RunFolder:
     def is_created(self) -> bool:
         return self.record.exists() and (self.config.exists() or self.checkpoints.exists())
 
+    def as_begun(self, config: Config) -> Config:
+        """With what `auto` came to when the run began."""
+        if config.compile != "auto" or not self.config.exists():
+            return config
+        return overlay(config, {"compile": self.read_settings().get("compile", "auto")})
+
     def differences(self, method: str, config: RunConfig) -> list[str]:
         """How the stored run differs from this one, the budget aside."""
         if (stored_method := self.read_record().get("method")) != method:
             return [f"method is {stored_method!r} there and {method!r} here"]
-        stored, asked = identity(overlay(type(config)(), self.read_settings())), identity(config)
+        stored, asked = identity(overlay(type(config)(), self.read_settings())), identity(self.as_begun(config))
         return [
             f"{name} is {stored[name]!r} there and {value!r} here"
             for name, value in asked.items()

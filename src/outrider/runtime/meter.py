@@ -42,7 +42,7 @@ class Meter:
         self._sums = {}
         wall = self.seconds("wall")
         phases = dict.fromkeys(_PHASES, 0.0) | self.timer.seconds
-        times = {"cpu": self.seconds("cpu"), "wall": wall, **phases, "other": wall - sum(phases.values())}
+        times = {"cpu": self.seconds("cpu"), "wall": wall, **phases, "other": max(wall - sum(phases.values()), 0)}
         return row | {f"time/{name}_seconds": round(seconds, 3) for name, seconds in times.items()}
 
     def state_dict(self) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, SupportsFloat, TypeVar
 
@@ -10,9 +12,9 @@ import numpy as np
 
 from outrider.core import ranks, seeds
 from outrider.core.errors import InexactResume, InputError, Interrupted
-from outrider.core.protocols import Stateful
+from outrider.core.protocols import Compiler, Stateful, plain
 from outrider.ops.schedules import crossed
-from outrider.runtime import parallel, process, progress, provenance, signals
+from outrider.runtime import compiling, parallel, process, progress, provenance, signals
 from outrider.runtime.checkpoints import Checkpoints
 from outrider.runtime.folder import RunFolder
 from outrider.runtime.journal import Journal
@@ -78,6 +80,20 @@ class Run:
         """
         self._is_data_parallel = True
         return self._seed
+
+    def compiler(self, small_updates: int) -> Compiler:
+        """For a learner. `small_updates` is how many gradient steps the budget holds, or 0 if the network is so large
+        that its arithmetic is what costs. The first answer is stored in the settings, and holds for good."""
+        if self.config.cuda_graphs and self.device.type != "cuda":
+            raise InputError(f"cuda_graphs needs a CUDA device, and this run is on {self.device}.")
+        is_on = compiling.decide(self.config.compile, small_updates, self.say)
+        if is_on != self.config.compile:
+            self.config = replace(self.config, compile=is_on)
+            if self.is_writer:
+                self.folder.write_config(self.method, self.config)
+        if not is_on:
+            return plain
+        return partial(compiling.Compiled, timer=self.timer, say=self.say, cuda_graph=self.config.cuda_graphs)
 
     def track(self, **parts: Stateful | None) -> None:
         """Name what a checkpoint holds. A part that is None is left out."""
@@ -234,6 +250,7 @@ def _execute(
     with ExitStack() as ownership, ExitStack() as resources:
         if result := parallel.from_rank_zero(lambda: folder.claim(method, config, ranks.world_size(), ownership)):
             return result
+        config = folder.as_begun(config)
         run = Run(folder, method, config, resources, quiet)
         parallel.from_rank_zero(lambda: folder.begin(method, config, str(run.device), ranks.world_size()))
         outcome = work(config, run)

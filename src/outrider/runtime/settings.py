@@ -31,12 +31,16 @@ class RunConfig:
     steps: int = setting(1_000_000, "the budget; training stops at the first iteration that reaches it", least=1)
     device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps")
     threads: int = setting(1, "torch's CPU threads; more pay only for convolutions", least=1, most=1024)
+    compile: Literal["auto"] | bool = setting("auto", "compile whole updates; auto is yes if the run will repay it")
+    cuda_graphs: bool = setting(False, "on CUDA, capture each compiled update as a graph")
     log: LogSettings = group(LogSettings(), "logs")
     checkpoint: CheckpointSettings = group(CheckpointSettings(), "checkpoints")
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?|mps", self.device):
             raise InputError(f"device must be auto, cpu, cuda, cuda:N or mps, not {self.device!r}.")
+        if self.cuda_graphs and self.compile is not True:
+            raise InputError("cuda_graphs captures compiled updates. Add --compile true.")
 
 
 def identity(config: RunConfig) -> dict[str, Any]:

@@ -26,7 +26,8 @@ def make_policy(config: DQNConfig, spec: Spec) -> QPolicy:
 def train(config: DQNConfig, run: Run) -> Result:
     def build(spec: Spec) -> loops.Parts:
         policy = make_policy(config, spec).to(run.device)
-        return loops.Parts(policy, DQN(policy.network, config.dqn), config.dqn, explores_greedily=True)
+        learner = DQN(policy.network, config.dqn, loops.compiler(config, run, spec))
+        return loops.Parts(policy, learner, config.dqn, explores_greedily=True)
 
     return loops.train(config, run, build)
 

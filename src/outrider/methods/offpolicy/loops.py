@@ -11,10 +11,12 @@ from outrider.agents.explorer import Explorer
 from outrider.agents.replay_trainer import ReplayTrainer
 from outrider.agents.training_envs import training_envs
 from outrider.agents.value_learning import Learner, ValueSettings
+from outrider.core.protocols import Compiler
 from outrider.core.spec import Spec
 from outrider.envs.make import frames_per_step, translator_of
 from outrider.methods.offpolicy.replay import Replay
 from outrider.methods.offpolicy.settings import OffPolicyConfig
+from outrider.nets.encoders import has_images
 from outrider.replay.samplers import make_sampler
 from outrider.runtime.run import Result, Run
 
@@ -32,6 +34,11 @@ class Parts(NamedTuple):
 
 def train(config: OffPolicyConfig, run: Run, build: Callable[[Spec], Parts]) -> Result:
     return (train_offline if config.dataset else train_online)(config, run, build)
+
+
+def compiler(config: OffPolicyConfig, run: Run, spec: Spec) -> Compiler:
+    rounds = (config.steps - config.explore.random_steps) // (config.collect_steps * config.env.count)
+    return run.compiler(0 if has_images(spec) else config.steps if config.dataset else rounds * config.updates)
 
 
 def train_online(config: OffPolicyConfig, run: Run, build: Callable[[Spec], Parts]) -> Result:
@@ -58,8 +65,7 @@ def train_online(config: OffPolicyConfig, run: Run, build: Callable[[Spec], Part
             if is_warm_up:
                 continue
             with run.timer("learning"):
-                for _ in range(config.updates):
-                    index = trainer.update(run.env_steps)
+                for index in trainer.updates(config.updates, run.env_steps):
                     if replay.bonus:
                         run.log(replay.bonus.learn(index))
             run.count(updates=config.updates)
@@ -84,9 +90,8 @@ def train_offline(config: OffPolicyConfig, run: Run, build: Callable[[Spec], Par
 
     for _ in run.iterations(config.steps, "updates"):
         with run.timer("learning"):
-            for _ in range(UPDATES_PER_ITERATION):
-                trainer.update(run.updates)
-                run.count(updates=1)
+            trainer.updates(UPDATES_PER_ITERATION, run.updates)
+        run.count(updates=UPDATES_PER_ITERATION)
         run.log(trainer.take_metrics())
         evaluator.after_iteration()
 

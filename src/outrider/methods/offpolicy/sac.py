@@ -27,7 +27,7 @@ def make_policy(config: SACConfig, spec: Spec) -> SquashedPolicy:
 def train(config: SACConfig, run: Run) -> Result:
     def build(spec: Spec) -> loops.Parts:
         policy = make_policy(config, spec).to(run.device)
-        learner = SAC(policy, Critics(spec, config.net).to(run.device), config.sac)
+        learner = SAC(policy, Critics(spec, config.net).to(run.device), config.sac, loops.compiler(config, run, spec))
         return loops.Parts(policy, learner, config.sac, explores_greedily=False)
 
     return loops.train(config, run, build)

@@ -1,5 +1,8 @@
 """PPO's training loop. With a state bonus it is RND, and with a shift of the logits, action balance."""
 
+from contextlib import nullcontext
+from functools import partial
+
 from outrider.agents.actor_critic import ActorCritic
 from outrider.agents.bonuses.action_balance import ActionBalance
 from outrider.agents.collector import Collector
@@ -12,8 +15,10 @@ from outrider.core import ranks
 from outrider.core.spec import Spec
 from outrider.envs.make import frames_per_step, translator_of
 from outrider.methods.ppo.exploration import Exploration
+from outrider.methods.ppo.overlap import Overlap
 from outrider.methods.ppo.rare_episodes import RareEpisodes
 from outrider.methods.ppo.settings import PPOConfig, RNDConfig
+from outrider.nets.encoders import has_images
 from outrider.runtime.run import Result, Run
 
 
@@ -25,25 +30,29 @@ def make_policy(config: PPOConfig, spec: Spec) -> ActorCritic:
 def train(config: PPOConfig, run: Run) -> Result:
     envs = training_envs(config, run, run.data_parallel_seed())
     policy = make_policy(config, envs.spec).to(run.device)
-    learner = PPO(policy, config.ppo, run.rng("minibatches"))
+    updates = config.ppo.epochs * config.ppo.minibatches
+    planned = config.steps // (envs.count * config.ppo.rollout_steps) * updates
+    compiler = run.compiler(0 if has_images(envs.spec) or policy.is_recurrent else planned)
+    learner = PPO(policy, config.ppo, run.rng("minibatches"), compiler=compiler)
     collector = Collector(envs, policy, run.rng("acting"), run.timer)
     exploration = Exploration(config, run, policy, collector)
     scale = RewardScale(envs.count, config.ppo.gamma) if config.ppo.normalise_reward else None
     rare = RareEpisodes(run.folder.path / "episodes", envs.count) if config.keep_episodes else None
+    overlap = Overlap(policy, collector) if config.overlap else None
+    collect = partial(exploration.collect, config.ppo.rollout_steps)
     evaluator = Evaluator(config, run, policy, envs.spec, translator_of(envs))
-    run.track(learner=learner, collector=collector, scale=scale, rare=rare)
+    run.track(learner=learner, collector=collector, scale=scale, rare=rare, overlap=overlap)
 
     for iteration in run.iterations(config.steps):
         if exploration.warm_up(iteration):
             continue
-        rollout = exploration.collect(config.ppo.rollout_steps)
-        with run.timer("learning"):
+        with overlap.rollout(collect) if overlap else nullcontext(collect()) as rollout, run.timer("learning"):
             reward = scale(rollout.reward, rollout.first[:-1]) if scale else rollout.reward
             task = Stream("task", reward, config.ppo.gamma, config.ppo.reward_weight)
             update = learner.update(rollout, [task, *exploration.streams(rollout)], run.env_steps)
             exploration.learn(rollout)
         steps = rollout.reward.size
-        run.count(steps, config.ppo.epochs * config.ppo.minibatches, steps * frames_per_step(config.env))
+        run.count(steps, updates, steps * frames_per_step(config.env))
         run.log(update.metrics)
         run.show(collector.scores.metrics())
         if rooms := _rooms(collector):

@@ -6,6 +6,7 @@ from outrider.agents.actor_critic import ActorCriticSettings
 from outrider.agents.bonuses.settings import BalanceSettings, BonusSettings
 from outrider.agents.ppo import PPOSettings, check_minibatches
 from outrider.agents.settings import TrainConfig
+from outrider.core.errors import InputError
 from outrider.core.settings import group, setting
 from outrider.envs.settings import EnvSettings
 
@@ -16,11 +17,16 @@ class PPOConfig(TrainConfig):
     ppo: PPOSettings = group(PPOSettings(), "the update")
     bonus: BonusSettings = group(BonusSettings(), "a reward for novel states")
     balance: BalanceSettings = group(BalanceSettings(), "action balance")
+    overlap: bool = setting(False, "play the next rollout during the update, with the policy from before it")
     keep_episodes: bool = setting(False, "keep episodes with a rare score or rare rooms in episodes/")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_minibatches(self.ppo, self.env.count, self.net.memory.kind != "none")
+        if self.overlap and self.bonus.whiten == "step":
+            raise InputError(
+                "With overlap, the bonus's statistics cannot move at every step. Use --bonus.whiten rollout."
+            )
 
 
 _PUBLISHED = PPOSettings(
