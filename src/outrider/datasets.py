@@ -1,5 +1,6 @@
 """What `outrider data` does, as functions. Each returns what `info` says of the dataset."""
 
+import tempfile
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
@@ -9,25 +10,69 @@ from typing import Any
 import numpy as np
 
 from outrider.agents.collector import Collector, RandomPolicy
-from outrider.agents.data import minari_export, minari_import
+from outrider.agents.data import borel_layout, minari_export, minari_import, pearl_import
 from outrider.agents.data.recording import Recorder, Recording, description
 from outrider.agents.explorer import Explorer, ExploreSettings
 from outrider.agents.settings import TrainConfig
 from outrider.core import seeds
+from outrider.core.errors import InputError
 from outrider.core.imports import names_of
 from outrider.core.protocols import Policy
 from outrider.core.settings import overlay
 from outrider.core.spec import check_fit
 from outrider.envs.make import make_envs
 from outrider.methods import stored
-from outrider.replay.dataset import Dataset
-from outrider.replay.dataset_writer import new_dataset
+from outrider.methods.borel import beliefs, original_vae
+from outrider.replay.dataset import HEADER, Dataset
+from outrider.replay.dataset_writer import new_dataset, new_folder
 from outrider.runtime import process
 
 
-def info(path: str | Path) -> dict[str, Any]:
-    """Checks every value, and describes the dataset."""
-    return Dataset(path).summary() | {"path": str(path)}
+def info(path: str | Path, **settings: Any) -> dict[str, Any]:
+    """Checks every value, and describes the dataset. It may be BOReL's or PEARL's, with `settings` as for importing."""
+    if (found := format_of(path)) not in ("borel", "pearl", "borel-vae"):
+        _refuse(settings)
+        return Dataset(path).summary() | {"path": str(path)}
+    with tempfile.TemporaryDirectory() as aside:
+        summary = import_data(path, Path(aside, "dataset"), found, **settings)
+    return summary | {"path": str(path), "format": found}
+
+
+def format_of(path: str | Path) -> str:
+    """Told by the names of the files. Whatever is not recognised may be a Minari folder or id."""
+    path = Path(path).expanduser()
+    if (path / HEADER).exists():
+        return "outrider"
+    signs = {"borel": borel_layout.task_folders, "pearl": pearl_import.buffer_files, "borel-vae": original_vae.epochs}
+    return next((name for name, find in signs.items() if find(path)), "minari")
+
+
+def import_data(source: str | Path, out: str | Path, format: str = "auto", **settings: Any) -> dict[str, Any]:
+    """From Minari, BOReL's folders or PEARL's buffers; or a VAE that BOReL's code trained.
+
+    `settings` give what the files of BOReL and PEARL leave out: `env`, `attempts`, `attempt_steps`, `tasks`, `rows`.
+    """
+    format, path, folder = format_of(source) if format == "auto" else format, Path(source).expanduser(), Path(out)
+    if format in ("borel", "pearl"):
+        convert = borel_layout.import_borel if format == "borel" else pearl_import.import_pearl
+        convert(path, folder.expanduser(), overlay(borel_layout.ImportSettings(), settings))
+        return info(out)
+    _refuse(settings)
+    if format == "minari":
+        return import_minari(source, out)
+    if format != "borel-vae":
+        raise InputError(f"{source} cannot be imported as {format}. Minari's, BOReL's and PEARL's data can.")
+    model, weights, about = original_vae.read_original(path)
+    with new_folder(folder.expanduser()) as aside:
+        beliefs.write_vae(aside / beliefs.VAE_FILE, model, weights)
+    return about | {"path": str(out)}
+
+
+def export_borel(path: str | Path, out: str | Path, time_first: bool = False) -> dict[str, Any]:
+    """A folder for each task, as BOReL's collectors write them, or with `time_first` as its relabeller does."""
+    dataset = Dataset(path)
+    borel_layout.export_borel(dataset, Path(out).expanduser(), time_first)
+    return dataset.summary() | {"path": str(out)}
 
 
 def record(
@@ -83,3 +128,8 @@ def export_minari(path: str | Path, out: str | Path) -> dict[str, Any]:
     """`out` is a folder, or an id such as `mine/cartpole-v0`, which goes where Minari looks for it."""
     dataset = Dataset(path)
     return dataset.summary() | {"path": str(minari_export.export_minari(dataset, out))}
+
+
+def _refuse(settings: dict[str, Any]) -> None:
+    if settings:
+        raise InputError(f"{min(settings)} is a setting only for the data of BOReL and PEARL.")

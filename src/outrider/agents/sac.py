@@ -7,7 +7,6 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from outrider.agents.sac_networks import Critics, SquashedPolicy
 from outrider.agents.value_learning import Learned, ValueSettings, weighted_mean
 from outrider.core.protocols import Compiler, plain
 from outrider.core.settings import setting
@@ -28,9 +27,9 @@ class SACSettings(ValueSettings):
 
 
 class SAC:
-    def __init__(
-        self, actor: SquashedPolicy, critics: Critics, settings: SACSettings, compiler: Compiler = plain
-    ) -> None:
+    """`actor` is a `SquashedPolicy` and `critics` are `Critics`, or they act like them on further leading axes."""
+
+    def __init__(self, actor: Any, critics: Any, settings: SACSettings, compiler: Compiler = plain) -> None:
         self._actor, self.critics, self._settings = actor.eval(), critics.eval(), settings
         self._log_temperature = torch.tensor(math.log(settings.temperature), device=actor.device, requires_grad=True)
         self._rates = {"critics": settings.lr, "temperature": settings.lr}

@@ -6,6 +6,14 @@ from typing import Any
 from outrider.cli.flags import read_settings, refuse_extra
 from outrider.cli.output import show
 
+_LEFT_OUT = {
+    "env": ("ID", "BOReL and PEARL: the family of tasks, if the files do not name it"),
+    "attempts": ("N", "BOReL and PEARL: attempts in a trial"),
+    "attempt_steps": ("N", "BOReL and PEARL: steps of an attempt"),
+    "tasks": ("FILE", "PEARL: the file of tasks, if it is not beside the buffers"),
+    "rows": ("START:END", "PEARL: the rows of each buffer to use, oldest first, as --rows=-1200:"),
+}
+
 
 def add_commands(commands: Any) -> None:
     parser = commands.add_parser("data", help="record, describe, import or export a dataset")
@@ -26,18 +34,21 @@ def add_commands(commands: Any) -> None:
     record.add_argument("--checkpoint", metavar="last|best|STEP", default="last")
     record.add_argument("--trust", metavar="CODE", action="append", default=[], help="your own network, named again")
 
-    bring = actions.add_parser("import", help="convert a Minari dataset to ours")
-    bring.add_argument("source", metavar="SOURCE", help="its folder, or its id if it has been downloaded")
+    bring = actions.add_parser("import", help="convert data of Minari, BOReL or PEARL, or a VAE of BOReL, to ours")
+    bring.add_argument("source", metavar="SOURCE", help="a folder, a PEARL snapshot, or a downloaded Minari id")
 
-    send = actions.add_parser("export", help="convert a dataset to Minari's format")
+    send = actions.add_parser("export", help="convert a dataset to Minari's format or BOReL's")
     send.add_argument("source", metavar="PATH")
 
     for action in (record, bring, send):
         target = "a new folder" + (", or a Minari id such as mine/cartpole-v0" if action is send else "")
         action.add_argument("target", metavar="OUT", nargs="?", help=target)
         action.add_argument("--out", metavar="OUT", help="the same, as a flag")
-    for action in (bring, send):
-        action.add_argument("--format", choices=["minari"], default="minari")
+    bring.add_argument("--format", choices=["auto", "minari", "borel", "pearl"], default="auto")
+    send.add_argument("--format", choices=["minari", "borel", "borel-3d"], default="minari")
+    for action in (info, bring):
+        for name, (metavar, text) in _LEFT_OUT.items():
+            action.add_argument(*sorted({f"--{name.replace('_', '-')}", f"--{name}"}), metavar=metavar, help=text)
     for action in (info, record, bring, send):
         action.add_argument("--json", action="store_true", help="print only the description, as JSON")
         action.set_defaults(parser=action)
@@ -54,16 +65,24 @@ def _run(options: argparse.Namespace, rest: list[str]) -> None:
 def _perform(options: argparse.Namespace, rest: list[str]) -> dict[str, Any]:
     from outrider import datasets
 
+    stated = {name: value for name in _LEFT_OUT if (value := getattr(options, name, None)) is not None}
     if options.action == "info":
-        return datasets.info(options.source)
+        return datasets.info(options.source, **stated)
     out = options.out or options.target
     if options.action == "record":
         given = {name: getattr(options, name) for name in ("episodes", "epsilon", "checkpoint", "trust")}
         return datasets.record(options.source, out, **read_settings(rest) | given)
-    return (datasets.import_minari if options.action == "import" else datasets.export_minari)(options.source, out)
+    if options.action == "import":
+        return datasets.import_data(options.source, out, options.format, **stated)
+    if options.format == "minari":
+        return datasets.export_minari(options.source, out)
+    return datasets.export_borel(options.source, out, time_first=options.format == "borel-3d")
 
 
 def _describe(info: dict[str, Any]) -> str:
+    if "model" in info:
+        sizes = ", ".join(f"{name} {value}" for name, value in info["model"].items())
+        return f"{info['path']}: a VAE for {info['env'] or 'an unnamed family'}, epoch {info['epoch']}\n{sizes}"
     lines = {
         "path": info["path"],
         "environment": info["env"] or "not named",

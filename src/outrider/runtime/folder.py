@@ -105,6 +105,8 @@ class RunFolder:
         if self.is_created() and (began_with := self.read_record().get("ranks", 1)) != ranks:
             how = f"under torchrun with {began_with} ranks" if began_with > 1 else "without torchrun"
             raise InputError(f"{self.path} was started {how}. Continue it the same way, or choose another --out.")
+        if self.is_created() and self.differences(method, config):
+            self._keep_only_stages()
         ownership.enter_context(self._noting_failure(existed))
         return None
 
@@ -160,10 +162,17 @@ class RunFolder:
         ]
 
     def finished_result(self, method: str, config: RunConfig) -> dict[str, Any] | None:
-        """The stored result, if it answers this command. Other settings on the folder are refused."""
+        """The stored result, if it answers this command. Other settings on the folder are refused.
+
+        A pipeline's settings may name, as `revisable`, the prefixes of those that can change. The run then starts
+        again, and finds its stages as they were.
+        """
         if not self.is_created():
             return None
         if differences := self.differences(method, config):
+            differences = [text for text in differences if not text.startswith(getattr(config, "revisable", ()))]
+            if not differences:
+                return None
             shown = "; ".join(differences[:8]) + (f"; and {len(differences) - 8} more" if len(differences) > 8 else "")
             raise InputError(f"{self.path} holds a run with other settings: {shown}. Choose another --out.")
         record = self.read_record()
@@ -194,7 +203,17 @@ class RunFolder:
         """Empties the folder, its record last, so that a kill in between leaves a folder that is still ours."""
         self.config.unlink(missing_ok=True)
         for entry in sorted(self.path.iterdir(), key=lambda entry: entry == self.record):
-            if entry.is_dir() and not entry.is_symlink():
-                shutil.rmtree(entry)
-            elif entry.name != ".lock":
-                entry.unlink()
+            if entry.name != ".lock":
+                _remove(entry)
+
+    def _keep_only_stages(self) -> None:
+        """Removes what the run itself has learnt and shown. Its logs are cut back when it starts again."""
+        for entry in (self.result, self.policy, self.checkpoints, self.videos, self.path / "pictures"):
+            _remove(entry)
+
+
+def _remove(entry: Path) -> None:
+    if entry.is_dir() and not entry.is_symlink():
+        shutil.rmtree(entry)
+    else:
+        entry.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """What a method's loop is handed: random streams, logging, and iterations that survive a kill."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -46,6 +47,8 @@ class Run:
         self._checkpoints = Checkpoints(self.folder.checkpoints)
         self._streams: dict[str, np.random.Generator] = {}
         self._parts: dict[str, Stateful] = {}
+        self._stage_totals: Counter[str] = Counter()
+        self._seconds_in_stages = {"cpu": 0.0, "wall": 0.0}
         self._is_resumed = folder.is_created()
         self._row_wanted = self._is_data_parallel = False
         self._seed = seeds.derive(config.seed, "rank", self._rank) if self._rank else config.seed
@@ -158,12 +161,18 @@ class Run:
         """A child run in stages/NAME. Finished with the same settings, it is skipped; with others, redone.
 
         Returns its result and its folder. To redo a stage whenever an earlier one changes, put the earlier
-        one's `settings.digest` among its settings.
+        one's `settings.digest` among its settings. Its counts and seconds, however long ago they were spent, are
+        added to this run's result.
         """
         folder = RunFolder(self._home.path / "stages" / name)
         if self.is_writer and folder.is_created() and folder.differences(name, config):
             folder.clear()
-        return _execute(folder, name, config, work, self._quiet), folder.path
+        before = {kind: self._meter.seconds(kind) for kind in self._seconds_in_stages}
+        result = _execute(folder, name, config, work, self._quiet)
+        for kind, seconds in before.items():
+            self._seconds_in_stages[kind] += self._meter.seconds(kind) - seconds
+        self._stage_totals.update({key: result[key] for key in (*self._meter.counts, "cpu_seconds", "wall_seconds")})
+        return result, folder.path
 
     def discard(self, name: str) -> None:
         """After the loop: takes a large part out of the checkpoints. A later extension starts that part afresh."""
@@ -171,8 +180,9 @@ class Run:
         self._save(kept=1)
 
     def totals(self) -> Result:
-        cpu, wall = sum(ranks.exchange(self._meter.seconds("cpu"))), self._meter.seconds("wall")
-        return {**self._meter.counts, "cpu_seconds": round(cpu, 2), "wall_seconds": round(wall, 2)}
+        cpu, wall = (self._meter.seconds(kind) - self._seconds_in_stages[kind] for kind in ("cpu", "wall"))
+        own = {**self._meter.counts, "cpu_seconds": sum(ranks.exchange(cpu)), "wall_seconds": wall}
+        return {name: round(value + self._stage_totals[name], 2) for name, value in own.items()}
 
     def _report(self, budget: int, speed: float) -> None:
         row = parallel.pooled(self._meter.take_row()) | {"time/steps_per_second": round(speed, 1)}
@@ -184,6 +194,7 @@ class Run:
             ours = {
                 "iteration": self.iteration,
                 "meter": self._meter.state_dict(),
+                "seconds_in_stages": self._seconds_in_stages,
                 "logs": self._journal.synced_sizes(),
                 "streams": {purpose: rng.bit_generator.state for purpose, rng in self._streams.items()},
                 "generators": self._generators.state_dict(),
@@ -229,6 +240,8 @@ class Run:
         ours = state["run"]
         self.iteration = ours["iteration"]
         self._meter.load_state_dict(ours["meter"])
+        for kind, seconds in ours.get("seconds_in_stages", {}).items():
+            self._seconds_in_stages[kind] += seconds
         self._generators.load_state_dict(ours["generators"])
         for purpose, stream in ours["streams"].items():
             self.rng(purpose).bit_generator.state = stream

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import gymnasium
 
+from outrider.core.imports import names_code, resolve
 from outrider.envs.trials import Task
 
 
@@ -22,6 +23,15 @@ TASKS = {
     "InstructionMaze": Entry("maze", "visit a list of places in an unseen maze, in order"),
     "MemoryMix": Entry("mix", "three small memory tasks, without a label that says which"),
     "TwoShotProcgen": Entry("two_shot", "play one level of one of several Procgen games twice"),
+    "GridNavi": Entry("grid_navi", "four attempts to find an invisible goal in a 5 x 5 room"),
+    "PointRobot": Entry("point_robots", "steer a point to a hidden goal, paid by the distance to it"),
+    "SparsePointRobot": Entry("point_robots", "find a hidden goal on a semicircle, paid only there"),
+    "WindPointRobot": Entry("point_robots", "reach a known goal against a hidden wind"),
+    "EscapeRoom": Entry("point_robots", "find the hidden door of a round room"),
+    "HalfCheetahVel": Entry("locomotion", "run at a hidden speed"),
+    "AntSemiCircle": Entry("locomotion", "walk to a hidden goal on a semicircle, paid by the distance to it"),
+    "SparseAntSemiCircle": Entry("locomotion", "the same, but paid only at the goal"),
+    "AntDir": Entry("locomotion", "run along a hidden heading"),
 }
 
 
@@ -35,6 +45,14 @@ def find(env_id: str) -> type[Task] | None:
         if env_id in (name, gymnasium_id(name)):
             return getattr(importlib.import_module(f"{__name__}.{entry.module}"), name)
     return None
+
+
+def own(env_id: str) -> type[Task] | None:
+    """The user's own family, named as `file.py:Class`. This runs the user's code, which `find` never does."""
+    if not names_code(env_id) or "-" in env_id.rpartition(":")[2]:
+        return None
+    found = resolve(env_id)
+    return found if isinstance(found, type) and issubclass(found, Task) else None
 
 
 for _name in TASKS:

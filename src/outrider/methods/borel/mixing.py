@@ -1,0 +1,75 @@
+"""The remedies for MDP ambiguity (Dorfman et al. 2021, arXiv 2008.02598).
+
+A collector visits only its own part of the space, so an encoder could read the task off the behaviour, which says
+nothing when the behaviour is its own. Both remedies put other tasks' behaviour into the start of a trial.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from outrider.agents.data.trial_logs import TrialLogs
+from outrider.core.errors import InputError
+from outrider.envs.tasks.family import TaskFamily
+from outrider.methods.borel.settings import MixSettings
+
+
+def relabelled(
+    logs: TrialLogs, family: TaskFamily, tasks: np.ndarray, settings: MixSettings, rng: np.random.Generator
+) -> TrialLogs:
+    """Each replaced attempt comes from a trial of another task, and is paid as this trial's task would pay it."""
+    if len(tasks) < 2:
+        raise InputError("Reward relabelling needs logs of at least two tasks. Use --mix none.")
+    chosen, spans = np.flatnonzero(rng.random(len(logs)) < settings.share), _leading_attempts(logs, settings)
+    mixed = logs[np.arange(len(logs))]
+    if not len(chosen):
+        return mixed
+    for span in spans:
+        others = (logs.task[chosen] + rng.integers(1, len(tasks), len(chosen))) % len(tasks)
+        _copy(mixed, chosen, logs, trials_of(logs.task, others, rng), span)
+    end = spans[-1].stop
+    paid = family.logged_rewards(mixed.obs[chosen, : end + 1], mixed.action[chosen, :end], tasks[logs.task[chosen]])
+    mixed.reward[chosen, :end] = paid
+    return mixed
+
+
+def replayed(logs: TrialLogs, replays: TrialLogs, settings: MixSettings, rng: np.random.Generator) -> TrialLogs:
+    """Each replaced attempt is one that some collector played in this trial's own task."""
+    chosen = np.flatnonzero(rng.random(len(logs)) < settings.share)
+    mixed = logs[np.arange(len(logs))]
+    for span in _leading_attempts(logs, settings):
+        _copy(mixed, chosen, replays, trials_of(replays.task, logs.task[chosen], rng), span)
+    return mixed
+
+
+def trials_of(task_of_trial: np.ndarray, wanted: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One trial of each wanted task, drawn uniformly. Tasks may have unequal numbers of them."""
+    order, sizes = np.argsort(task_of_trial, kind="stable"), np.bincount(task_of_trial)
+    return order[(sizes.cumsum() - sizes)[wanted] + rng.integers(sizes[wanted])]
+
+
+def _leading_attempts(logs: TrialLogs, settings: MixSettings) -> list[slice]:
+    if (logs.episode_end != logs.episode_end[0]).any():
+        raise InputError("Mixing needs attempts of one length, and in these logs they differ. Use --mix none.")
+    edges = [0, *(np.flatnonzero(logs.episode_end[0]) + 1).tolist()]
+    count = (len(edges) - 1) // 2 if settings.attempts == "auto" else settings.attempts
+    if not 0 < count < len(edges):
+        raise InputError(f"A trial has {len(edges) - 1} attempts, so {count} cannot be mixed. Set mix.attempts.")
+    return [slice(edges[attempt], edges[attempt + 1]) for attempt in range(count)]
+
+
+def _copy(mixed: TrialLogs, trials: np.ndarray, source: TrialLogs, donors: np.ndarray, span: slice) -> None:
+    """A later attempt starts from the stale end of the one before, whosever that now is."""
+    seen = slice(span.start + (span.start > 0), span.stop + 1)
+    mixed.obs[trials, seen] = source.obs[donors, seen]
+    mixed.action[trials, span], mixed.reward[trials, span] = source.action[donors, span], source.reward[donors, span]
+
+
+def earliest(logs: TrialLogs, count: int) -> TrialLogs:
+    """The first `count` trials of each task."""
+    places = [np.flatnonzero(logs.task == task)[:count] for task in np.unique(logs.task)]
+    return logs[np.sort(np.concatenate(places))]
+
+
+def repaid(logs: TrialLogs, family: TaskFamily, tasks: np.ndarray) -> TrialLogs:
+    return replace(logs, reward=family.logged_rewards(logs.obs, logs.action, tasks[logs.task]))

@@ -1,0 +1,172 @@
+"""The method `borel`: collect, learn a belief, relabel states with it, and learn offline (arXiv 2008.02598)."""
+
+import hashlib
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from outrider.agents.data import borel_layout
+from outrider.agents.data.offline import UPDATES_PER_ITERATION, fit_normaliser
+from outrider.agents.evaluator import Evaluator
+from outrider.agents.replay_trainer import ReplayTrainer
+from outrider.agents.settings import Method
+from outrider.core import seeds
+from outrider.core.errors import InputError
+from outrider.envs.spaces import Translator, gymnasium_spaces
+from outrider.envs.tasks.family import TaskFamily
+from outrider.methods.borel import collection, stages
+from outrider.methods.borel.beliefs import VAE_FILE, built_vae, read_vae
+from outrider.methods.borel.collection import COLLECTORS, DATASET, CollectStage, ReplayStage
+from outrider.methods.borel.families import checked_family, open_family, trial_length
+from outrider.methods.borel.policy import BeliefPolicy, make_learner
+from outrider.methods.borel.report import finish
+from outrider.methods.borel.settings import BorelConfig
+from outrider.methods.borel.vae import VAE
+from outrider.replay.dataset import Dataset
+from outrider.replay.samplers import Uniform
+from outrider.runtime import process
+from outrider.runtime.run import Result, Run
+from outrider.runtime.settings import RunConfig
+
+Stage = TypeVar("Stage", bound=RunConfig)
+
+
+def train(config: BorelConfig, run: Run) -> Result:
+    """The first three stages are child runs. The fourth is the run itself, which so holds the policy and its curves."""
+    family, stopped = checked_family(config), {"env": config.env.id, "eval": {}, "until": config.until}
+    if config.mix.remedy == "relabel" and not family.knows_rewards:
+        raise InputError(f"The rewards of {config.env.id} do not follow from its observations. Use --mix none.")
+    vae_file = _pretrained_file(config, family, run) if config.pretrained else None
+
+    dataset = _opened(config.dataset, config) if config.dataset else Dataset(_collect(config, family, run) / DATASET)
+    if config.until == "collect":
+        return stopped
+    logs = stages.Logs(config, family, dataset, _replays(config, run) if config.mix.remedy == "replay" else None)
+    on_logs = {"env": config.env, "mix": config.mix}
+
+    if vae_file is None:
+        own = {"inputs": logs.checksum, "model": config.model, "vae": config.vae}
+        work = partial(stages.train_vae, source=logs)
+        vae_file = _stage(run, "vae", stages.VAEStage, work, config.vae.updates, **on_logs, **own) / VAE_FILE
+    if config.until == "vae":
+        return stopped
+    vae = _load_vae(vae_file, family, run)
+
+    inputs = f"{logs.checksum} {hashlib.sha256(vae_file.read_bytes()).hexdigest()[:16]}"
+    own = {"inputs": inputs, "belief_reward": config.belief_reward}
+    folder = _stage(run, "relabel", stages.RelabelStage, partial(stages.relabel, source=logs, vae=vae), 1, **on_logs, **own)
+    if config.until == "relabel":
+        return stopped
+    return _train_offline(replace(config, model=vae.settings), run, Dataset(folder / DATASET), vae, family)
+
+
+def _train_offline(config: BorelConfig, run: Run, dataset: Dataset, vae: VAE, family: TaskFamily) -> Result:
+    policy = BeliefPolicy(config, family.spec).to(run.device)
+    policy.encoder.load_state_dict(vae.encoder.state_dict())
+    fit_normaliser(policy.actor.normaliser, dataset)
+    learner, settings = make_learner(config, policy)
+    sampler = _MetaBatch(dataset, run.rng("replay"))
+    trainer = ReplayTrainer(learner, settings, dataset, sampler, policy.actor.normaliser, run.device)
+    evaluator = Evaluator(config, run, policy, family.spec, Translator.of(*gymnasium_spaces(family.spec), False))
+    run.track(learner=learner, dataset=dataset)
+
+    for _ in run.iterations(config.steps, "updates"):
+        sampler.choose(config.meta_batch)
+        with run.timer("learning"):
+            for _ in range(UPDATES_PER_ITERATION):
+                trainer.update(run.updates)
+        run.count(updates=UPDATES_PER_ITERATION)
+        run.log(trainer.take_metrics())
+        evaluator.after_iteration()
+
+    return finish(config, run, evaluator, policy, vae)
+
+
+class _MetaBatch(Uniform):
+    """Draws evenly from the tasks last chosen, or with none from all steps."""
+
+    def __init__(self, dataset: Dataset, rng: np.random.Generator) -> None:
+        super().__init__(dataset, rng)
+        self._order, self._sizes = np.argsort(dataset.task, kind="stable"), np.bincount(dataset.task)
+        self._length, self._chosen = dataset.size // len(dataset.task), np.zeros(0, np.int64)
+
+    def choose(self, count: int) -> None:
+        self._chosen = self._rng.integers(len(self._sizes), size=count)
+
+    def draw(self, count: int, steps: int = 0) -> tuple[np.ndarray, None]:
+        if not len(self._chosen):
+            return super().draw(count, steps)
+        tasks, sizes = np.resize(self._chosen, count), self._sizes
+        trials = self._order[(sizes.cumsum() - sizes)[tasks] + self._rng.integers(sizes[tasks])]
+        return trials * self._length + self._rng.integers(self._length, size=count), None
+
+
+def _stage(
+    run: Run, name: str, kind: type[Stage], work: Callable[[Stage, Run], Result], steps: int, **own: Any
+) -> Path:
+    parent = run.config
+    shared = {name: getattr(parent, name) for name in ("device", "threads", "checkpoint")}
+    log = replace(parent.log, every=max(steps // 20, 1), wandb="", source=False)
+    seed = seeds.derive(parent.seed, "stage", name)
+    return run.stage(name, kind(seed=seed, steps=steps, log=log, **shared, **own), work)[1]
+
+
+def _opened(name: str, config: BorelConfig) -> Dataset:
+    """Ours, or the folders of BOReL's own code. Those are converted into files that last only while mapped."""
+    path = Path(name).expanduser()
+    if not borel_layout.task_folders(path):
+        return Dataset(path)
+    with tempfile.TemporaryDirectory() as aside:
+        borel_layout.import_borel(path, Path(aside, DATASET), borel_layout.ImportSettings(), usual_env=config.env.id)
+        dataset = Dataset(Path(aside, DATASET))
+    dataset.path = path
+    return dataset
+
+
+def _collecting(config: BorelConfig) -> tuple[dict[str, Any], int]:
+    """The settings of a stage that plays, and the steps of one trial of every task."""
+    kwargs = config.env.kwargs | {"starts": config.collect.starts}
+    env = replace(config.env, id=config.collect.env or config.env.id, kwargs=kwargs)
+    family = open_family(env)
+    own = {"env": env, "collect": config.collect, "goal_terminals": config.goal_terminals}
+    return own, len(family.tasks) * trial_length(family, env)
+
+
+def _collect(config: BorelConfig, family: TaskFamily, run: Run) -> Path:
+    own, steps = _collecting(config)
+    if open_family(own["env"]).spec != family.spec:
+        raise InputError(f"collect.env must have the observations and actions of {config.env.id}.")
+    steps *= collection.rounds(config.collect)[1] * config.collect.trials
+    return _stage(run, "collect", CollectStage, collection.collect, steps, **own)
+
+
+def _replays(config: BorelConfig, run: Run) -> Dataset:
+    if config.mix.replays:
+        return _opened(config.mix.replays, config)
+    own, steps = _collecting(config)
+    own |= {"policies": min(config.mix.policies, len(open_family(own["env"]).tasks)), "trials": config.mix.trials}
+    work = partial(collection.replay, collectors=run.folder.path / "stages" / "collect" / COLLECTORS)
+    return Dataset(_stage(run, "replay", ReplayStage, work, steps * own["policies"] * own["trials"], **own) / DATASET)
+
+
+def _pretrained_file(config: BorelConfig, family: TaskFamily, run: Run) -> Path:
+    """From the file, its folder, or the run that trained it. It is tried at once, not after hours of collecting."""
+    path = Path(config.pretrained).expanduser()
+    for file in (path, path / VAE_FILE, path / "stages" / "vae" / VAE_FILE):
+        if file.is_file():
+            replace(config, model=_load_vae(file, family, run).settings)
+            return file
+    raise InputError(f"{path} holds no {VAE_FILE}. For a VAE of BOReL's own code, use `outrider data import` first.")
+
+
+def _load_vae(path: Path, family: TaskFamily, run: Run) -> VAE:
+    with process.isolated(0, run.device):
+        return built_vae(*read_vae(path), family).to(run.device)
+
+
+METHOD = Method(BorelConfig, train, BeliefPolicy)

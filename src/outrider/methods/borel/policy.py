@@ -1,0 +1,68 @@
+"""An ordinary DQN or SAC policy that is shown the observation and the belief."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from outrider.agents.dqn import DQN
+from outrider.agents.q_network import QNetworkSettings, QPolicy
+from outrider.agents.sac import SAC
+from outrider.agents.sac_networks import Critics, SACNetworkSettings, SquashedPolicy
+from outrider.agents.value_learning import Learner, ValueSettings
+from outrider.core.protocols import Carry, Decision
+from outrider.core.spec import ObsSpec, Spec
+from outrider.core.step import Step
+from outrider.envs.spaces import PLAIN
+from outrider.methods.borel.settings import BeliefConfig, NetSettings
+from outrider.methods.borel.vae import Encoder, action_rows
+from outrider.nets.layers import Module, array, tensors
+
+
+class BeliefPolicy(Module):
+    """The carry is the encoder's memory and the last action."""
+
+    def __init__(self, config: BeliefConfig, spec: Spec) -> None:
+        super().__init__()
+        self.encoder, self.spec = Encoder(spec, config.model), hyper_spec(spec, config.model.latent)
+        net = config.net
+        self.actor = (
+            SquashedPolicy(self.spec, _sac_networks(net))
+            if spec.action.kind == "box"
+            else QPolicy(
+                self.spec,
+                QNetworkSettings(hidden=net.hidden, activation="relu", normalise=net.normalise, dueling=net.dueling),
+            )
+        )
+
+    def initial(self, count: int) -> Carry:
+        sizes = {"memory": self.encoder.gru.hidden_size, "action": self.spec.action.width}
+        return {name: torch.zeros(count, size, device=self.device) for name, size in sizes.items()}
+
+    @torch.no_grad()
+    def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
+        seen = tensors({"obs": step.obs[PLAIN], "reward": step.reward, "goes_on": ~step.first[:, None]}, self.device)
+        memory = self.encoder.advance(carry["memory"], carry["action"], seen["obs"], seen["reward"]) * seen["goes_on"]
+        hyper_state = np.hstack([step.obs[PLAIN], array(self.encoder.belief(memory))])
+        action = self.actor.act({}, replace(step, obs={PLAIN: hyper_state}), rng).action
+        return Decision(action, self.remembering({"memory": memory}, action), {})
+
+    def remembering(self, carry: Carry, action: np.ndarray) -> Carry:
+        """The carry, had this action been taken."""
+        return carry | {"action": torch.from_numpy(action_rows(action, self.spec.action)).to(self.device)}
+
+
+def hyper_spec(spec: Spec, latent: int) -> Spec:
+    return replace(spec, obs={PLAIN: ObsSpec("vector", (spec.obs[PLAIN].size + 2 * latent,))})
+
+
+def make_learner(config: BeliefConfig, policy: BeliefPolicy) -> tuple[Learner, ValueSettings]:
+    """It trains the actor alone: no RL gradient reaches the encoder."""
+    if isinstance(policy.actor, QPolicy):
+        return DQN(policy.actor.network, config.dqn), config.dqn
+    critics = Critics(policy.spec, _sac_networks(config.net)).to(policy.device)
+    return SAC(policy.actor, critics, config.sac), config.sac
+
+
+def _sac_networks(net: NetSettings) -> SACNetworkSettings:
+    return SACNetworkSettings(hidden=net.hidden, activation="relu", normalise=net.normalise, critic_hidden=net.hidden)

@@ -1,0 +1,173 @@
+"""The settings of `borel` and `varibad`."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from outrider.agents.dqn import DQNSettings
+from outrider.agents.explorer import ExploreSettings
+from outrider.agents.sac import SACSettings
+from outrider.agents.settings import EvalSettings, TrainConfig
+from outrider.core.errors import InputError
+from outrider.core.settings import group, setting
+from outrider.envs.settings import EnvSettings
+from outrider.envs.tasks.family import Starts
+from outrider.runtime.settings import LogSettings
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    latent: int = setting(5, "dimensions of the Gaussian belief", least=1)
+    memory: int = setting(64, "size of the GRU", least=1)
+    action_embedding: int = setting(16, "0 hides the action from the encoder", least=0)
+    state_embedding: int = setting(32, "0 hides the observation from it", least=0)
+    reward_embedding: int = setting(16, "0 hides the reward from it", least=0)
+    reward_decoder: Literal["squared", "bernoulli", "cells", "none"] = setting(
+        "squared", "predict the reward, or whether it is 1, or that for every cell at once"
+    )
+    reward_inputs: tuple[Literal["next_state", "action", "state"], ...] = setting(
+        ("next_state",), "what the reward decoder sees besides the latent, unless it has cells"
+    )
+    state_decoder: bool = setting(False, "predict the next observation, for tasks that differ in their dynamics")
+    task_decoder: Literal["none", "vector", "id"] = setting("none", "predict the task itself: privileged training")
+    decoder_hidden: tuple[int, ...] = setting((32, 32), "hidden layers of each decoder", least=1)
+
+    def __post_init__(self) -> None:
+        if not (self.action_embedding or self.state_embedding or self.reward_embedding):
+            raise InputError("The encoder would see nothing. Give one of model's embeddings a size above 0.")
+        if self.reward_decoder == self.task_decoder == "none" and not self.state_decoder:
+            raise InputError("Nothing would train the belief. Set model.reward_decoder, state_decoder or task_decoder.")
+        if not self.decoder_hidden:
+            raise InputError("model.decoder_hidden needs at least one layer.")
+
+
+@dataclass(frozen=True)
+class VAESettings:
+    updates: int = setting(4_000, "borel: in all; varibad: in each iteration", least=1)
+    batch_size: int = setting(32, "trials in an update", least=1)
+    lr: float = setting(3e-3, "Adam's step size", above=0)
+    anneal: float = setting(0.5, "borel: the last share of the updates, over which lr falls to 0", least=0, most=1)
+    max_grad_norm: float = setting(0.0, "gradients are clipped to this norm; 0 for no clipping", least=0)
+    beta: float = setting(0.05, "weight of the KL terms", least=0)
+    state_weight: float = setting(1.0, "weight of the state decoder's loss", least=0)
+    task_weight: float = setting(1.0, "weight of the task decoder's loss", least=0)
+    beliefs: int = setting(0, "beliefs of a trial that are decoded, drawn at random; 0 for all", least=0)
+    only_past: bool = setting(False, "a belief decodes only the steps that it has seen")
+    kl_to_standard: bool = setting(False, "every belief's prior is N(0, I), and not the belief before it")
+    learn_prior: bool = setting(False, "leave the first belief free of N(0, I)")
+
+
+@dataclass(frozen=True)
+class NetSettings:
+    hidden: tuple[int, ...] = setting((64, 64), "hidden layers of the Q-network, or the actor and each critic", least=1)
+    dueling: bool = setting(False, "of the Q-network")
+    normalise: bool = setting(True, "standardise the observation and the belief")
+
+
+@dataclass(frozen=True)
+class BeliefRewardSettings:
+    source: Literal["none", "decoder", "oracle"] = setting(
+        "none", "learn from the reward that the belief expects; oracle is GridNavi's exact belief, an ablation"
+    )
+    samples: int = setting(20, "of the latent, over which the decoder's prediction is averaged", least=1)
+    belief: Literal["before", "after"] = setting("after", "the belief before the step, or after it")
+
+
+@dataclass(frozen=True)
+class CollectSettings:
+    env: str = setting("", "collect in this family instead, such as a dense twin; rewards are recomputed", code=True)
+    starts: Starts = setting("spread", "where the collectors' attempts start")
+    random_trials: int = setting(10, "of each task, before learning starts", least=0)
+    iterations: int = setting(100, "rounds of playing and learning", least=1)
+    trials: int = setting(5, "of each task, in each of them", least=1)
+    updates: int = setting(60, "in each of them", least=1)
+    batch_size: int = setting(64, "transitions of each task in an update", least=1)
+    hidden: tuple[int, ...] = setting((32, 32), "hidden layers of each agent's networks", least=1)
+    lr: float = setting(1e-3, "Adam's step size", above=0)
+    gamma: float = setting(0.99, "discount", least=0, most=1)
+    tau: float = setting(0.02, "share of the way that the target networks move", above=0, most=1)
+    temperature: float = setting(0.01, "SAC: weight of the entropy", above=0)
+    epsilon_iterations: int = setting(50, "DQN: over which the chance of a random action falls to its end", least=1)
+    final_epsilon: float = setting(0.0, "DQN: that end", least=0, most=1)
+
+
+@dataclass(frozen=True)
+class MixSettings:
+    remedy: Literal["relabel", "replay", "none"] = setting(
+        "relabel", "put other tasks' behaviour into a trial: by relabelling its rewards, or by replaying their policies"
+    )
+    share: float = setting(0.63, "of the trials that are mixed", least=0, most=1)
+    attempts: Literal["auto"] | int = setting("auto", "leading attempts that are replaced; auto is half", least=1)
+    policies: int = setting(20, "replay: collectors that are run in each task", least=1)
+    trials: int = setting(10, "replay: trials of each of them there", least=1)
+    replays: str = setting("", "replay: a dataset of such trials, if there are no collectors to run")
+    first_trials: int = setting(0, "use only so many of each task's trials, the earliest; 0 for all", least=0)
+
+
+@dataclass(frozen=True)
+class BeliefConfig(TrainConfig):
+    goal_terminals: bool = setting(True, "values count only up to the next arrival at the goal")
+    pictures: int = setting(2, "test trials to draw at the end, with the path and the belief", least=0, most=100)
+    model: ModelSettings = group(ModelSettings(), "the belief's encoder and decoders")
+    vae: VAESettings = group(VAESettings(), "their training")
+    belief_reward: BeliefRewardSettings = group(BeliefRewardSettings(), "expected rewards in place of those paid")
+    net: NetSettings = group(NetSettings(), "the networks that act on the belief")
+    dqn: DQNSettings = group(DQNSettings(lr=1e-3, double=False), "their update, for discrete actions")
+    sac: SACSettings = group(
+        SACSettings(gamma=0.9, temperature=0.01, learn_temperature=False), "their update, for continuous actions"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.belief_reward.source == "decoder" and self.model.reward_decoder == "none":
+            raise InputError("belief_reward.source decoder needs a model.reward_decoder.")
+
+
+@dataclass(frozen=True)
+class BorelConfig(BeliefConfig):
+    revisable: ClassVar[tuple[str, ...]] = (
+        *("until ", "pretrained ", "meta_batch ", "pictures "),
+        *("mix.", "model.", "vae.", "belief_reward.", "net.", "dqn.", "sac.", "eval."),
+    )
+    """These may change on one folder: the stages that they do not touch are reused."""
+
+    steps: int = setting(24_000, "the budget: offline updates", least=1)
+    dataset: str = setting("", "training logs to learn from, in place of the stage collect")
+    pretrained: str = setting("", "a trained VAE, in place of the stage vae; it brings its own model settings")
+    until: Literal["collect", "vae", "relabel", "offline"] = setting("offline", "the last stage to run")
+    meta_batch: int = setting(0, "tasks drawn for each hundred offline updates; 0 draws from all steps", least=0)
+    log: LogSettings = group(LogSettings(every=2_000), "logs")
+    eval: EvalSettings = group(EvalSettings(every=4_000, validation_episodes=20, greedy=True), "validation and test")
+    collect: CollectSettings = group(CollectSettings(), "one ordinary agent for each training task")
+    mix: MixSettings = group(MixSettings(), "the remedy for logs in which behaviour gives the task away")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.record:
+            raise InputError("borel always keeps what it collects, in stages/collect/dataset. Leave out --record.")
+        if self.mix.remedy == "replay" and self.dataset and not self.mix.replays:
+            raise InputError("A dataset has no collectors to replay. Add --mix.replays PATH, or choose --mix none.")
+
+
+@dataclass(frozen=True)
+class OnlineSettings:
+    updates: int = setting(100, "of the policy, in each iteration", least=1)
+    capacity: int = setting(20_000, "trials kept", least=1)
+    vae_capacity: int = setting(20_000, "the newest of them, from which the VAE learns", least=1)
+    meta_batch: int = setting(0, "tasks drawn for an iteration's updates; 0 draws from all trials", least=0)
+    pool: int = setting(256, "trials drawn for an iteration's updates of the policy", least=1)
+    fresh_beliefs: bool = setting(True, "encode those anew; otherwise beliefs stay as they were when played")
+    pretrain_updates: int = setting(0, "of the VAE, on the random trials", least=0)
+    belief_reward_from: int = setting(0, "the step from which belief_reward applies", least=0)
+
+
+@dataclass(frozen=True)
+class VaribadConfig(BeliefConfig):
+    log: LogSettings = group(LogSettings(every=20_000), "logs")
+    env: EnvSettings = group(EnvSettings(count=25), "the environment; an iteration plays one trial in each slot")
+    eval: EvalSettings = group(EvalSettings(validation_episodes=20, greedy=True), "validation and test")
+    vae: VAESettings = group(VAESettings(updates=10, lr=1e-3), "their training")
+    belief_reward: BeliefRewardSettings = group(
+        BeliefRewardSettings(samples=40, belief="before"), "expected rewards in place of those paid"
+    )
+    explore: ExploreSettings = group(ExploreSettings(random_steps=25_000, final_epsilon=0.1), "random actions")
+    online: OnlineSettings = group(OnlineSettings(), "what is kept, and how it is learnt from")

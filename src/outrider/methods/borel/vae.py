@@ -1,0 +1,210 @@
+"""The belief's encoder, its decoders, and their loss (Zintgraf et al. 2020, arXiv 1910.08348). Time comes first."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, linear, one_hot, softplus
+
+from outrider.agents.data.trial_logs import TrialLogs
+from outrider.core.errors import InputError
+from outrider.core.spec import ActionSpec, Spec
+from outrider.envs.spaces import PLAIN
+from outrider.envs.tasks.family import TaskFamily
+from outrider.methods.borel.settings import ModelSettings, VAESettings
+from outrider.nets.gru import gru_states
+from outrider.nets.layers import Module
+
+
+class Steps(NamedTuple):
+    """B trials as tensors."""
+
+    obs: Tensor
+    """[T + 1, B, D]."""
+    action: Tensor
+    """[T, B, A], one-hot if discrete."""
+    reward: Tensor
+    """[T, B]."""
+
+    @staticmethod
+    def of(logs: TrialLogs, spec: ActionSpec, device: torch.device) -> "Steps":
+        parts = (logs.obs, action_rows(logs.action, spec), logs.reward)
+        return Steps(*(torch.from_numpy(np.ascontiguousarray(part.swapaxes(0, 1))).to(device) for part in parts))
+
+
+def action_rows(action: np.ndarray, spec: ActionSpec) -> np.ndarray:
+    return action.astype(np.float32) if spec.kind == "box" else np.eye(spec.width, dtype=np.float32)[action]
+
+
+class Encoder(Module):
+    """A belief is a Gaussian's mean, then its log-variance."""
+
+    def __init__(self, spec: Spec, settings: ModelSettings) -> None:
+        super().__init__()
+        shapes = {
+            "action": (spec.action.width, settings.action_embedding),
+            "state": (spec.obs[PLAIN].size, settings.state_embedding),
+            "reward": (1, settings.reward_embedding),
+        }
+        self.embed = nn.ModuleDict({name: nn.Linear(*shape) for name, shape in shapes.items() if shape[1]})
+        self.gru = nn.GRU(sum(size for _, size in shapes.values()), settings.memory)
+        for name, parameter in self.gru.named_parameters():
+            (nn.init.orthogonal_ if name.startswith("weight") else nn.init.zeros_)(parameter)
+        self.mean, self.log_variance = (nn.Linear(settings.memory, settings.latent) for _ in range(2))
+
+    def forward(self, steps: Steps) -> Tensor:
+        """Beliefs [T + 1, B, 2 * latent]: before the first step, and after each. Nothing resets them in a trial."""
+        return self.belief(gru_states(self.gru, self._inputs(steps.action, steps.obs[1:], steps.reward)))
+
+    def advance(self, memory: Tensor, action: Tensor, next_obs: Tensor, reward: Tensor) -> Tensor:
+        """The memory [B, H] after one more step."""
+        return self.gru(self._inputs(action, next_obs, reward)[None], memory[None])[1][0]
+
+    def belief(self, memory: Tensor) -> Tensor:
+        return torch.cat([self.mean(memory), self.log_variance(memory)], dim=-1)
+
+    def _inputs(self, action: Tensor, next_obs: Tensor, reward: Tensor) -> Tensor:
+        parts = {"action": action, "state": next_obs, "reward": reward[..., None]}
+        return torch.cat([embed(parts[name]) for name, embed in self.embed.items()], dim=-1).relu_()
+
+
+class Decoder(nn.Module):
+    """An MLP on a latent and the embedded `inputs` of a step. Both observations share one embedding."""
+
+    def __init__(self, spec: Spec, settings: ModelSettings, inputs: tuple[str, ...], outputs: int) -> None:
+        super().__init__()
+        shapes = {
+            "state": (spec.obs[PLAIN].size, settings.state_embedding or 32),
+            "action": (spec.action.width, settings.action_embedding or 16),
+        }
+        self._inputs = {name: name.removeprefix("next_") for name in inputs}
+        self.embed = nn.ModuleDict({kind: nn.Linear(*shapes[kind]) for kind in shapes if kind in self._inputs.values()})
+        width = settings.latent + sum(shapes[kind][1] for kind in self._inputs.values())
+        self.layers = nn.ModuleList(nn.Linear(*shape) for shape in pairwise((width, *settings.decoder_hidden)))
+        self.output = nn.Linear(settings.decoder_hidden[-1], outputs)
+
+    def forward(self, latent: Tensor, steps: Steps | None = None) -> Tensor:
+        """`latent` broadcasts against the steps' [T, B]. The first layer is applied to each before they meet."""
+        (weight, bias), size = self.layers[0].parameters(), latent.shape[-1]
+        x = linear(latent, weight[:, :size], bias)
+        if self._inputs:
+            assert steps is not None
+            parts = {"next_state": steps.obs[1:], "action": steps.action, "state": steps.obs[:-1]}
+            embedded = torch.cat([self.embed[kind](parts[name]) for name, kind in self._inputs.items()], dim=-1)
+            x = x + linear(embedded.relu_(), weight[:, size:])
+        shape, x = x.shape[:-1], x.flatten(0, -2).relu()
+        for layer in list(self.layers)[1:]:
+            x = layer(x).relu_()
+        return self.output(x).view(*shape, -1)
+
+
+class VAE(Module):
+    def __init__(self, family: TaskFamily, settings: ModelSettings, tasks: np.ndarray) -> None:
+        """`tasks` [K, P] are those that the logs number, for the task decoder."""
+        super().__init__()
+        self.settings, self._family, self._tasks, spec = settings, family, tasks, family.spec
+        self.encoder = Encoder(spec, settings)
+        self.decoders = nn.ModuleDict()
+        if settings.reward_decoder == "cells":
+            if not family.cells:
+                raise InputError(f"{type(family).__name__} has no cells. Use --model.reward_decoder squared.")
+            self.decoders["reward"] = Decoder(spec, settings, (), family.cells)
+        elif settings.reward_decoder != "none":
+            inputs = tuple(name for name in ("next_state", "action", "state") if name in settings.reward_inputs)
+            self.decoders["reward"] = Decoder(spec, settings, inputs, 1)
+        if settings.state_decoder:
+            self.decoders["state"] = Decoder(spec, settings, ("state", "action"), family.width)
+        if settings.task_decoder != "none":
+            self.decoders["task"] = Decoder(spec, settings, (), tasks.shape[settings.task_decoder == "vector"])
+
+    def steps(self, logs: TrialLogs) -> Steps:
+        return Steps.of(logs, self._family.spec.action, self.device)
+
+    def losses(self, logs: TrialLogs, settings: VAESettings, noise: float = 1.0) -> dict[str, Tensor]:
+        """Each term of the bound, unweighted, summed over a trial's T + 1 beliefs and averaged over the trials."""
+        steps = self.steps(logs)
+        beliefs = self.encoder(steps)
+        terms = {"kl": divergences(beliefs, settings).sum(0).mean()}
+        (moments, count), device = beliefs.shape[:2], self.device
+        times = torch.arange(moments, device=device)[:, None].expand(-1, count)
+        if 0 < settings.beliefs < moments:
+            times = torch.randint(moments, (settings.beliefs, count), device=device)
+            beliefs = beliefs.take_along_dim(times[..., None], dim=0)
+        errors = self._errors(sample(beliefs, noise), times if settings.only_past else None, steps, logs)
+        return terms | {name: error.mean() * moments for name, error in errors.items()}
+
+    @torch.no_grad()
+    def expected_rewards(self, beliefs: Tensor, steps: Steps, samples: int) -> Tensor:
+        """What beliefs [T, B, 2 * latent] expect each step to pay, [T, B]."""
+        outputs = self.decoders["reward"](sample(beliefs.expand(samples, *beliefs.shape)), steps)
+        if self.settings.reward_decoder == "squared":
+            return outputs.mean(0).squeeze(-1)
+        if self.settings.reward_decoder == "cells":
+            outputs = outputs.take_along_dim(self._cells(steps)[None, ..., None], dim=-1)
+        low, high = self._family.reward_levels
+        return low + (high - low) * outputs.sigmoid().mean(0).squeeze(-1)
+
+    def _errors(self, latent: Tensor, times: Tensor | None, steps: Steps, logs: TrialLogs) -> dict[str, Tensor]:
+        """Each decoder's loss [M, B] for latents [M, B, L], on all steps or on those before `times` [M, B]."""
+        form, errors, paid = self.settings.reward_decoder, {}, (steps.reward == 1).float()
+
+        def over_steps(each: Tensor) -> Tensor:
+            if times is None:
+                return each.mean(1)
+            is_past = torch.arange(len(paid), device=self.device)[:, None] < times[:, None]
+            return (each * is_past).sum(1) / times.clamp(min=1)
+
+        if form == "cells":  # a sum over the steps, where the others are means: beta is tuned to that
+            visits = one_hot(self._cells(steps), self._family.cells).float()
+            logits = self.decoders["reward"](latent)
+            seen, rewarded = (_counts(part, times) for part in (visits, visits * paid[..., None]))
+            errors["reward"] = (seen * softplus(logits) - rewarded * logits).sum(-1)
+        elif form != "none":
+            output = self.decoders["reward"](latent[:, None], steps).squeeze(-1)
+            output = output.expand(-1, len(paid), -1)
+            errors["reward"] = over_steps(
+                (output - steps.reward).square()
+                if form == "squared"
+                else binary_cross_entropy_with_logits(output, paid.expand_as(output), reduction="none")
+            )
+        if "state" in self.decoders:
+            miss = self.decoders["state"](latent[:, None], steps) - steps.obs[1:, :, : self._family.width]
+            errors["state"] = over_steps(miss.square().sum(-1))
+        if self.settings.task_decoder == "vector":
+            task = torch.tensor(self._tasks[logs.task], dtype=torch.float32, device=self.device)
+            errors["task"] = (self.decoders["task"](latent) - task).square().sum(-1)
+        elif self.settings.task_decoder == "id":
+            task = torch.tensor(logs.task, device=self.device).expand(len(latent), -1)
+            errors["task"] = cross_entropy(self.decoders["task"](latent).transpose(1, 2), task, reduction="none")
+        return errors
+
+    def _cells(self, steps: Steps) -> Tensor:
+        return torch.from_numpy(self._family.cell_of(steps.obs[1:].numpy(force=True))).to(self.device)
+
+
+def total_loss(terms: dict[str, Tensor], settings: VAESettings) -> Tensor:
+    weights = {"kl": settings.beta, "reward": 1.0, "state": settings.state_weight, "task": settings.task_weight}
+    return torch.stack([weights[name] * term for name, term in terms.items()]).sum()
+
+
+def sample(beliefs: Tensor, noise: float = 1.0) -> Tensor:
+    mean, log_variance = beliefs.chunk(2, dim=-1)
+    return torch.addcmul(mean, (0.5 * log_variance).exp(), torch.randn(mean.shape, device=mean.device), value=noise)
+
+
+def divergences(beliefs: Tensor, settings: VAESettings) -> Tensor:
+    """KL(b_t || b_{t-1}) [T + 1, B], where b_{-1} is N(0, I). Gradient flows into both sides."""
+    standard = torch.zeros_like(beliefs)
+    priors = standard if settings.kl_to_standard else torch.cat([standard[:1], beliefs[:-1]])
+    shift, log_ratio = (beliefs - priors).chunk(2, dim=-1)
+    kl = 0.5 * (log_ratio.exp() - log_ratio - 1 + shift.square() * (-priors.chunk(2, dim=-1)[1]).exp()).sum(-1)
+    return kl[1:] if settings.learn_prior else kl
+
+
+def _counts(events: Tensor, times: Tensor | None) -> Tensor:
+    """Sums of events [T, B, C] over all steps, or for each of `times` [M, B] over those before it."""
+    if times is None:
+        return events.sum(0)
+    return nn.functional.pad(events.cumsum(0), (0, 0, 0, 0, 1, 0)).take_along_dim(times[..., None], dim=0)

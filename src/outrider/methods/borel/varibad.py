@@ -1,0 +1,93 @@
+"""The method `varibad`: the belief and an off-policy learner on it, trained together while playing."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from outrider.agents.collector import Collector
+from outrider.agents.data.trial_logs import TrialLogs, TrialStore
+from outrider.agents.evaluator import Evaluator
+from outrider.agents.explorer import Explorer
+from outrider.agents.replay_trainer import ReplayTrainer
+from outrider.agents.settings import Method
+from outrider.agents.training_envs import training_envs
+from outrider.core.protocols import Carry, Decision
+from outrider.core.step import Step
+from outrider.envs.make import translator_of
+from outrider.envs.spaces import PLAIN
+from outrider.methods.borel.beliefs import VAELearner, with_beliefs
+from outrider.methods.borel.buffer import TrialBuffer
+from outrider.methods.borel.families import checked_family, family_of, trial_length, with_terminals
+from outrider.methods.borel.mixing import trials_of
+from outrider.methods.borel.policy import BeliefPolicy, make_learner
+from outrider.methods.borel.report import finish
+from outrider.methods.borel.settings import VaribadConfig
+from outrider.methods.borel.vae import VAE
+from outrider.replay.samplers import Uniform
+from outrider.runtime.run import Result, Run
+
+
+def train(config: VaribadConfig, run: Run) -> Result:
+    online, length = config.online, trial_length(checked_family(config), config.env)
+    envs = training_envs(config, run)
+    family, rng = family_of(envs), run.rng("replay")
+    vae, policy = VAE(family, config.model, family.tasks).to(run.device), BeliefPolicy(config, envs.spec).to(run.device)
+    policy.encoder = vae.encoder
+    vae_learner, (learner, settings) = VAELearner(vae, config.vae), make_learner(config, policy)
+    explorer = _RememberingExplorer(policy, envs.spec.action, envs.count, config.explore, greedy=bool(family.choices))
+    collector = Collector(envs, explorer, run.rng("acting"), run.timer)
+    played, pool = TrialBuffer(online.capacity), TrialStore(policy.spec)
+    encoded = None if online.fresh_beliefs else TrialBuffer(online.capacity)
+    trainer = ReplayTrainer(learner, settings, pool, Uniform(pool, rng), policy.actor.normaliser, run.device)
+    evaluator = Evaluator(config, run, policy, envs.spec, translator_of(envs))
+    run.track(vae=vae_learner, learner=learner, explorer=explorer, collector=collector, played=played, encoded=encoded)
+
+    def encode(logs: TrialLogs) -> TrialLogs:
+        is_due = run.env_steps >= online.belief_reward_from
+        rewards = config.belief_reward if is_due else replace(config.belief_reward, source="none")
+        return with_beliefs(logs, vae, family, rewards)
+
+    for _ in run.iterations(config.steps):
+        logs = TrialLogs.played(collector, length, family.index)
+        played.add(logs := with_terminals(logs, family, family.tasks, config.goal_terminals))
+        if encoded:
+            encoded.add(encode(logs))
+        run.count(logs.reward.size)
+        if run.env_steps >= config.explore.random_steps:
+            with run.timer("learning"):
+                recent = played.newest(online.vae_capacity)
+                tasks = rng.choice(np.unique(played.logs.task[recent]), online.meta_batch)
+                vae_updates = config.vae.updates + (0 if run.updates else online.pretrain_updates)
+                for _ in range(vae_updates):
+                    run.log(vae_learner.update(played.logs[_draw(played, recent, tasks, config.vae.batch_size, rng)]))
+                drawn = _draw(played, played.newest(online.capacity), tasks, online.pool, rng)
+                pool.hold(encoded.logs[drawn] if encoded else encode(played.logs[drawn]))
+                policy.actor.normaliser.update({PLAIN: pool.obs[PLAIN]})
+                for _ in range(online.updates):
+                    trainer.update(run.env_steps)
+            run.count(updates=vae_updates + online.updates)
+            run.log(trainer.take_metrics())
+        run.show(collector.scores.metrics() | {"explore/epsilon": explorer.epsilon})
+        evaluator.after_iteration()
+
+    return finish(config, run, evaluator, policy, vae)
+
+
+class _RememberingExplorer(Explorer):
+    """The encoder must read the action that was taken, not the one that a random action replaced."""
+
+    _policy: BeliefPolicy
+
+    def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
+        action, carry, extras = super().act(carry, step, rng)
+        return Decision(action, self._policy.remembering(carry, action), extras)
+
+
+def _draw(buffer: TrialBuffer, among: np.ndarray, tasks: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Trials among those given: evenly of the `tasks`, or if there are none, of any."""
+    if not len(tasks):
+        return rng.choice(among, count)
+    return among[trials_of(buffer.logs.task[among], np.resize(tasks, count), rng)]
+
+
+METHOD = Method(VaribadConfig, train, BeliefPolicy)
