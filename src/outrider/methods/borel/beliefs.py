@@ -12,6 +12,7 @@ from outrider.core import archive
 from outrider.core.errors import InputError
 from outrider.core.settings import as_table, overlay
 from outrider.envs.tasks.family import TaskFamily
+from outrider.methods.borel.mixing import trials_of
 from outrider.methods.borel.settings import BeliefRewardSettings, ModelSettings, VAESettings
 from outrider.methods.borel.vae import VAE, total_loss
 from outrider.nets.layers import Tensors, array
@@ -21,12 +22,17 @@ VAE_FILE = "vae.safetensors"
 
 
 class VAELearner:
-    def __init__(self, vae: VAE, settings: VAESettings) -> None:
-        self._vae, self._settings = vae, settings
+    def __init__(self, vae: VAE, settings: VAESettings, rng: np.random.Generator) -> None:
+        self._vae, self._settings, self._rng = vae, settings, rng
         self.optimiser = Optimiser(vae.parameters(), settings.lr, max_norm=settings.max_grad_norm)
 
-    def update(self, logs: TrialLogs) -> Tensors:
-        terms = self._vae.losses(logs, self._settings)
+    def update(self, logs: TrialLogs, trials: np.ndarray) -> Tensors:
+        """One gradient step on those `trials` of the logs."""
+        decoded = None
+        if count := self._settings.task_steps:
+            others = trials_of(logs.task, np.tile(logs.task[trials], (count, 1)), self._rng)
+            decoded = self._vae.steps(logs, (others, self._rng.integers(logs.length, size=others.shape)))
+        terms = self._vae.losses(logs[trials], self._settings, decoded)
         norm = self.optimiser.step(total_loss(terms, self._settings))
         return {f"vae/{name}": term.detach() for name, term in terms.items()} | {"vae/grad_norm": norm}
 

@@ -44,7 +44,8 @@ def replayed(logs: TrialLogs, replays: TrialLogs, settings: MixSettings, rng: np
 
 def trials_of(task_of_trial: np.ndarray, wanted: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One trial of each wanted task, drawn uniformly. Tasks may have unequal numbers of them."""
-    order, sizes = np.argsort(task_of_trial, kind="stable"), np.bincount(task_of_trial)
+    narrow = np.min_scalar_type(task_of_trial.max())  # which NumPy sorts in linear time
+    order, sizes = np.argsort(task_of_trial.astype(narrow), kind="stable"), np.bincount(task_of_trial)
     return order[(sizes.cumsum() - sizes)[wanted] + rng.integers(sizes[wanted])]
 
 

@@ -72,9 +72,9 @@ def _expected_rewards(belief: torch.Tensor, places: np.ndarray, family: TaskFami
     """For standing still at each of the places, if an observation is no more than a place."""
     if family.width != 2 or "reward" not in vae.decoders:
         return None
-    obs = torch.zeros(2, len(places), family.width + (family.attempts != 1), device=vae.device)
+    obs = torch.zeros(1, len(places), family.width + (family.attempts != 1), device=vae.device)
     obs[..., :2] = torch.from_numpy(places)
-    steps = Steps(obs, obs.new_zeros(1, len(places), family.spec.action.width), obs.new_zeros(1, len(places)))
+    steps = Steps(obs, obs.new_zeros(1, len(places), family.spec.action.width), obs[..., 0], obs)
     return array(vae.expected_rewards(belief.expand(1, len(places), -1), steps, samples=20))[0]
 
 

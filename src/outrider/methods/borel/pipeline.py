@@ -27,6 +27,7 @@ from outrider.methods.borel.policy import BeliefPolicy, make_learner
 from outrider.methods.borel.report import finish
 from outrider.methods.borel.settings import BorelConfig
 from outrider.methods.borel.vae import VAE
+from outrider.nets.denormals import FlushingDenormals
 from outrider.replay.dataset import Dataset
 from outrider.replay.samplers import Uniform
 from outrider.runtime import process
@@ -41,6 +42,7 @@ def train(config: BorelConfig, run: Run) -> Result:
     family, stopped = checked_family(config), {"env": config.env.id, "eval": {}, "until": config.until}
     if config.mix.remedy == "relabel" and not family.knows_rewards:
         raise InputError(f"The rewards of {config.env.id} do not follow from its observations. Use --mix none.")
+    run.closing(FlushingDenormals())
     vae_file = _pretrained_file(config, family, run) if config.pretrained else None
 
     dataset = _opened(config.dataset, config) if config.dataset else Dataset(_collect(config, family, run) / DATASET)

@@ -21,6 +21,10 @@ class ModelSettings:
     action_embedding: int = setting(16, "0 hides the action from the encoder", least=0)
     state_embedding: int = setting(32, "0 hides the observation from it", least=0)
     reward_embedding: int = setting(16, "0 hides the reward from it", least=0)
+    waves: int = setting(0, "an observation is embedded from so many random Fourier features; 0 from itself", least=0)
+    wave_scale: float = setting(1.0, "the distance beyond which those features tell observations apart", above=0)
+    reward_gain: float = setting(0.0, "the encoder scales a step's embedding by 1 + this times its reward", least=0)
+    quick_start: bool = setting(False, "start with a long memory, narrow beliefs, and decoders that expect no reward")
     reward_decoder: Literal["squared", "bernoulli", "cells", "none"] = setting(
         "squared", "predict the reward, or whether it is 1, or that for every cell at once"
     )
@@ -51,9 +55,14 @@ class VAESettings:
     state_weight: float = setting(1.0, "weight of the state decoder's loss", least=0)
     task_weight: float = setting(1.0, "weight of the task decoder's loss", least=0)
     beliefs: int = setting(0, "beliefs of a trial that are decoded, drawn at random; 0 for all", least=0)
+    task_steps: int = setting(0, "decode so many steps from all the task's trials; 0 for the trial's own", least=0)
     only_past: bool = setting(False, "a belief decodes only the steps that it has seen")
     kl_to_standard: bool = setting(False, "every belief's prior is N(0, I), and not the belief before it")
     learn_prior: bool = setting(False, "leave the first belief free of N(0, I)")
+
+    def __post_init__(self) -> None:
+        if self.only_past and self.task_steps:
+            raise InputError("The steps of other trials are not a belief's past. Set vae.task_steps to 0.")
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ class Logs:
 def train_vae(config: VAEStage, run: Run, source: Logs) -> Result:
     settings, logs, rng = config.vae, source.mixed(), run.rng("trials")
     vae = VAE(source.family, config.model, source.tasks).to(run.device)
-    learner = VAELearner(vae, settings)
+    learner = VAELearner(vae, settings, rng)
     run.track(learner=learner)
 
     for _ in run.iterations(config.steps, "updates"):
@@ -102,7 +102,7 @@ def train_vae(config: VAEStage, run: Run, source: Logs) -> Result:
             for _ in range(min(_UPDATES_PER_ITERATION, config.steps - run.updates)):
                 left = 1 - run.updates / settings.updates
                 learner.optimiser.lr = settings.lr * (left / settings.anneal if left < settings.anneal else 1)
-                run.log(learner.update(logs[rng.integers(len(logs), size=settings.batch_size)]))
+                run.log(learner.update(logs, rng.integers(len(logs), size=settings.batch_size)))
                 run.count(updates=1)
 
     write_vae(run.folder.path / VAE_FILE, config.model, vae.state_dict())

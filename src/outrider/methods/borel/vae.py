@@ -15,27 +15,41 @@ from outrider.envs.spaces import PLAIN
 from outrider.envs.tasks.family import TaskFamily
 from outrider.methods.borel.settings import ModelSettings, VAESettings
 from outrider.nets.gru import gru_states
-from outrider.nets.layers import Module
+from outrider.nets.layers import Module, orthogonal
 
 
 class Steps(NamedTuple):
-    """B trials as tensors."""
+    """[T, B, ...]. A discrete action is one-hot."""
 
     obs: Tensor
-    """[T + 1, B, D]."""
     action: Tensor
-    """[T, B, A], one-hot if discrete."""
     reward: Tensor
-    """[T, B]."""
-
-    @staticmethod
-    def of(logs: TrialLogs, spec: ActionSpec, device: torch.device) -> "Steps":
-        parts = (logs.obs, action_rows(logs.action, spec), logs.reward)
-        return Steps(*(torch.from_numpy(np.ascontiguousarray(part.swapaxes(0, 1))).to(device) for part in parts))
+    next_obs: Tensor
 
 
 def action_rows(action: np.ndarray, spec: ActionSpec) -> np.ndarray:
     return action.astype(np.float32) if spec.kind == "box" else np.eye(spec.width, dtype=np.float32)[action]
+
+
+class _Waves(nn.Module):
+    """Random Fourier features (Rahimi and Recht 2007), which a small network needs to tell near places apart."""
+
+    frequencies: Tensor
+    phases: Tensor
+
+    def __init__(self, inputs: int, settings: ModelSettings) -> None:
+        super().__init__()
+        self.register_buffer("frequencies", torch.randn(settings.waves, inputs) / settings.wave_scale)
+        self.register_buffer("phases", 2 * torch.pi * torch.rand(settings.waves))
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return linear(obs, self.frequencies, self.phases).cos_()
+
+
+def _embedding(kind: str, inputs: int, size: int, settings: ModelSettings) -> nn.Module:
+    if kind == "state" and settings.waves:
+        return nn.Sequential(_Waves(inputs, settings), nn.Linear(settings.waves, size))
+    return nn.Linear(inputs, size)
 
 
 class Encoder(Module):
@@ -48,15 +62,16 @@ class Encoder(Module):
             "state": (spec.obs[PLAIN].size, settings.state_embedding),
             "reward": (1, settings.reward_embedding),
         }
-        self.embed = nn.ModuleDict({name: nn.Linear(*shape) for name, shape in shapes.items() if shape[1]})
+        self.embed = nn.ModuleDict({kind: _embedding(kind, *shape, settings) for kind, shape in shapes.items() if shape[1]})
         self.gru = nn.GRU(sum(size for _, size in shapes.values()), settings.memory)
         for name, parameter in self.gru.named_parameters():
             (nn.init.orthogonal_ if name.startswith("weight") else nn.init.zeros_)(parameter)
         self.mean, self.log_variance = (nn.Linear(settings.memory, settings.latent) for _ in range(2))
+        self._reward_gain = settings.reward_gain
 
     def forward(self, steps: Steps) -> Tensor:
         """Beliefs [T + 1, B, 2 * latent]: before the first step, and after each. Nothing resets them in a trial."""
-        return self.belief(gru_states(self.gru, self._inputs(steps.action, steps.obs[1:], steps.reward)))
+        return self.belief(gru_states(self.gru, self._inputs(steps.action, steps.next_obs, steps.reward)))
 
     def advance(self, memory: Tensor, action: Tensor, next_obs: Tensor, reward: Tensor) -> Tensor:
         """The memory [B, H] after one more step."""
@@ -67,7 +82,8 @@ class Encoder(Module):
 
     def _inputs(self, action: Tensor, next_obs: Tensor, reward: Tensor) -> Tensor:
         parts = {"action": action, "state": next_obs, "reward": reward[..., None]}
-        return torch.cat([embed(parts[name]) for name, embed in self.embed.items()], dim=-1).relu_()
+        embedded = torch.cat([embed(parts[name]) for name, embed in self.embed.items()], dim=-1).relu_()
+        return embedded * (1 + self._reward_gain * parts["reward"]) if self._reward_gain else embedded
 
 
 class Decoder(nn.Module):
@@ -80,7 +96,7 @@ class Decoder(nn.Module):
             "action": (spec.action.width, settings.action_embedding or 16),
         }
         self._inputs = {name: name.removeprefix("next_") for name in inputs}
-        self.embed = nn.ModuleDict({kind: nn.Linear(*shapes[kind]) for kind in shapes if kind in self._inputs.values()})
+        self.embed = nn.ModuleDict({kind: _embedding(kind, *shapes[kind], settings) for kind in shapes if kind in self._inputs.values()})
         width = settings.latent + sum(shapes[kind][1] for kind in self._inputs.values())
         self.layers = nn.ModuleList(nn.Linear(*shape) for shape in pairwise((width, *settings.decoder_hidden)))
         self.output = nn.Linear(settings.decoder_hidden[-1], outputs)
@@ -91,7 +107,7 @@ class Decoder(nn.Module):
         x = linear(latent, weight[:, :size], bias)
         if self._inputs:
             assert steps is not None
-            parts = {"next_state": steps.obs[1:], "action": steps.action, "state": steps.obs[:-1]}
+            parts = {"next_state": steps.next_obs, "action": steps.action, "state": steps.obs}
             embedded = torch.cat([self.embed[kind](parts[name]) for name, kind in self._inputs.items()], dim=-1)
             x = x + linear(embedded.relu_(), weight[:, size:])
         shape, x = x.shape[:-1], x.flatten(0, -2).relu()
@@ -118,12 +134,23 @@ class VAE(Module):
             self.decoders["state"] = Decoder(spec, settings, ("state", "action"), family.width)
         if settings.task_decoder != "none":
             self.decoders["task"] = Decoder(spec, settings, (), tasks.shape[settings.task_decoder == "vector"])
+        if settings.quick_start:
+            self._start_quickly()
 
-    def steps(self, logs: TrialLogs) -> Steps:
-        return Steps.of(logs, self._family.spec.action, self.device)
+    def steps(self, logs: TrialLogs, places: tuple[np.ndarray, np.ndarray] | None = None) -> Steps:
+        """Each trial's in order, or those at `places`: a trial and a step for each of [T, B]."""
+        trial, step = places or (np.arange(len(logs)), np.arange(logs.length)[:, None])
+        action = action_rows(logs.action[trial, step], self._family.spec.action)
+        parts = (logs.obs[trial, step], action, logs.reward[trial, step], logs.obs[trial, step + 1])
+        return Steps(*(torch.from_numpy(part).to(self.device) for part in parts))
 
-    def losses(self, logs: TrialLogs, settings: VAESettings, noise: float = 1.0) -> dict[str, Tensor]:
-        """Each term of the bound, unweighted, summed over a trial's T + 1 beliefs and averaged over the trials."""
+    def losses(
+        self, logs: TrialLogs, settings: VAESettings, decoded: Steps | None = None, noise: float = 1.0
+    ) -> dict[str, Tensor]:
+        """Each term of the bound, unweighted, summed over a trial's T + 1 beliefs and averaged over the trials.
+
+        Every belief decodes all of its trial's steps, past and future, unless others are given.
+        """
         steps = self.steps(logs)
         beliefs = self.encoder(steps)
         terms = {"kl": divergences(beliefs, settings).sum(0).mean()}
@@ -132,7 +159,7 @@ class VAE(Module):
         if 0 < settings.beliefs < moments:
             times = torch.randint(moments, (settings.beliefs, count), device=device)
             beliefs = beliefs.take_along_dim(times[..., None], dim=0)
-        errors = self._errors(sample(beliefs, noise), times if settings.only_past else None, steps, logs)
+        errors = self._errors(sample(beliefs, noise), times if settings.only_past else None, decoded or steps, logs)
         return terms | {name: error.mean() * moments for name, error in errors.items()}
 
     @torch.no_grad()
@@ -145,6 +172,20 @@ class VAE(Module):
             outputs = outputs.take_along_dim(self._cells(steps)[None, ..., None], dim=-1)
         low, high = self._family.reward_levels
         return low + (high - low) * outputs.sigmoid().mean(0).squeeze(-1)
+
+    @torch.no_grad()
+    def _start_quickly(self) -> None:
+        """From the usual start, a rare reward barely reaches a decoder, and the loss lies flat for a long time."""
+        encoder = self.encoder
+        # The gate that keeps the state, set for 1 to 100 steps (Tallec and Ollivier 2018, arXiv 1804.11188).
+        encoder.gru.get_parameter("bias_hh_l0").view(3, -1)[1].uniform_(1, 100).log_()
+        orthogonal(encoder.mean, gain=3.0)
+        encoder.log_variance.bias.sub_(5.0)
+        for name, layer in self.decoders.named_modules():
+            if ".layers." in name and isinstance(layer, nn.Linear):
+                orthogonal(layer)
+        if self.settings.reward_decoder in ("cells", "bernoulli"):
+            self.decoders.get_parameter("reward.output.bias").sub_(4.0)
 
     def _errors(self, latent: Tensor, times: Tensor | None, steps: Steps, logs: TrialLogs) -> dict[str, Tensor]:
         """Each decoder's loss [M, B] for latents [M, B, L], on all steps or on those before `times` [M, B]."""
@@ -170,7 +211,7 @@ class VAE(Module):
                 else binary_cross_entropy_with_logits(output, paid.expand_as(output), reduction="none")
             )
         if "state" in self.decoders:
-            miss = self.decoders["state"](latent[:, None], steps) - steps.obs[1:, :, : self._family.width]
+            miss = self.decoders["state"](latent[:, None], steps) - steps.next_obs[..., : self._family.width]
             errors["state"] = over_steps(miss.square().sum(-1))
         if self.settings.task_decoder == "vector":
             task = torch.tensor(self._tasks[logs.task], dtype=torch.float32, device=self.device)
@@ -181,7 +222,7 @@ class VAE(Module):
         return errors
 
     def _cells(self, steps: Steps) -> Tensor:
-        return torch.from_numpy(self._family.cell_of(steps.obs[1:].numpy(force=True))).to(self.device)
+        return torch.from_numpy(self._family.cell_of(steps.next_obs.numpy(force=True))).to(self.device)
 
 
 def total_loss(terms: dict[str, Tensor], settings: VAESettings) -> Tensor:

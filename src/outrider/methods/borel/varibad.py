@@ -23,17 +23,19 @@ from outrider.methods.borel.policy import BeliefPolicy, make_learner
 from outrider.methods.borel.report import finish
 from outrider.methods.borel.settings import VaribadConfig
 from outrider.methods.borel.vae import VAE
+from outrider.nets.denormals import FlushingDenormals
 from outrider.replay.samplers import Uniform
 from outrider.runtime.run import Result, Run
 
 
 def train(config: VaribadConfig, run: Run) -> Result:
     online, length = config.online, trial_length(checked_family(config), config.env)
+    run.closing(FlushingDenormals())
     envs = training_envs(config, run)
     family, rng = family_of(envs), run.rng("replay")
     vae, policy = VAE(family, config.model, family.tasks).to(run.device), BeliefPolicy(config, envs.spec).to(run.device)
     policy.encoder = vae.encoder
-    vae_learner, (learner, settings) = VAELearner(vae, config.vae), make_learner(config, policy)
+    vae_learner, (learner, settings) = VAELearner(vae, config.vae, rng), make_learner(config, policy)
     explorer = _RememberingExplorer(policy, envs.spec.action, envs.count, config.explore, greedy=bool(family.choices))
     collector = Collector(envs, explorer, run.rng("acting"), run.timer)
     played, pool = TrialBuffer(online.capacity), TrialStore(policy.spec)
@@ -59,7 +61,7 @@ def train(config: VaribadConfig, run: Run) -> Result:
                 tasks = rng.choice(np.unique(played.logs.task[recent]), online.meta_batch)
                 vae_updates = config.vae.updates + (0 if run.updates else online.pretrain_updates)
                 for _ in range(vae_updates):
-                    run.log(vae_learner.update(played.logs[_draw(played, recent, tasks, config.vae.batch_size, rng)]))
+                    run.log(vae_learner.update(played.logs, _draw(played, recent, tasks, config.vae.batch_size, rng)))
                 drawn = _draw(played, played.newest(online.capacity), tasks, online.pool, rng)
                 pool.hold(encoded.logs[drawn] if encoded else encode(played.logs[drawn]))
                 policy.actor.normaliser.update({PLAIN: pool.obs[PLAIN]})
