@@ -164,13 +164,13 @@ class RunFolder:
     def finished_result(self, method: str, config: RunConfig) -> dict[str, Any] | None:
         """The stored result, if it answers this command. Other settings on the folder are refused.
 
-        A pipeline's settings may name, as `revisable`, the prefixes of those that can change. The run then starts
-        again, and finds its stages as they were.
+        Only those that they call `revisable` can change. The run then starts again, and finds its stages as they were.
         """
         if not self.is_created():
             return None
         if differences := self.differences(method, config):
-            differences = [text for text in differences if not text.startswith(getattr(config, "revisable", ()))]
+            free = tuple(name + end for name in config.revisable for end in " .")
+            differences = [text for text in differences if not text.startswith(free)]
             if not differences:
                 return None
             shown = "; ".join(differences[:8]) + (f"; and {len(differences) - 8} more" if len(differences) > 8 else "")
@@ -207,8 +207,14 @@ class RunFolder:
                 _remove(entry)
 
     def _keep_only_stages(self) -> None:
-        """Removes what the run itself has learnt and shown. Its logs are cut back when it starts again."""
-        for entry in (self.result, self.policy, self.checkpoints, self.videos, self.path / "pictures"):
+        """A finished policy moves to earlier/N. The logs are cut back when the run starts again."""
+        if self.policy.exists():
+            aside = self.path / "earlier" / str(1 + len(list(self.path.glob(f"earlier/*/{self.policy.name}"))))
+            aside.mkdir(parents=True, exist_ok=True)
+            for entry in filter(Path.exists, (self.config, self.result, self.metrics)):
+                shutil.copyfile(entry, aside / entry.name)
+            self.policy.replace(aside / self.policy.name)
+        for entry in (self.result, self.checkpoints, self.videos, self.path / "pictures"):
             _remove(entry)
 
 

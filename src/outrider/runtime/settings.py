@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from outrider.core.errors import InputError
 from outrider.core.settings import flatten, group, setting
@@ -27,6 +27,9 @@ class CheckpointSettings:
 
 @dataclass(frozen=True)
 class RunConfig:
+    revisable: ClassVar[tuple[str, ...]] = ()
+    """A pipeline's settings and groups that may change on one folder. The stages that they do not touch are reused."""
+
     seed: int = setting(0, "every random stream derives from it", least=0)
     steps: int = setting(1_000_000, "the budget; training stops at the first iteration that reaches it", least=1)
     device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps")
