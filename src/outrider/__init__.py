@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from outrider.core.protocols import Decision, Envs, Policy
     from outrider.core.spec import ActionSpec, ObsSpec, Spec
     from outrider.core.step import Step
+    from outrider.envs.tasks.family import TaskFamily
     from outrider.runtime.run import Run
     from outrider.study.conduct import run_study
     from outrider.study.report.write import report
@@ -37,6 +38,7 @@ __all__ = [
     "Run",
     "Spec",
     "Step",
+    "TaskFamily",
     "TrainConfig",
     "Transitions",
     "evaluate",
@@ -59,6 +61,7 @@ _HOMES = {
     "core.protocols": ["Decision", "Envs", "Policy"],
     "core.spec": ["ActionSpec", "ObsSpec", "Spec"],
     "core.step": ["Step"],
+    "envs.tasks.family": ["TaskFamily"],
     "runtime.run": ["Run"],
     "study.conduct": ["run_study"],
     "study.report.write": ["report"],

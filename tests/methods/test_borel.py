@@ -83,6 +83,7 @@ def test_stages_run_alone_and_are_reused_when_a_later_one_changes(unbroken):
     assert outrider.resume("run", steps=300, quiet=True)["updates"] == 410
     assert support.same_weights("run", unbroken)  # and so validating changes nothing
     assert redone(belief_reward="decoder", meta_batch=4, steps=100) == ["relabel"]
+    assert support.same_weights("run/earlier/2", unbroken)
     with pytest.raises(InputError, match="seed is 0 there and 1 here"):
         redone(seed=1)
 
@@ -141,9 +142,9 @@ def test_the_example_family_is_learnt_but_not_by_a_blind_encoder():
 
 @pytest.mark.parametrize("method", ["ppo", "amago"])
 def test_other_methods_run_on_the_families(method):
-    own = {"net.memory": "gru", "env.feedback": True} if method == "ppo" else {}
-    settings = {"env": "WindPointRobot", "env.max_episode_steps": 3, "eval.episodes": 2, "steps": 100}
-    result = outrider.train(method, preset="smoke", out="run", quiet=True, **settings, **own)
+    own = {"net.memory": "gru", "env.feedback": True} if method == "ppo" else {"epoch": {"steps": 12, "updates": 1}}
+    settings = {"env": "WindPointRobot", "env.max_episode_steps": 3, "eval.episodes": 2, "steps": 1}
+    result = outrider.train(method, out="run", quiet=True, **settings, **own)
     assert len(result["eval"]["test"]["return_by_attempt"]) == 2
 
 

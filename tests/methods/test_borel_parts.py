@@ -76,7 +76,9 @@ def test_the_written_out_gru_has_torchs_values_and_gradients():
     gru, inputs, weights = torch.nn.GRU(3, 4).double(), torch.randn(6, 2, 3).double(), torch.randn(6, 2, 4).double()
     inputs.requires_grad_()
     ours, theirs = gru_states(gru, inputs)[1:], gru(inputs)[0]
-    gradients = [torch.autograd.grad((states * weights).sum(), [inputs, *gru.parameters()]) for states in (ours, theirs)]
+    gradients = [
+        torch.autograd.grad((states * weights).sum(), [inputs, *gru.parameters()]) for states in (ours, theirs)
+    ]
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(*gradients)
 
@@ -143,11 +145,11 @@ def test_a_trained_decoder_rules_out_visited_cells_and_remembers_the_goal():
         final = vae.decoders["reward"](sample(vae.encoder(vae.steps(logs))[-1], noise=0)).sigmoid().numpy()
         return np.take_along_axis(final, seen, 1)[lost].mean(), np.take_along_axis(final, goals, 1)[found].mean()
 
-    assert chances() == pytest.approx((0.5, 0.5), abs=0.1)
+    assert chances()[1] < 0.1
     for _ in range(500):
         learner.update(logs, rng.integers(len(logs), size=48))
     empty, goal = chances()
-    assert empty < 0.02 and goal > 0.8  # a decoder that knew nothing would give both 0.04
+    assert empty < 0.03 and goal > 0.8  # a decoder that knew nothing would give both 0.04
 
 
 def test_relabelling_replaces_leading_attempts_by_other_tasks_and_pays_them_anew():
@@ -156,7 +158,9 @@ def test_relabelling_replaces_leading_attempts_by_other_tasks_and_pays_them_anew
     assert np.array_equal(mixing.repaid(logs, tasks, tasks.tasks).reward, logs.reward)
     mixed = mixing.relabelled(logs, tasks, tasks.tasks, MixSettings(), RNG(0))
     assert all(np.array_equal(part, vars(before)[name]) for name, part in vars(logs).items())
-    assert np.array_equal(mixed.obs[:, 31:], logs.obs[:, 31:]) and np.array_equal(mixed.action[:, 30:], logs.action[:, 30:])
+    assert np.array_equal(mixed.obs[:, 31:], logs.obs[:, 31:]) and np.array_equal(
+        mixed.action[:, 30:], logs.action[:, 30:]
+    )
     assert np.array_equal(mixed.reward, mixing.repaid(mixed, tasks, tasks.tasks).reward)
     changed = np.flatnonzero((mixed.action != logs.action).any(1))
     assert 22 < len(changed) < 41

@@ -76,7 +76,7 @@ def frames_per_step(settings: EnvSettings) -> int:
 
 
 def _simulate(settings: EnvSettings, seed: int, split: Split, render: bool) -> Envs:
-    if task := tasks.find(settings.id):
+    if task := tasks.find(settings.id) or tasks.own(settings.id):
         return Trials.of(task, settings, seed, split, render)
     if procgen.is_game(settings.id):
         return procgen.single_game(settings, seed, split)

@@ -34,7 +34,7 @@ class _Recurrence(torch.autograd.Function):
         return states
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:  # type: ignore[override]
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         gates, proposals, states, weight = ctx.saved_tensors
         (reset, keep, recalled), before = gates.unbind(1), states[:-1]
         steps, count, size = proposals.shape

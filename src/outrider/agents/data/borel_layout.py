@@ -66,7 +66,7 @@ def import_borel(source: Path, out: Path, settings: ImportSettings, usual_env: s
     if not (folders := task_folders(source)):
         raise InputError(f"{source} holds no folder such as seed_1_goal_2_4/obs.npy. Name the folder above those.")
     config = files.read_json(folders[0] / CONFIG) if (folders[0] / CONFIG).exists() else {}
-    names = (config.get("env_name"), *reversed(folders[0].resolve().parts))
+    names = (str(config.get("env_name")), *reversed(folders[0].resolve().parts))
     env = settings.env or next((name for name in names if name in OUR_IDS or name in OUR_IDS.values()), usual_env)
     env, family = named_family(env)
     attempts = settings.attempts or config.get("max_rollouts_per_task") or (family.attempts if family else 0)
@@ -112,7 +112,7 @@ def export_borel(dataset: Dataset, out: Path, time_first: bool) -> None:
         raise InputError("BOReL's layout holds only equally long trials of vectors, whose tasks are lists of numbers.")
     length, columns = lengths.pop(), dataset.columns
     goals = ["goal_" + "_".join(str(round(float(number), 3)) for number in task) for task in dataset.tasks]
-    config = {
+    config: dict[str, Any] = {
         "env_name": {ours: theirs for theirs, ours in OUR_IDS.items()}.get(env, env),
         "max_rollouts_per_task": int(columns["episode_end"][:length].sum()),
         "max_episode_steps": int(columns["episode_end"].argmax()) + 1,
@@ -153,7 +153,9 @@ def by_trial(place: Path, arrays: Arrays, length: int) -> Arrays:
     if obs.ndim == 3:
         return {name: part.swapaxes(0, 1) for name, part in arrays.items()}
     if not length:
-        raise InputError(f"Nothing says how long the trials of {place} are. Add --env, or --attempts and --attempt-steps.")
+        raise InputError(
+            f"Nothing says how long the trials of {place} are. Add --env, or --attempts and --attempt-steps."
+        )
     if len(obs) % length:
         raise InputError(f"{place} has {len(obs):,} rows, which is no whole number of trials of {length} steps.")
     return {name: part.reshape(-1, length, part.shape[1]) for name, part in arrays.items()}

@@ -8,7 +8,7 @@ import math
 import pickle
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -130,7 +130,7 @@ class _Unpickler(pickle._Unpickler):
         data = self._file.read(math.prod(about["shape"]) * _dtype(about["dtype"]).itemsize)
         return _array(data, about["dtype"], about["shape"], about["order"])
 
-    dispatch: Any = pickle._Unpickler.dispatch | {
+    dispatch: ClassVar[Any] = pickle._Unpickler.dispatch | {
         pickle.REDUCE[0]: _call,
         pickle.NEWOBJ[0]: _call,
         pickle.NEWOBJ_EX[0]: _call_with_keywords,

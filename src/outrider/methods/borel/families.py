@@ -34,7 +34,7 @@ def open_family(env: EnvSettings, split: Split = "train") -> TaskFamily:
     if envs.spec != family.spec or env.reward != "raw" or family.rules.changed(env.trial).boundary != "stale":
         raise InputError(
             "A belief is learnt from the task's own observations and rewards. Leave env.feedback, env.clock, "
-            "env.reward, env.trial.marks and env.trial.boundary as they are."
+            "env.reward and env.trial.boundary as they are, and set env.trial.marks to false."
         )
     return family
 

@@ -49,14 +49,18 @@ def trials_of(task_of_trial: np.ndarray, wanted: np.ndarray, rng: np.random.Gene
     return order[(sizes.cumsum() - sizes)[wanted] + rng.integers(sizes[wanted])]
 
 
+def mixed_attempts(attempts: int, settings: MixSettings) -> int:
+    count = attempts // 2 if settings.attempts == "auto" else settings.attempts
+    if not 0 < count <= attempts:
+        raise InputError(f"A trial has {attempts} attempts, so {count} cannot be mixed. Set mix.attempts.")
+    return count
+
+
 def _leading_attempts(logs: TrialLogs, settings: MixSettings) -> list[slice]:
     if (logs.episode_end != logs.episode_end[0]).any():
         raise InputError("Mixing needs attempts of one length, and in these logs they differ. Use --mix none.")
     edges = [0, *(np.flatnonzero(logs.episode_end[0]) + 1).tolist()]
-    count = (len(edges) - 1) // 2 if settings.attempts == "auto" else settings.attempts
-    if not 0 < count < len(edges):
-        raise InputError(f"A trial has {len(edges) - 1} attempts, so {count} cannot be mixed. Set mix.attempts.")
-    return [slice(edges[attempt], edges[attempt + 1]) for attempt in range(count)]
+    return [slice(edges[attempt], edges[attempt + 1]) for attempt in range(mixed_attempts(len(edges) - 1, settings))]
 
 
 def _copy(mixed: TrialLogs, trials: np.ndarray, source: TrialLogs, donors: np.ndarray, span: slice) -> None:

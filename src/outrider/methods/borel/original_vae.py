@@ -31,7 +31,7 @@ def epochs(folder: Path) -> list[int]:
 def read_original(folder: Path) -> tuple[ModelSettings, Tensors, dict[str, Any]]:
     """The highest epoch's settings and weights as ours, and what `outrider data info` says of them."""
     epoch, config = epochs(folder)[-1], files.read_json(folder / CONFIG) if (folder / CONFIG).exists() else {}
-    weights = {}
+    weights: Tensors = {}
     for part in ("encoder", "reward_decoder", "state_decoder"):
         if (path := folder / "models" / f"{part}{epoch}.pt").exists():
             try:  # weights_only admits tensors and plain containers, and nothing else

@@ -19,7 +19,7 @@ from outrider.core import seeds
 from outrider.core.errors import InputError
 from outrider.envs.spaces import Translator, gymnasium_spaces
 from outrider.envs.tasks.family import TaskFamily
-from outrider.methods.borel import collection, stages
+from outrider.methods.borel import collection, mixing, stages
 from outrider.methods.borel.beliefs import VAE_FILE, built_vae, read_vae
 from outrider.methods.borel.collection import COLLECTORS, DATASET, CollectStage, ReplayStage
 from outrider.methods.borel.families import checked_family, open_family, trial_length
@@ -42,6 +42,8 @@ def train(config: BorelConfig, run: Run) -> Result:
     family, stopped = checked_family(config), {"env": config.env.id, "eval": {}, "until": config.until}
     if config.mix.remedy == "relabel" and not family.knows_rewards:
         raise InputError(f"The rewards of {config.env.id} do not follow from its observations. Use --mix none.")
+    if config.mix.remedy != "none" and not config.dataset:  # now, and not after hours of collecting
+        mixing.mixed_attempts(family.attempts, config.mix)
     run.closing(FlushingDenormals())
     vae_file = _pretrained_file(config, family, run) if config.pretrained else None
 
@@ -61,7 +63,9 @@ def train(config: BorelConfig, run: Run) -> Result:
 
     inputs = f"{logs.checksum} {hashlib.sha256(vae_file.read_bytes()).hexdigest()[:16]}"
     own = {"inputs": inputs, "belief_reward": config.belief_reward}
-    folder = _stage(run, "relabel", stages.RelabelStage, partial(stages.relabel, source=logs, vae=vae), 1, **on_logs, **own)
+    folder = _stage(
+        run, "relabel", stages.RelabelStage, partial(stages.relabel, source=logs, vae=vae), 1, **on_logs, **own
+    )
     if config.until == "relabel":
         return stopped
     return _train_offline(replace(config, model=vae.settings), run, Dataset(folder / DATASET), vae, family)

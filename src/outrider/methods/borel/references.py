@@ -114,14 +114,14 @@ def _sweep(tasks: np.ndarray, rng: np.random.Generator) -> Script:
 
 
 def _point_thompson(tasks: np.ndarray, rng: np.random.Generator) -> Script:
-    """Each attempt goes to a goal drawn from the posterior, which only the point where it ended updates."""
+    """Goes back to a point that paid, or else to a goal drawn from the posterior, which only end points update."""
     goals = on_circle(np.linspace(0, np.pi, 361))
     possible, target = np.ones((len(tasks), len(goals)), bool), np.zeros_like(tasks)
 
     def act(state: np.ndarray, reward: np.ndarray, attempt: int, step: int) -> np.ndarray:
         if step == 0:
             possible[:] &= (attempt == 0) | (is_near(target[:, None], goals) == (reward == 1)[:, None])
-            target[:] = goals[_drawn(possible, rng)]
+            target[reward != 1] = goals[_drawn(possible[reward != 1], rng)]
         return _toward(state, target)
 
     return act

@@ -34,7 +34,9 @@ def finish(config: BeliefConfig, run: Run, evaluator: Evaluator, policy: BeliefP
         logs = TrialLogs.played(collector, trial_length(family, env), family.index)
         try:
             for number in range(config.pictures):
-                draw_trial(run.folder.path / "pictures" / f"trial-{number + 1}.png", logs[number : number + 1], family, vae)
+                draw_trial(
+                    run.folder.path / "pictures" / f"trial-{number + 1}.png", logs[number : number + 1], family, vae
+                )
         except InputError as error:  # the score is worth more than the pictures
             run.say(f"No pictures: {error}")
     return result

@@ -1,7 +1,7 @@
 """The settings of `borel` and `varibad`."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from outrider.agents.dqn import DQNSettings
 from outrider.agents.explorer import ExploreSettings
@@ -133,11 +133,10 @@ class BeliefConfig(TrainConfig):
 
 @dataclass(frozen=True)
 class BorelConfig(BeliefConfig):
-    revisable: ClassVar[tuple[str, ...]] = (
-        *("until ", "pretrained ", "meta_batch ", "pictures "),
-        *("mix.", "model.", "vae.", "belief_reward.", "net.", "dqn.", "sac.", "eval."),
+    revisable = (
+        *("until", "pretrained", "meta_batch", "pictures"),
+        *("mix", "model", "vae", "belief_reward", "net", "dqn", "sac", "eval"),
     )
-    """These may change on one folder: the stages that they do not touch are reused."""
 
     steps: int = setting(24_000, "the budget: offline updates", least=1)
     dataset: str = setting("", "training logs to learn from, in place of the stage collect")

@@ -62,7 +62,9 @@ class Encoder(Module):
             "state": (spec.obs[PLAIN].size, settings.state_embedding),
             "reward": (1, settings.reward_embedding),
         }
-        self.embed = nn.ModuleDict({kind: _embedding(kind, *shape, settings) for kind, shape in shapes.items() if shape[1]})
+        self.embed = nn.ModuleDict(
+            {kind: _embedding(kind, *shape, settings) for kind, shape in shapes.items() if shape[1]}
+        )
         self.gru = nn.GRU(sum(size for _, size in shapes.values()), settings.memory)
         for name, parameter in self.gru.named_parameters():
             (nn.init.orthogonal_ if name.startswith("weight") else nn.init.zeros_)(parameter)
@@ -96,7 +98,9 @@ class Decoder(nn.Module):
             "action": (spec.action.width, settings.action_embedding or 16),
         }
         self._inputs = {name: name.removeprefix("next_") for name in inputs}
-        self.embed = nn.ModuleDict({kind: _embedding(kind, *shapes[kind], settings) for kind in shapes if kind in self._inputs.values()})
+        self.embed = nn.ModuleDict(
+            {kind: _embedding(kind, *shapes[kind], settings) for kind in shapes if kind in self._inputs.values()}
+        )
         width = settings.latent + sum(shapes[kind][1] for kind in self._inputs.values())
         self.layers = nn.ModuleList(nn.Linear(*shape) for shape in pairwise((width, *settings.decoder_hidden)))
         self.output = nn.Linear(settings.decoder_hidden[-1], outputs)

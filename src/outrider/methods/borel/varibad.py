@@ -85,7 +85,9 @@ class _RememberingExplorer(Explorer):
         return Decision(action, self._policy.remembering(carry, action), extras)
 
 
-def _draw(buffer: TrialBuffer, among: np.ndarray, tasks: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def _draw(
+    buffer: TrialBuffer, among: np.ndarray, tasks: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
     """Trials among those given: evenly of the `tasks`, or if there are none, of any."""
     if not len(tasks):
         return rng.choice(among, count)
