@@ -75,7 +75,7 @@ def _train_offline(config: BorelConfig, run: Run, dataset: Dataset, vae: VAE, fa
     policy = BeliefPolicy(config, family.spec).to(run.device)
     policy.encoder.load_state_dict(vae.encoder.state_dict())
     fit_normaliser(policy.actor.normaliser, dataset)
-    learner, settings = make_learner(config, policy)
+    learner, settings = make_learner(config, policy, run.compiler(config.steps))
     sampler = _MetaBatch(dataset, run.rng("replay"))
     trainer = ReplayTrainer(learner, settings, dataset, sampler, policy.actor.normaliser, run.device)
     evaluator = Evaluator(config, run, policy, family.spec, Translator.of(*gymnasium_spaces(family.spec), False))
@@ -84,8 +84,7 @@ def _train_offline(config: BorelConfig, run: Run, dataset: Dataset, vae: VAE, fa
     for _ in run.iterations(config.steps, "updates"):
         sampler.choose(config.meta_batch)
         with run.timer("learning"):
-            for _ in range(UPDATES_PER_ITERATION):
-                trainer.update(run.updates)
+            trainer.updates(UPDATES_PER_ITERATION, run.updates)
         run.count(updates=UPDATES_PER_ITERATION)
         run.log(trainer.take_metrics())
         evaluator.after_iteration()

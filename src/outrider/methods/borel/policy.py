@@ -10,7 +10,7 @@ from outrider.agents.q_network import QNetworkSettings, QPolicy
 from outrider.agents.sac import SAC
 from outrider.agents.sac_networks import Critics, SACNetworkSettings, SquashedPolicy
 from outrider.agents.value_learning import Learner, ValueSettings
-from outrider.core.protocols import Carry, Decision
+from outrider.core.protocols import Carry, Compiler, Decision
 from outrider.core.spec import ObsSpec, Spec
 from outrider.core.step import Step
 from outrider.envs.spaces import PLAIN
@@ -56,12 +56,12 @@ def hyper_spec(spec: Spec, latent: int) -> Spec:
     return replace(spec, obs={PLAIN: ObsSpec("vector", (spec.obs[PLAIN].size + 2 * latent,))})
 
 
-def make_learner(config: BeliefConfig, policy: BeliefPolicy) -> tuple[Learner, ValueSettings]:
+def make_learner(config: BeliefConfig, policy: BeliefPolicy, compiler: Compiler) -> tuple[Learner, ValueSettings]:
     """It trains the actor alone: no RL gradient reaches the encoder."""
     if isinstance(policy.actor, QPolicy):
-        return DQN(policy.actor.network, config.dqn), config.dqn
+        return DQN(policy.actor.network, config.dqn, compiler), config.dqn
     critics = Critics(policy.spec, _sac_networks(config.net)).to(policy.device)
-    return SAC(policy.actor, critics, config.sac), config.sac
+    return SAC(policy.actor, critics, config.sac, compiler), config.sac
 
 
 def _sac_networks(net: NetSettings) -> SACNetworkSettings:

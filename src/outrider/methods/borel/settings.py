@@ -134,7 +134,7 @@ class BeliefConfig(TrainConfig):
 @dataclass(frozen=True)
 class BorelConfig(BeliefConfig):
     revisable = (
-        *("until", "pretrained", "meta_batch", "pictures"),
+        *("until", "pretrained", "meta_batch", "pictures", "compile", "cuda_graphs"),
         *("mix", "model", "vae", "belief_reward", "net", "dqn", "sac", "eval"),
     )
 

@@ -35,7 +35,8 @@ def train(config: VaribadConfig, run: Run) -> Result:
     family, rng = family_of(envs), run.rng("replay")
     vae, policy = VAE(family, config.model, family.tasks).to(run.device), BeliefPolicy(config, envs.spec).to(run.device)
     policy.encoder = vae.encoder
-    vae_learner, (learner, settings) = VAELearner(vae, config.vae, rng), make_learner(config, policy)
+    compiler = run.compiler(config.steps // (envs.count * length) * online.updates)
+    vae_learner, (learner, settings) = VAELearner(vae, config.vae, rng), make_learner(config, policy, compiler)
     explorer = _RememberingExplorer(policy, envs.spec.action, envs.count, config.explore, greedy=bool(family.choices))
     collector = Collector(envs, explorer, run.rng("acting"), run.timer)
     played, pool = TrialBuffer(online.capacity), TrialStore(policy.spec)
@@ -65,8 +66,7 @@ def train(config: VaribadConfig, run: Run) -> Result:
                 drawn = _draw(played, played.newest(online.capacity), tasks, online.pool, rng)
                 pool.hold(encoded.logs[drawn] if encoded else encode(played.logs[drawn]))
                 policy.actor.normaliser.update({PLAIN: pool.obs[PLAIN]})
-                for _ in range(online.updates):
-                    trainer.update(run.env_steps)
+                trainer.updates(online.updates, run.env_steps)
             run.count(updates=vae_updates + online.updates)
             run.log(trainer.take_metrics())
         run.show(collector.scores.metrics() | {"explore/epsilon": explorer.epsilon})
