@@ -27,8 +27,7 @@ def action_rows(spec: ActionSpec, actions: np.ndarray) -> np.ndarray:
         bottom, top = np.where(bounded, low, -1), np.where(bounded, high, 1)
         return (2 * (actions.clip(low, high) - bottom) / (top - bottom) - 1).astype(np.float32)
     rows = np.zeros((len(actions), spec.width), np.float32)
-    offsets = np.cumsum((0, *spec.sizes[:-1]))
-    rows[np.arange(len(actions))[:, None], actions.reshape(len(actions), -1) + offsets] = 1
+    rows[np.arange(len(actions))[:, None], actions.reshape(len(actions), -1) + spec.offsets] = 1
     return rows
 
 
