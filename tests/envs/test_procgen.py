@@ -93,7 +93,15 @@ def test_without_qt_the_error_gives_the_command(name, monkeypatch):
         outrider.make_envs(name, 1).reset()
 
 
-def test_ppo_trains_on_one_game():
-    small = {"env.count": 2, "eval.max_steps": 8, "ppo.rollout_steps": 8, "ppo.minibatches": 1}
-    result = outrider.train("ppo", preset="procgen", steps=16, eval={"episodes": 2}, quiet=True, **small)
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [
+        ("ppo", {"preset": "procgen", "ppo.rollout_steps": 8, "ppo.minibatches": 1}),
+        ("dqn", {"preset": "smoke", "env.id": "CoinrunEasy-v0", "explore.random_steps": 12}),
+    ],
+)
+def test_the_baselines_train_on_one_game(method, settings):
+    small = {"env.count": 2, "eval.max_steps": 8, "eval.episodes": 2}
+    result = outrider.train(method, steps=16, quiet=True, **small, **settings)
+    assert result["updates"] > 0
     assert result["eval"]["test"]["length_mean"] == 8
