@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from outrider.core.spec import ActionSpec, ObsSpec, Spec
     from outrider.core.step import Step
     from outrider.envs.tasks.family import TaskFamily
+    from outrider.methods.subgoals.goals import SubGoal, SymbolicMove
     from outrider.runtime.run import Run
     from outrider.study.conduct import run_study
     from outrider.study.report.write import report
@@ -38,6 +39,8 @@ __all__ = [
     "Run",
     "Spec",
     "Step",
+    "SubGoal",
+    "SymbolicMove",
     "TaskFamily",
     "TrainConfig",
     "Transitions",
@@ -62,6 +65,7 @@ _HOMES = {
     "core.spec": ["ActionSpec", "ObsSpec", "Spec"],
     "core.step": ["Step"],
     "envs.tasks.family": ["TaskFamily"],
+    "methods.subgoals.goals": ["SubGoal", "SymbolicMove"],
     "runtime.run": ["Run"],
     "study.conduct": ["run_study"],
     "study.report.write": ["report"],

@@ -1,5 +1,6 @@
 """A trained policy, ready for a Gymnasium loop of the user's own."""
 
+from collections.abc import Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -10,6 +11,7 @@ from outrider.core.protocols import Envs
 from outrider.core.spec import MASK, Spec
 from outrider.core.step import Step
 from outrider.envs import atari
+from outrider.envs.gym_envs import batch_infos
 from outrider.envs.make import with_history
 from outrider.envs.spaces import PLAIN
 from outrider.envs.trials import TASK
@@ -38,9 +40,17 @@ class Agent:
         self._carry = self.policy.initial(1)
         self._action: np.ndarray | None = None
 
-    def act(self, observation: Any, *, reward: float = 0.0, attempt_over: bool = False, action_mask: Any = None) -> Any:
-        """`reward` is the raw one that came with the observation, and `attempt_over` says that the same step
-        ended an attempt of the trial. Only policies that read them need them.
+    def act(
+        self,
+        observation: Any,
+        *,
+        reward: float = 0.0,
+        info: Mapping[str, Any] | None = None,
+        attempt_over: bool = False,
+        action_mask: Any = None,
+    ) -> Any:
+        """The raw `reward` and the `info` are those that came with the observation, and `attempt_over` says that
+        the same step ended an attempt of the trial. Only policies that read them need them.
         """
         obs = self._translate(observation, action_mask)
         if self._action is None:
@@ -48,8 +58,8 @@ class Agent:
             step = self._history.reset()
         else:
             no = np.zeros(1, bool)
-            info = self._task | {"attempt_over": np.array([attempt_over])}
-            self._relay.next = Step(obs, np.array([reward], np.float32), no, no, no, info)
+            facts = batch_infos([info or {}]) | self._task | {"attempt_over": np.array([attempt_over])}
+            self._relay.next = Step(obs, np.array([reward], np.float32), no, no, no, facts)
             step = self._history.step(self._action)
         self._action, self._carry, _ = self.policy.act(self._carry, step, self._rng)
         action = self._translator.actions(self._action)[0]

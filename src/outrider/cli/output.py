@@ -34,6 +34,11 @@ def describe_result(result: dict[str, Any]) -> str:
             attempts = " ".join(f"{value:,.2f}" for value in part.get("return_by_attempt", ()))
             if attempts or part is not score:
                 lines.append(f"  {name}: return {part['return_mean']:,.2f}" + (attempts and f", by attempt {attempts}"))
+    for goal in result.get("subgoals", ()):
+        mastery = (
+            "not mastered" if goal["mastered_at"] is None else f"mastered after {goal['steps_to_mastery']:,} steps"
+        )
+        lines.append(f"sub-goal {goal['name']}: success {goal['success_rate']:.2f} in training, {mastery}")
     if references := result.get("references"):
         lines.append("references: " + ", ".join(f"{name} {value:,.2f}" for name, value in references.items()))
     if "video" in result:

@@ -1,5 +1,6 @@
 """Atari games on the emulator itself, preprocessed only as `AtariSettings` says."""
 
+import math
 import re
 from typing import Any
 
@@ -14,6 +15,8 @@ from outrider.ops.pixels import grey_resized
 
 SCREEN = (210, 160, 3)
 ROOM_BYTE = {"montezuma_revenge": 3, "pitfall": 1}
+FIRST_ROOM = ("MontezumaRoom", "outrider/MontezumaRoom-v0")
+"""The ids of `envs.montezuma`."""
 
 _CERTAIN = re.compile(r"ALE/(\w+)-v5|(\w+?)(?:NoFrameskip|Deterministic)-v[04]")
 _POSSIBLE = re.compile(r"([A-Z]\w+)-v[045]")
@@ -21,6 +24,8 @@ _POSSIBLE = re.compile(r"([A-Z]\w+)-v[045]")
 
 def game_of(env_id: str) -> str | None:
     """The ROM that an id stands for, or None if it is no Atari game."""
+    if env_id in FIRST_ROOM:
+        return "montezuma_revenge"
     if match := _CERTAIN.fullmatch(env_id):
         return _snake_case(match[1] or match[2])
     if (match := _POSSIBLE.fullmatch(env_id)) and _snake_case(match[1]) in _installed_games():
@@ -64,37 +69,39 @@ class AtariEnv(gymnasium.Env):
         self.ale.setInt("random_seed", 0)
         self.ale.setFloat("repeat_action_probability", 0.0)
         self.ale.loadROM(str(ale_py.roms.get_rom_path(game)))
-        self._power_on = self.ale.cloneState(include_rng=True)
+        self.ale.reset_game()
+        # A game must depend on its seed alone, not on what the last one left in the console.
+        self._opening, self._opening_screen = self.ale.cloneState(include_rng=True), self.ale.getScreenRGB()
         self._actions = self.ale.getLegalActionSet() if settings.all_actions else self.ale.getMinimalActionSet()
-        self._noop, self._fire = ale_py.Action.NOOP, ale_py.Action.FIRE
+        self._noop, self._fire, self._parse_state = ale_py.Action.NOOP, ale_py.Action.FIRE, ale_py.ALEState
         self._game, self._settings, self.render_mode = game, settings, render_mode
-        self._screens = np.zeros((2, *self.ale.getScreenDims(), 3), np.uint8)
+        self._screens, self._needs_screens = np.zeros((2, *self.ale.getScreenDims(), 3), np.uint8), True
+        self._chosen = 0
         self.action_space = gymnasium.spaces.Discrete(len(self._actions))
         self.observation_space = gymnasium.spaces.Box(0, 255, (settings.size, settings.size, 1), np.uint8)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        # A game must depend on its seed alone, not on what the last one left in the console.
-        self.ale.restoreState(self._power_on)
-        self.ale.reset_game()
-        if self._settings.max_noops:
-            for _ in range(self.np_random.integers(1, self._settings.max_noops + 1)):
-                self.ale.act(self._noop)
-        if self._settings.fire_on_reset and self._fire in self._actions:
-            self.ale.act(self._fire)
-        self._held, self._steps = self._noop, 0
-        self._screens[:] = self.ale.getScreenRGB()
+        self._steps = 0
+        if options and "state" in options:
+            return self._restore(options["state"])
+        self.ale.restoreState(self._opening)
+        noops = self.np_random.integers(1, self._settings.max_noops + 1) if self._settings.max_noops else 0
+        presses = [self._noop] * noops + [self._fire] * (self._settings.fire_on_reset and self._fire in self._actions)
+        for press in presses:
+            self.ale.act(press)
+        self._held, self._chosen = self._noop, 0
+        self._screens[:] = self.ale.getScreenRGB() if presses else self._opening_screen
         return self._observe()
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
-        settings, reward = self._settings, 0.0
+        settings, reward, self._chosen = self._settings, 0.0, action
         for frame, draw in enumerate(self.np_random.random(settings.repeat).tolist()):
             if draw >= settings.sticky:
                 self._held = self._actions[action]
             reward += self.ale.act(self._held)
-            if frame == settings.repeat - 2:
-                self.ale.getScreenRGB(self._screens[0])
-        self.ale.getScreenRGB(self._screens[1])
+            if self._needs_screens and frame >= settings.repeat - 2:
+                self.ale.getScreenRGB(self._screens[frame - settings.repeat])
         if settings.repeat == 1:
             self._screens[0] = self._screens[1]
         self._steps += 1
@@ -102,16 +109,34 @@ class AtariEnv(gymnasium.Env):
         over = self.ale.game_over(with_truncation=False)
         return observation, reward, over, self._steps >= settings.max_steps, info
 
+    def save_state(self) -> np.ndarray:
+        """For `reset(options={"state": ...})`. The emulator's own state lacks the joystick and the screen."""
+        view = self._view(self.ale.getRAM()).tobytes()
+        joystick = bytes([self._actions.index(self._held), self._chosen])
+        return np.frombuffer(joystick + view + self.ale.cloneState(include_rng=True).serialize(), np.uint8)
+
     def render(self) -> Any:
-        return self.ale.getScreenRGB()
+        return self._screens[1].copy()
 
     def get_action_meanings(self) -> list[str]:
         return [action.name for action in self._actions]
 
+    def _restore(self, state: np.ndarray) -> tuple[np.ndarray, dict]:
+        space: Any = self.observation_space
+        joystick, view, console = np.split(state, [2, 2 + math.prod(space.shape) * space.dtype.itemsize])
+        self._held, self._chosen = self._actions[joystick[0]], int(joystick[1])
+        self.ale.restoreState(self._parse_state(console.tobytes()))
+        return view.copy().view(space.dtype).reshape(space.shape), self._info(self.ale.getRAM())
+
     def _observe(self) -> tuple[np.ndarray, dict]:
         ram = self.ale.getRAM()
-        frame = grey_resized(self._screens[0], self._screens[1], self._settings.size)
-        return frame, {"ram": ram, "lives": self.ale.lives(), **facts(self._game, ram)}
+        return self._view(ram), self._info(ram)
+
+    def _view(self, ram: np.ndarray) -> np.ndarray:
+        return grey_resized(self._screens[0], self._screens[1], self._settings.size)
+
+    def _info(self, ram: np.ndarray) -> dict:
+        return {"ram": ram, "lives": self.ale.lives(), **facts(self._game, ram)}
 
 
 def _installed_games() -> list[str]:

@@ -18,6 +18,7 @@ from outrider.core.errors import InputError, suggest
 from outrider.core.protocols import Split
 from outrider.envs import atari, tasks
 from outrider.envs.gym_trials import Family, GymTrials
+from outrider.envs.montezuma import MontezumaRoom
 from outrider.envs.settings import EnvSettings
 from outrider.envs.trials import Rules, check_task_names
 
@@ -33,10 +34,14 @@ def _episodes_factory(settings: EnvSettings, render: bool, split: Split) -> Call
     name = settings.id
     if render:
         _render_off_screen()
-    if game := atari.game_of(name):
+    if name in atari.FIRST_ROOM:
+        if unknown := sorted(settings.kwargs.keys() - {"view", "boxes"}):
+            raise InputError(f"{name} takes view and boxes in env.kwargs, not {unknown[0]}. See also env.atari.")
+        make: Callable = partial(MontezumaRoom, settings.atari, "rgb_array" if render else None, **settings.kwargs)
+    elif game := atari.game_of(name):
         if settings.kwargs:
             raise InputError("An Atari game takes the env.atari settings, not env.kwargs.")
-        make: Callable = partial(atari.AtariEnv, game, settings.atari, "rgb_array" if render else None)
+        make = partial(atari.AtariEnv, game, settings.atari, "rgb_array" if render else None)
     elif imports.names_code(name) and "-" not in name.rpartition(":")[2]:
         # A worker imports a file for itself; anything else travels to it whole.
         factory = imports.resolve(name)

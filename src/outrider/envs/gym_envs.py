@@ -38,6 +38,8 @@ class GymEnvs:
         self._episodes = [-1] * self.count
         self._actions: list[list[Any]] = [[] for _ in slots]
         self._rows: list[Arrays] = [{} for _ in slots]
+        self._starts: list[np.ndarray | None] = [None] * self.count
+        self._next_start: np.ndarray | None = None
         self._seconds, self._steps = 0.0, 0
         env = self._envs[0]
         self._renders = env.render_mode == "rgb_array"
@@ -54,9 +56,22 @@ class GymEnvs:
             return [str(name).lower() for name in env.get_wrapper_attr("get_action_meanings")()]
         return list(getattr(getattr(env.unwrapped, "actions", None), "__members__", ()))
 
+    @property
+    def can_save_states(self) -> bool:
+        return self._envs[0].has_wrapper_attr("save_state")
+
+    def save_state(self) -> np.ndarray:
+        """Slot 0's, from an environment that has this method and takes `reset(options={"state": ...})`."""
+        return np.array(self._envs[0].get_wrapper_attr("save_state")())
+
+    def start_next_from(self, state: np.ndarray) -> None:
+        """The next `reset` begins there, with a seed of its own."""
+        self._next_start = state
+
     def reset(self) -> Step:
-        infos = [self._begin(slot) for slot in range(self.count)]
-        return Step.start(self._batch(self._rows), _batch_infos(infos))
+        infos = [self._begin(slot, self._next_start) for slot in range(self.count)]
+        self._next_start = None
+        return Step.start(self._batch(self._rows), batch_infos(infos))
 
     def step(self, actions: np.ndarray) -> Step:
         started = time.perf_counter()
@@ -83,7 +98,7 @@ class GymEnvs:
             ended,
             ended,
             np.array(terminals),
-            _batch_infos(infos),
+            batch_infos(infos),
             self._batch(finals) if finals else {},
         )
         self._seconds += time.perf_counter() - started
@@ -101,6 +116,7 @@ class GymEnvs:
         return {
             "episodes": list(self._episodes),
             "actions": [np.array(actions) for actions in self._actions],
+            "starts": list(self._starts),
             "digests": [digest(row) for row in self._rows],
             "replay_seconds": sum(map(len, self._actions)) * self._seconds / max(self._steps, 1),
         }
@@ -118,7 +134,7 @@ class GymEnvs:
             if len(actions) >= MAX_LOGGED_ACTIONS:
                 raise InexactResume(f"an open episode is longer than {MAX_LOGGED_ACTIONS:,} steps")
             self._episodes[slot] = state["episodes"][slot] - 1
-            self._begin(slot)
+            self._begin(slot, state["starts"][slot])
             ended = any(
                 self._is_illegal(slot, action) or any(self._advance(slot, action)[1:3])
                 for action in (actions.tolist() if actions.ndim == 1 else actions)
@@ -137,10 +153,10 @@ class GymEnvs:
     def _episode_seed(self, slot: int) -> int:
         return derive(self._seeds[slot], self._episodes[slot]) >> 32  # many simulators take only 31 bits
 
-    def _begin(self, slot: int) -> Mapping[str, Any]:
+    def _begin(self, slot: int, start: np.ndarray | None = None) -> Mapping[str, Any]:
         self._episodes[slot] += 1
-        self._actions[slot] = []
-        observation, info = _reset(self._envs[slot], self._episode_seed(slot))
+        self._actions[slot], self._starts[slot] = [], start
+        observation, info = _reset(self._envs[slot], self._episode_seed(slot), start)
         self._observe(slot, observation, info)
         return info
 
@@ -169,9 +185,9 @@ class GymEnvs:
         return self.translator.observations({key: np.array([row[key] for row in rows]) for key in rows[0]})
 
 
-def _reset(env: gymnasium.Env, seed: int) -> tuple[Any, Mapping[str, Any]]:
+def _reset(env: gymnasium.Env, seed: int, start: np.ndarray | None = None) -> tuple[Any, Mapping[str, Any]]:
     try:
-        result = env.reset(seed=seed)
+        result = env.reset(seed=seed) if start is None else env.reset(seed=seed, options={"state": start})
     except TypeError as error:
         if "unexpected keyword argument" not in str(error):
             raise
@@ -197,7 +213,7 @@ def _batch_rewards(rewards: list[Any]) -> np.ndarray:
         raise InputError(f"The environment's reward must be one number, not {rewards[0]!r}.") from None
 
 
-def _batch_infos(infos: list[Mapping[str, Any]]) -> Arrays:
+def batch_infos(infos: list[Mapping[str, Any]]) -> Arrays:
     """The numeric entries. Scalars become float64, and a slot that lacks an entry gets zeros."""
     batch: Arrays = {}
     for slot, info in enumerate(infos):

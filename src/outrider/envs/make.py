@@ -87,7 +87,7 @@ def _simulate(settings: EnvSettings, seed: int, split: Split, render: bool) -> E
     if settings.backend == "batched":
         return ClassicEnvs(settings, seed)
     if settings.backend == "envpool":
-        if names_code(settings.id):
+        if names_code(settings.id) or settings.id in atari.FIRST_ROOM:
             raise InputError("EnvPool runs only its own environments. Add --env.backend gymnasium.")
         return PoolEnvs(settings, seed)
     make = gymnasium_factory(settings, render, split)

@@ -32,6 +32,9 @@ METHODS = {
     "amago": Entry("amago.loop", "METHOD", "in-context RL: adapts to a new task from its own recent history"),
     "borel": Entry("borel.pipeline", "METHOD", "offline meta-RL: learns to explore a new task from old training logs"),
     "varibad": Entry("borel.varibad", "METHOD", "online meta-RL on a learnt belief about the task"),
+    "subgoals": Entry(
+        "subgoals.loop", "METHOD", "a long task piece by piece: one DQN for each milestone that you name"
+    ),
 }
 
 

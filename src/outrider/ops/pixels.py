@@ -52,3 +52,13 @@ def _grey_resized(
                 total += column_shares[x, tap] * line[columns[x, tap]]
             resized[y, x] = np.uint8(total)
     return resized
+
+
+def bilinear(frame: np.ndarray, size: int) -> np.ndarray:
+    """uint8 [height, width, ...] to [size, size, ...], sampled at pixel centres with no smoothing, as OpenCV does."""
+    for axis in (0, 1):
+        place = ((np.arange(size) + 0.5) * frame.shape[axis] / size - 0.5).clip(0, frame.shape[axis] - 1)
+        below = np.minimum(place.astype(int), frame.shape[axis] - 2)
+        share = (place - below).astype(np.float32).reshape(-1, *[1] * (frame.ndim - axis - 1))
+        frame = frame.take(below, axis) * (1 - share) + frame.take(below + 1, axis) * share
+    return (frame + 0.5).astype(np.uint8)

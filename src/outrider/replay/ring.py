@@ -60,9 +60,10 @@ class Ring(Store):
         columns, here = self.columns, self._rows_at(self._added)
         if not self._added:
             self._write_observation(before.obs, 0)
-        elif (abandoned := before.first & (columns["age"][here] > 0)).any():
-            self._cut(abandoned)
-            self._write_observation(before.obs, np.where(abandoned, 0, columns["age"][here]))
+        elif before.first.any():  # the episode need not be the one that followed the last step stored
+            if (abandoned := before.first & (columns["age"][here] > 0)).any():
+                self._cut(abandoned)
+            self._write_observation(before.obs, np.where(before.first, 0, columns["age"][here]))
         values = {"action": action, "reward": after.reward, "last": after.last, "terminal": after.terminal} | extras
         for key, value in values.items():
             columns[key][here] = value

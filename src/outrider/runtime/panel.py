@@ -19,6 +19,7 @@ class Panel:
         self._pygame, self._names = load_pygame(), names
         self._pygame.font.init()
         self._font = self._pygame.font.Font(None, 19)
+        self._ranges: dict[str, tuple[float, float]] = {}
 
     def beside(
         self, picture: np.ndarray, facts: Mapping[str, str | float], bars: Mapping[str, np.ndarray], chosen: list[int]
@@ -43,9 +44,10 @@ class Panel:
         """Of more bars than there is `room` for, the chosen and the largest. One that is not finite is left out."""
         places = np.flatnonzero(np.isfinite(values))
         kept = sorted(sorted(places.tolist(), key=lambda place: (place not in chosen, -values[place]))[:room])
-        title += f" ({len(kept)} of {len(places)})" * (len(kept) < len(places))
-        self._write(title, _MARGIN, top, WIDTH - 2 * _MARGIN, _INK)
-        low, high = values[places].min(initial=0), values[places].max(initial=0)
+        share = f" ({len(kept)} of {len(places)})" * (len(kept) < len(places))
+        self._write(title + share, _MARGIN, top, WIDTH - 2 * _MARGIN, _INK)
+        low, high = self._ranges.get(title, (0, 0))  # the widest so far, so that frames can be compared
+        low, high = self._ranges[title] = values[places].min(initial=low), values[places].max(initial=high)
         scale = (WIDTH - _LABEL - _NUMBER - _MARGIN) / max(float(high - low), 1e-12)
         for place in kept:
             top += _LINE

@@ -124,8 +124,10 @@ class Run:
     def say(self, text: str) -> None:
         self._journal.say(text)
 
-    def iterations(self, budget: int, unit: Unit = "env_steps") -> Iterator[int]:
-        """Restores what is tracked, then yields until `count` has reached the budget.
+    def iterations(
+        self, budget: int, unit: Unit = "env_steps", until: Callable[[], bool] = lambda: False
+    ) -> Iterator[int]:
+        """Restores what is tracked, then yields until `count` has reached the budget, or `until` holds.
 
         Rows are written, checkpoints saved and signals obeyed only between iterations.
         """
@@ -135,13 +137,13 @@ class Run:
         self._restore()
         saved_at = started_at = time.monotonic()
         started_from = self.steps
-        while (before := self.steps) < budget:
+        while (before := self.steps) < budget and not until():
             yield self.iteration
             self.iteration += 1
             if self.steps == started_from:  # a warm-up must not lower the speed shown
                 started_at = time.monotonic()
             speed = (self.steps - started_from) / max(time.monotonic() - started_at, 1e-9)
-            done = self.steps >= budget
+            done = self.steps >= budget or until()
             is_due = time.monotonic() - saved_at >= self.config.checkpoint.seconds
             wants_row, wants_save, must_stop = ranks.total(self._row_wanted, is_due, bool(signals.received()))
             if done or wants_row or crossed(self.config.log.every, before, self.steps):
@@ -269,4 +271,4 @@ def _execute(
         outcome = work(config, run)
         resources.close()
         result = {"method": method, "seed": config.seed, **run.totals(), **outcome}
-        return parallel.from_rank_zero(lambda: folder.finish(result, reached=run.steps or config.steps))
+        return parallel.from_rank_zero(lambda: folder.finish(result, reached=max(run.steps, config.steps)))

@@ -8,13 +8,13 @@ from outrider.agents.collector import Collector
 from outrider.agents.data.offline import UPDATES_PER_ITERATION, fit_normaliser, open_offline
 from outrider.agents.evaluator import Evaluator
 from outrider.agents.explorer import Explorer
+from outrider.agents.online_replay import Replay
 from outrider.agents.replay_trainer import ReplayTrainer
 from outrider.agents.training_envs import training_envs
 from outrider.agents.value_learning import Learner, ValueSettings
 from outrider.core.protocols import Compiler
 from outrider.core.spec import Spec
 from outrider.envs.make import frames_per_step, translator_of
-from outrider.methods.offpolicy.replay import Replay
 from outrider.methods.offpolicy.settings import OffPolicyConfig
 from outrider.nets.encoders import has_images
 from outrider.replay.samplers import make_sampler
@@ -46,11 +46,11 @@ def train_online(config: OffPolicyConfig, run: Run, build: Callable[[Spec], Part
     policy, learner, settings, greedy = build(envs.spec)
     explorer = Explorer(policy, envs.spec.action, envs.count, config.explore, greedy)
     collector = Collector(envs, explorer, run.rng("acting"), run.timer)
-    replay = Replay(config, run, envs.spec)
+    replay = Replay(run, envs.spec, config.env, config.replay, config.bonus)
     rewards = replay.bonus.rewards if replay.bonus else None
     trainer = ReplayTrainer(learner, settings, replay.ring, replay.sampler, policy.normaliser, run.device, rewards)
     evaluator = Evaluator(config, run, policy, envs.spec, translator_of(envs))
-    run.track(learner=learner, explorer=explorer, collector=collector, replay=replay)
+    run.track(learner=learner, explorer=explorer, collector=collector, replay=replay, intrinsic=replay.intrinsic)
     steps = config.collect_steps * envs.count
     frames = steps * frames_per_step(config.env)
 

@@ -5,25 +5,28 @@ from typing import Any
 from outrider.agents.bonuses.distillation import Passes
 from outrider.agents.bonuses.intrinsic import IntrinsicReward, make_bonus
 from outrider.agents.bonuses.replayed import PAID, ReplayedBonus
+from outrider.agents.bonuses.settings import BonusSettings
 from outrider.agents.rollout import Move, Rollout
 from outrider.core.spec import Spec
-from outrider.methods.offpolicy.settings import OffPolicyConfig
+from outrider.envs.settings import EnvSettings
 from outrider.replay.ring import Ring
-from outrider.replay.samplers import make_sampler
+from outrider.replay.samplers import ReplaySettings, make_sampler
 from outrider.runtime.run import Run
 
 
 class Replay:
-    def __init__(self, config: OffPolicyConfig, run: Run, spec: Spec) -> None:
-        self._run, count, has_bonus = run, config.env.count, config.bonus.kind != "none"
-        self.ring = Ring(spec, count, config.replay.capacity, config.env.padding, extras=(PAID,) * has_bonus)
-        self.sampler = make_sampler(self.ring, config.replay, run.rng("replay"))
+    """Its state is the ring's and the sampler's. Track `intrinsic` apart, since it outlives a discarded ring."""
+
+    def __init__(self, run: Run, spec: Spec, env: EnvSettings, settings: ReplaySettings, bonus: BonusSettings) -> None:
+        self._run, count, has_bonus = run, env.count, bonus.kind != "none"
+        self.ring = Ring(spec, count, settings.capacity, env.padding, extras=(PAID,) * has_bonus)
+        self.sampler = make_sampler(self.ring, settings, run.rng("replay"))
         self.bonus: ReplayedBonus | None = None
+        self.intrinsic: IntrinsicReward | None = None
         if has_bonus:
-            novelty = make_bonus(spec, config.bonus, Passes(), run.device, run.rng("bonus"))
-            intrinsic = IntrinsicReward(novelty, spec, count, config.bonus)
-            self.bonus = ReplayedBonus(intrinsic, self.ring, config.bonus)
-            run.track(intrinsic=intrinsic)
+            novelty = make_bonus(spec, bonus, Passes(), run.device, run.rng("bonus"))
+            self.intrinsic = IntrinsicReward(novelty, spec, count, bonus)
+            self.bonus = ReplayedBonus(self.intrinsic, self.ring, bonus)
 
     def add(self, moves: list[Move], is_warm_up: bool) -> None:
         extras: list[dict] = [{}] * len(moves)

@@ -1,0 +1,123 @@
+"""Training one sub-goal's Q-network, until it is mastered and frozen."""
+
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from outrider.agents.dqn import DQN
+from outrider.agents.explorer import Explorer
+from outrider.agents.online_replay import Replay
+from outrider.agents.q_network import QPolicy
+from outrider.agents.replay_trainer import ReplayTrainer
+from outrider.agents.rollout import Move
+from outrider.core.protocols import Compiler, Metrics
+from outrider.core.spec import Spec
+from outrider.core.step import Step
+from outrider.methods.subgoals.mastery import Record
+from outrider.methods.subgoals.settings import SubgoalsConfig
+from outrider.runtime.run import Run
+
+
+@dataclass
+class Progress:
+    steps: int = 0
+    """Its own, those played while frozen too."""
+    steps_to_mastery: int | None = None
+    mastered_at: int | None = None
+    """In the run's `env_steps`."""
+
+
+class Learning:
+    """What a controller needs only between its first attempt and its mastery."""
+
+    def __init__(self, policy: QPolicy, spec: Spec, config: SubgoalsConfig, run: Run, compiler: Compiler) -> None:
+        self.explorer = Explorer(policy, spec.action, 1, config.explore, greedy=True)
+        self.replay = replay = Replay(run, spec, config.env, config.replay, config.bonus)
+        learner, rewards = DQN(policy.network, config.dqn, compiler), replay.bonus.rewards if replay.bonus else None
+        self.trainer = ReplayTrainer(
+            learner, config.dqn, replay.ring, replay.sampler, policy.normaliser, run.device, rewards
+        )
+        parts = {"explorer": self.explorer, "learner": learner, "intrinsic": replay.intrinsic}
+        self.parts: dict[str, Any] = {name: part for name, part in parts.items() if part}
+
+
+class Controller:
+    """The steps that it is handed are its own: `first` and `last` mark an attempt, and the reward is intrinsic."""
+
+    def __init__(self, policy: QPolicy, spec: Spec, config: SubgoalsConfig, run: Run, compiler: Compiler) -> None:
+        self._policy, self._config, self._run = policy, config, run
+        self._start_learning = partial(Learning, policy, spec, config, run, compiler)
+        self.record, self.progress = Record(config.mastery), Progress()
+        self.learning: Learning | None = None
+
+    @property
+    def is_mastered(self) -> bool:
+        return self.progress.mastered_at is not None
+
+    def choose(self, step: Step, explores: bool, rng: np.random.Generator) -> np.ndarray:
+        if not self.learning and not self.is_mastered:
+            self.learning = self._start_learning()
+        if self.learning and explores:
+            return self.learning.explorer.act({}, step, rng).action
+        return self._policy.act({}, step, None).action
+
+    def learn(self, move: Move) -> None:
+        config, run, learning = self._config, self._run, self.learning
+        self.progress.steps += 1
+        if not learning:
+            return
+        is_warm_up = learning.explorer.steps <= config.explore.random_steps
+        learning.replay.add([move], is_warm_up)
+        self._policy.normaliser.update(move.before.obs)
+        if is_warm_up or self.progress.steps % config.collect_steps:
+            return
+        with run.timer("learning"):
+            for _ in range(config.updates):
+                index = learning.trainer.update(self.progress.steps)
+                if learning.replay.bonus:
+                    run.log(learning.replay.bonus.learn(index))
+        run.count(updates=config.updates)
+
+    def conclude(self, is_success: bool) -> bool:
+        """Counts an attempt. Returns whether that was the one to bring mastery, which frees the replay."""
+        self.record.add(is_success)
+        if self.is_mastered or not self.record.shows_mastery:
+            return False
+        self.progress.steps_to_mastery, self.progress.mastered_at = self.progress.steps, self._run.env_steps
+        self.learning = None
+        return True
+
+    def figures(self) -> Metrics:
+        learning = {"epsilon": self.learning.explorer.epsilon} if self.learning else {}
+        return {"success": self.record.rate, "steps": self.progress.steps, **learning} if self.progress.steps else {}
+
+    def summary(self) -> dict[str, Any]:
+        return {"success_rate": self.record.rate, "attempts": self.record.attempts, **asdict(self.progress)}
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = {name: part.state_dict() for name, part in self.learning.parts.items()} if self.learning else None
+        return {"record": self.record.state_dict(), "progress": asdict(self.progress), "learning": parts}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.record.load_state_dict(state["record"])
+        self.progress = Progress(**state["progress"])
+        self.learning = self._start_learning() if state["learning"] else None
+        for name, part in self.learning.parts.items() if self.learning else ():
+            part.load_state_dict(state["learning"][name])
+
+
+class Replays:
+    """The controllers' replays as a part of their own, which a finished run can drop. Track it after them."""
+
+    def __init__(self, controllers: list[Controller]) -> None:
+        self._controllers = controllers
+
+    def state_dict(self) -> list[Any]:
+        return [each.learning.replay.state_dict() if each.learning else None for each in self._controllers]
+
+    def load_state_dict(self, state: list[Any]) -> None:
+        for controller, saved in zip(self._controllers, state, strict=True):
+            if controller.learning:
+                controller.learning.replay.load_state_dict(saved)

@@ -1,0 +1,84 @@
+"""Hierarchically guided DAgger (Le et al. 2018, arXiv 1803.00590): a classifier imitates the fixed order."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from outrider.agents.q_network import QPolicy
+from outrider.core.spec import Spec
+from outrider.core.step import Arrays, Step
+from outrider.methods.subgoals.high_levels import Outcome
+from outrider.methods.subgoals.policy import decision_at
+from outrider.methods.subgoals.settings import DaggerSettings
+from outrider.nets.layers import tensors
+from outrider.nets.optimiser import Optimiser
+from outrider.ops.sampling import sample_logits
+from outrider.replay.ring import Ring
+from outrider.runtime.run import Run
+
+
+class Dagger:
+    """A wrong choice ends the episode at once. Only an episode's last decision is labelled: that is where it failed.
+
+    The chooser's values are its logits.
+    """
+
+    def __init__(self, chooser: QPolicy, spec: Spec, settings: DaggerSettings, run: Run) -> None:
+        self._chooser, self._spec, self._settings, self._run = chooser, spec.action, settings, run
+        self._initial = {name: weights.clone() for name, weights in chooser.network.state_dict().items()}
+        self._optimiser = Optimiser(chooser.network.parameters(), settings.lr)
+        self.labels = Ring(spec, 1, settings.capacity)
+        self._obs: Arrays = {}
+        self._counts = {"label": 0, "episodes": 0, "wrong": 0}
+
+    def choose(self, step: Step, place: int) -> int | None:
+        if place == self._spec.width:
+            return None
+        settings, counts = self._settings, self._counts
+        self._obs, counts["label"] = decision_at(step).obs, place
+        logits = self._chooser.values(self._obs) / settings.temperature
+        is_right = sample_logits(logits, self._spec, None, self._run.rng("choices"))[0] == place
+        self._run.log({"high/accuracy": is_right})
+        if is_right:
+            return place
+        counts["wrong"] += 1
+        if settings.reset_every and counts["wrong"] % settings.reset_every == 0:
+            self._chooser.network.load_state_dict(self._initial)
+        return None
+
+    def hear(self, outcome: Outcome) -> bool:
+        return outcome.reached
+
+    def end_episode(self) -> None:
+        step = Step.start(self._obs)
+        self.labels.add(step, np.array([self._counts["label"]]), step)
+        self._chooser.normaliser.update(self._obs)
+        self._counts["episodes"] += 1
+        if self.labels.size >= self._settings.least_labels and self._counts["episodes"] % self._settings.every == 0:
+            with self._run.timer("learning"):
+                self._pass_over_labels()
+
+    def is_finished(self, controllers_are_mastered: bool, episodes_succeed: bool) -> bool:
+        return controllers_are_mastered and episodes_succeed
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = {"labels": self.labels.state_dict(), "optimiser": self._optimiser.state_dict()}
+        return parts | {"obs": self._obs, "counts": dict(self._counts)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.labels.load_state_dict(state["labels"])
+        self._optimiser.load_state_dict(state["optimiser"])
+        self._obs, self._counts = state["obs"], dict(state["counts"])
+
+    def _pass_over_labels(self) -> None:
+        chooser, labels, size = self._chooser, self.labels, self._settings.batch_size
+        shuffled = labels.index(self._run.rng("labels").permutation(labels.size))
+        for index in np.split(shuffled, range(size, len(shuffled), size)):
+            features = chooser.network.encoder(chooser.normaliser(tensors(labels.observations(index), chooser.device)))
+            logits = chooser.network.head(functional.dropout(features, self._settings.dropout)).squeeze(-1)
+            loss = functional.cross_entropy(logits, torch.from_numpy(labels.actions(index)).to(chooser.device))
+            self._optimiser.step(loss)
+            self._run.log({"high/loss": loss.detach()})
+            self._run.count(updates=1)

@@ -1,0 +1,76 @@
+"""The method `subgoals`."""
+
+import math
+
+import numpy as np
+
+from outrider.agents.evaluator import Evaluator
+from outrider.agents.settings import Method
+from outrider.agents.training_envs import training_envs
+from outrider.core.memory import check_memory
+from outrider.core.spec import Spec
+from outrider.envs.make import translator_of
+from outrider.methods.subgoals.controller import Replays
+from outrider.methods.subgoals.dagger import Dagger
+from outrider.methods.subgoals.hdqn import MetaController
+from outrider.methods.subgoals.high_levels import FixedOrder, HighLevel
+from outrider.methods.subgoals.planner import Planner
+from outrider.methods.subgoals.policy import Hierarchy
+from outrider.methods.subgoals.sets import find_moves
+from outrider.methods.subgoals.settings import SubgoalsConfig
+from outrider.methods.subgoals.training import Training
+from outrider.replay.store import stored_shapes
+from outrider.runtime.run import Result, Run
+
+STEPS_PER_ITERATION = 100
+
+
+def train(config: SubgoalsConfig, run: Run) -> Result:
+    envs = training_envs(config, run)
+    policy = Hierarchy(config, envs.spec).to(run.device)
+    names = [goal.name for goal in policy.goals]
+    _check_room(config.replay.capacity, len(names), envs.spec)
+    high = make_high_level(config, run, policy)
+    training = Training(config, run, envs, policy, high)
+    evaluator = Evaluator(config, run, policy, envs.spec, translator_of(envs))
+    run.track(high=high, training=training, replay=Replays(training.controllers))
+    controllers = dict(zip(names, training.controllers, strict=True))
+
+    for _ in run.iterations(config.steps, until=training.is_finished):
+        for _ in range(STEPS_PER_ITERATION):
+            training.advance()
+            if training.is_finished():
+                break
+        for name, controller in controllers.items():
+            losses = controller.learning.trainer.take_metrics() if controller.learning else {}
+            run.log({f"subgoal/{name}/{key}": value for key, value in losses.items()})
+            run.show({f"subgoal/{name}/{key}": value for key, value in controller.figures().items()})
+        run.show(training.scores.metrics() | {"subgoals/mastered": sum(c.is_mastered for c in training.controllers)})
+        evaluator.after_iteration()
+
+    result = evaluator.finish() | {"subgoals": [{"name": name} | c.summary() for name, c in controllers.items()]}
+    if isinstance(high, Planner):
+        result["plan"] = [names[goal] for goal in policy.order.tolist() if goal >= 0]
+    if not config.replay.keep:
+        run.discard("replay")
+    return result
+
+
+def make_high_level(config: SubgoalsConfig, run: Run, policy: Hierarchy) -> HighLevel:
+    if config.high == "planner":
+        moves, names = find_moves(config.planner.moves, config.goals), [goal.name for goal in policy.goals]
+        return Planner(moves, names, config.planner, run.rng("choices"), policy.follow)
+    if not policy.chooser:
+        return FixedOrder(len(policy.goals))
+    if config.high == "hdqn":
+        return MetaController(policy.chooser, policy.high_spec, config.hdqn, run)
+    return Dagger(policy.chooser, policy.high_spec, config.dagger, run)
+
+
+def _check_room(capacity: int, goals: int, spec: Spec) -> None:
+    """Now and for all of them, since each replay is made only at its sub-goal's first attempt."""
+    row = sum(math.prod(shape) * np.dtype(kind).itemsize for shape, kind in stored_shapes(spec).values())
+    check_memory(goals * capacity * row, f"A replay of {capacity:,} steps for each sub-goal", "Lower replay.capacity.")
+
+
+METHOD = Method(SubgoalsConfig, train, Hierarchy)

@@ -1,0 +1,30 @@
+"""Success over the latest attempts."""
+
+from collections import deque
+from typing import Any
+
+from outrider.methods.subgoals.settings import MasterySettings
+
+
+class Record:
+    def __init__(self, settings: MasterySettings) -> None:
+        self._settings, self.attempts = settings, 0
+        self._recent: deque[bool] = deque(maxlen=settings.window)
+
+    @property
+    def rate(self) -> float:
+        return sum(self._recent) / max(len(self._recent), 1)
+
+    @property
+    def shows_mastery(self) -> bool:
+        return self.attempts > self._settings.window and self.rate > self._settings.rate
+
+    def add(self, is_success: bool) -> None:
+        self._recent.append(is_success)
+        self.attempts += 1
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"attempts": self.attempts, "recent": list(self._recent)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.attempts, self._recent = state["attempts"], deque(state["recent"], maxlen=self._settings.window)

@@ -1,0 +1,143 @@
+"""SDRL's high level (Lyu et al. 2019, arXiv 1811.00090): a symbolic plan, chosen by the learned gain of its moves."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from outrider.core.step import Step
+from outrider.methods.subgoals.goals import SymbolicMove
+from outrider.methods.subgoals.high_levels import Outcome
+from outrider.methods.subgoals.settings import PlannerSettings
+
+_STEP_REWARD, _BAN_REWARD = 10.0, -200.0
+
+
+def shortest_plan(
+    moves: Sequence[SymbolicMove], worth: dict[int, int], threshold: int, horizon: int
+) -> list[int] | None:
+    """The fewest moves, by number, whose total `worth` is above the threshold and not 0. Others may not be used."""
+    # The two best totals to each state are enough: if the best comes to 0, the second does not.
+    paths: dict[Hashable, dict[int, list[int]]] = {moves[0].source: {0: []}}
+    for _ in range(horizon):
+        longer: defaultdict[Hashable, dict[int, list[int]]] = defaultdict(dict)
+        for number, gain in worth.items():
+            for total, path in paths.get(moves[number].source, {}).items():
+                longer[moves[number].target].setdefault(total + gain, [*path, number])
+        paths = {state: dict(sorted(found.items())[-2:]) for state, found in longer.items()}
+        good = [(total, path) for found in paths.values() for total, path in found.items() if threshold < total != 0]
+        if good:
+            return max(good, key=lambda plan: plan[0])[1]
+    return None
+
+
+@dataclass
+class Tables:
+    """Lists with an entry for each move."""
+
+    value: list[float]
+    """R."""
+    gain: list[float]
+    """rho."""
+    tried: list[bool]
+    banned: list[bool]
+    failures: list[int]
+
+
+@dataclass
+class Planning:
+    plan: list[int] = field(default_factory=list)
+    executed: list[int] = field(default_factory=list)
+    """In this episode."""
+    has_banned: bool = False
+    met_unmastered: bool = False
+    is_final: bool = False
+
+
+class Planner:
+    """`follow` is told the sub-goals of each new plan, as far as it has controllers."""
+
+    def __init__(
+        self,
+        moves: Sequence[SymbolicMove],
+        names: Sequence[str],
+        settings: PlannerSettings,
+        rng: np.random.Generator,
+        follow: Callable[[list[int]], None],
+    ) -> None:
+        self._moves, self._settings, self._rng, self._follow = moves, settings, rng, follow
+        self._goals = [None if move.subgoal is None else names.index(move.subgoal) for move in moves]
+        count = len(moves)
+        self.tables = Tables([0.0] * count, [0.0] * count, [False] * count, [False] * count, [0] * count)
+        self.now = Planning()
+        self._replan(threshold=0)
+
+    def choose(self, step: Step, place: int) -> int | None:
+        if place == len(self.now.plan):
+            return None
+        number = self.now.plan[place]
+        self.now.executed.append(number)
+        if self._goals[number] is None:
+            self._ban(number)
+        return self._goals[number]
+
+    def hear(self, outcome: Outcome) -> bool:
+        number = self.now.executed[-1]
+        move = self._moves[number]
+        self.now.met_unmastered |= not outcome.is_mastered
+        if outcome.reached:
+            self.learn(number, move.reward or (-_STEP_REWARD if outcome.is_mastered else _STEP_REWARD), move.target)
+            return True
+        self.tables.failures[number] += 1
+        if not outcome.is_mastered and self.tables.failures[number] > self._settings.ban_failures:
+            self._ban(number)
+        else:
+            self.learn(number, -_STEP_REWARD, None)
+        return False
+
+    def learn(self, number: int, reward: float, reached: Hashable) -> None:
+        """R-learning (Schwartz 1993), with a gain for each move. `reached` is None if the episode ends."""
+        settings, value, gain = self._settings, self.tables.value, self.tables.gain
+        value[number] += settings.value_lr * (reward - gain[number] + self._best(reached) - value[number])
+        here = self._best(self._moves[number].source)
+        gain[number] += settings.gain_lr * (reward + self._best(reached) - here - gain[number])
+        self.tables.tried[number] = True
+
+    def end_episode(self) -> None:
+        now = self.now
+        is_due = not (now.met_unmastered or now.is_final) and self._rng.random() < self._settings.replan
+        # A mastered controller's rare failure says nothing of the plan, and would lower the threshold.
+        if now.has_banned or (is_due and now.executed == now.plan):
+            self._replan(threshold=sum(self._worth(number) for number in now.executed))
+        now.executed, now.has_banned, now.met_unmastered = [], False, False
+
+    def is_finished(self, controllers_are_mastered: bool, episodes_succeed: bool) -> bool:
+        return self.now.is_final
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"tables": asdict(self.tables), "now": asdict(self.now)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.tables, self.now = Tables(**state["tables"]), Planning(**state["now"])
+
+    def _best(self, state: Hashable) -> float:
+        values = (value for move, value in zip(self._moves, self.tables.value, strict=True) if move.source == state)
+        return max(values, default=0.0)
+
+    def _worth(self, number: int) -> int:
+        return math.floor(self.tables.gain[number]) if self.tables.tried[number] else self._settings.optimism
+
+    def _ban(self, number: int) -> None:
+        self.learn(number, _BAN_REWARD, None)
+        self.tables.banned[number] = self.now.has_banned = True
+
+    def _replan(self, threshold: int) -> None:
+        worth = {number: self._worth(number) for number, banned in enumerate(self.tables.banned) if not banned}
+        plan = shortest_plan(self._moves, worth, threshold, self._settings.horizon)
+        self.now.plan, self.now.is_final = plan or self.now.plan, plan is None
+        goals = [*(self._goals[number] for number in self.now.plan), None]
+        if order := goals[: goals.index(None)]:
+            self._follow([goal for goal in order if goal is not None])
