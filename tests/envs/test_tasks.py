@@ -14,7 +14,7 @@ from outrider.envs.tasks import grids, mix
 from outrider.envs.tasks.tmaze import DOWN, LEFT, RIGHT, UP
 from outrider.envs.wrappers import innermost
 
-SMALL = [name for name in tasks.TASKS if name != "TwoShotProcgen"]
+SMALL = [name for name in tasks.TASKS if "Procgen" not in name]
 LAKE = {"kwargs": {"size": 4}, "max_episode_steps": 10, "trial": 5}
 
 

@@ -51,6 +51,8 @@ class Evaluator:
                 return {"env": "", "eval": {}}
             result: Result = {"env": config.env.id, "eval": {}}
             result["eval"]["test"] = score(file.policy, file.spec, config, "test", config.eval.episodes)
+            if config.eval.train_episodes:
+                result["eval"]["train"] = score(file.policy, file.spec, config, "train", config.eval.train_episodes)
             if self._best:
                 result["best_validation"] = self._best
             if config.eval.videos:

@@ -55,6 +55,15 @@ class Explorer:
 
     def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
         assert rng is not None
+        is_random, random_actions = self.choose(step, rng)
+        if is_random.all() and not carry:  # with nothing to remember, the network need not run
+            return Decision(random_actions, carry, {})
+        action, carry, _ = self._policy.act(carry, step, None if self._greedy else rng)
+        action[is_random] = random_actions[is_random]
+        return Decision(action, carry, {})
+
+    def choose(self, step: Step, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Which slots act at random at this step, and with what. It moves the clocks, so ask once for each step."""
         count, mask = len(step.first), step.obs.get(MASK)
         if self.steps > self._settings.random_steps:
             self._episodes += int(step.last.sum())
@@ -67,12 +76,7 @@ class Explorer:
             self._held[starting] = uniform_actions(self._spec, count, mask, rng)[starting]
             self._remaining[starting] = np.searchsorted(self._hold_thresholds, rng.random(count))[starting]
         self.steps += count
-        is_random = holding | starting
-        if is_random.all() and not carry:  # with nothing to remember, the network need not run
-            return Decision(self._held.copy(), carry, {})
-        action, carry, _ = self._policy.act(carry, step, None if self._greedy else rng)
-        action[is_random] = self._held[is_random]
-        return Decision(action, carry, {})
+        return holding | starting, self._held.copy()
 
     def state_dict(self) -> dict[str, Any]:
         return {"steps": self.steps, "episodes": self._episodes, "held": self._held, "remaining": self._remaining}

@@ -16,6 +16,7 @@ from outrider.runtime.settings import RunConfig
 @dataclass(frozen=True)
 class EvalSettings:
     episodes: int = setting(100, "test episodes at the end", least=1)
+    train_episodes: int = setting(0, "episodes of the training tasks at the end, to compare the test with", least=0)
     every: int = setting(100_000, "steps between validations; 0 for none", least=0)
     validation_episodes: int = setting(16, "episodes of each validation", least=1)
     greedy: bool = setting(False, "take the policy's best action rather than sample from it")
@@ -42,3 +43,5 @@ class Method:
     """An untrained policy, into which saved weights are loaded."""
     assist: Callable[[Any, RunFolder], Result | None] | None = None
     """For a process that serves another's run, such as a collector. Unless it returns None, nothing else is done."""
+    acting: tuple[str, ...] = ()
+    """Groups of settings that shape no weight, such as a planner's, so that `evaluate` may change them."""

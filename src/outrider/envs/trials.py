@@ -68,6 +68,7 @@ class Task:
     limit: int
     """Steps after which an attempt is cut; 0 for never."""
     names: tuple[str, ...] = ()
+    action_names: tuple[str, ...] = ()
     kind: np.ndarray
     """Each slot's index into `names`, if there are any."""
 
@@ -130,6 +131,10 @@ class Trials:
         task.limit = settings.max_episode_steps or task.limit
         check_task_names(settings, list(task.names))
         return Trials(task, family.rules.changed(settings.trial), seed, render)
+
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        return self.task.action_names
 
     def reset(self) -> Step:
         self._start_trials(np.ones(self.count, bool))

@@ -30,6 +30,8 @@ METHODS = {
     "sac": Entry("offpolicy.sac", "METHOD", "soft actor-critic for continuous actions, online or from a dataset"),
     "bc": Entry("bc.loop", "METHOD", "behaviour cloning from a dataset"),
     "amago": Entry("amago.loop", "METHOD", "in-context RL: adapts to a new task from its own recent history"),
+    "skipper": Entry("skipper.skipper", "METHOD", "plans over imagined checkpoints, to generalise from few tasks"),
+    "leap": Entry("skipper.leap", "METHOD", "plans one chain of imagined subgoals: Skipper's hierarchical baseline"),
     "borel": Entry("borel.pipeline", "METHOD", "offline meta-RL: learns to explore a new task from old training logs"),
     "varibad": Entry("borel.varibad", "METHOD", "online meta-RL on a learnt belief about the task"),
     "subgoals": Entry(

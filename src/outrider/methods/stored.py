@@ -1,13 +1,15 @@
 """Opening runs and policies. Code that a stored file names is run only if the caller has named it too."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from outrider.agents.policy_file import PolicyFile, load_weights, read_policy_state
-from outrider.agents.settings import TrainConfig
+from outrider.agents.settings import Method, TrainConfig
 from outrider.core.errors import DamagedFile, InputError
 from outrider.core.imports import names_code
+from outrider.core.protocols import StatefulPolicy
 from outrider.core.settings import checked, named_code, overlay
 from outrider.core.spec import Spec
 from outrider.envs.spaces import Translator
@@ -38,12 +40,8 @@ def load_policy(path: Path, checkpoint: str | int, device: str, trusted: Collect
     """From a run folder or a policy file."""
     state = read_policy_state(path) if path.is_file() else _read_checkpoint(RunFolder(path), str(checkpoint))
     config = stored_config(state["method"], state["settings"], trusted, needs_env=False)
-    spec, target = Spec.from_dict(state["spec"]), process.choose_device(device)
-    with process.isolated(0, target):  # initialising a network must not move the caller's generators
-        policy: Any = registry.find(state["method"]).make_policy(config, spec)
-    load_weights(policy, state["weights"])
-    if hasattr(policy, "to"):
-        policy.to(target).eval()
+    spec = Spec.from_dict(state["spec"])
+    policy = _build(registry.find(state["method"]), config, spec, state["weights"], device)
     return PolicyFile(state["method"], config, spec, Translator.from_dict(state["translator"]), policy)
 
 
@@ -52,14 +50,29 @@ def policy_to_play(
 ) -> tuple[PolicyFile, TrainConfig]:
     """A stored policy, and its settings with the changes that say where and how it is to play."""
     file = load_policy(path, checkpoint, settings.get("device", "auto"), trusted)
+    method = registry.find(file.method)
+    free = ("env", "eval", *method.acting, "seed", "device", "threads")
     changes = {"device": "auto"} | checked(file.config, settings)  # not the device that it was trained on
     for name in changes:
-        if name.partition(".")[0] not in ("env", "eval", "seed", "device", "threads"):
-            raise InputError(f"{name} was fixed by training. Only env, eval, seed, device and threads can change.")
+        if name.partition(".")[0] not in free:
+            raise InputError(f"{name} was fixed by training. Only {', '.join(free[:-1])} and threads can change.")
     check_trusted(
         {"env.id": file.config.env.id} if names_code(file.config.env.id) and "env.id" not in changes else {}, trusted
     )
-    return file, overlay(file.config, changes)
+    config = overlay(file.config, changes)
+    if any(name.partition(".")[0] in method.acting for name in changes):
+        file = replace(file, policy=_build(method, config, file.spec, file.policy.state_dict(), config.device))
+    return file, config
+
+
+def _build(method: Method, config: TrainConfig, spec: Spec, weights: Any, device: str) -> StatefulPolicy:
+    target = process.choose_device(device)
+    with process.isolated(0, target):  # initialising a network must not move the caller's generators
+        policy: Any = method.make_policy(config, spec)
+    load_weights(policy, weights)
+    if hasattr(policy, "to"):
+        policy.to(target).eval()
+    return policy
 
 
 def _is_network(setting: str) -> bool:

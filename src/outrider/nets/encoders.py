@@ -10,26 +10,28 @@ from torch import Tensor, nn
 
 from outrider.core.errors import InputError, suggest
 from outrider.core.imports import names_code, resolve
-from outrider.core.settings import setting
+from outrider.core.settings import group, setting
 from outrider.core.spec import ObsSpec, Spec
 from outrider.core.step import Arrays
 from outrider.nets import convolutions, host
+from outrider.nets.bottlenecks import BottleneckSettings, bottleneck
 from outrider.nets.layers import Activation, Dense, Module, Tensors, flat_features
 from outrider.nets.moments import RunningMoments
 
 _PLANS = {"nature": convolutions.NATURE, "rnd": convolutions.RND_POLICY}
-_BUILT_IN = ("auto", "mlp", "impala", *_PLANS)
+_BUILT_IN = ("auto", "mlp", "impala", *_PLANS, "bottleneck")
 
 
 @dataclass(frozen=True)
 class EncoderSettings:
-    encoder: str = setting("auto", f"for images: {', '.join(_BUILT_IN)}; or your own file.py:factory", code=True)
+    encoder: str = setting("auto", f"{', '.join(_BUILT_IN)} (for grids), or your own file.py:factory", code=True)
     hidden: Literal["auto"] | tuple[int, ...] = setting(
         "auto", "dense layers after it; auto is 64,64, or 512 for images, or none for your own", least=1
     )
     activation: Literal["auto"] | Activation = setting("auto", "of the dense layers; auto is tanh, or relu for images")
     normalise: bool = setting(False, "standardise vector observations by their running moments")
     bf16: bool = setting(False, "the encoder computes in bfloat16, for a GPU; weights, heads and losses stay float32")
+    bottleneck: BottleneckSettings = group(BottleneckSettings(), "the encoder of that name")
 
     def __post_init__(self) -> None:
         if self.encoder not in _BUILT_IN and not names_code(self.encoder):
@@ -75,10 +77,14 @@ class Encoder(Module):
             self.own, width = _own_encoder(settings.encoder, spec)
             hidden: tuple[int, ...] = ()
         else:
-            trunks, widths = zip(*(_trunk(key, spec.obs[key], settings.encoder) for key in self._keys), strict=True)
+            trunks, widths = zip(*(_trunk(key, spec.obs[key], settings) for key in self._keys), strict=True)
             self.trunks.extend(trunks)
             width, hidden = sum(widths), (512,) if has_images(spec) else (64, 64)
-            if settings.encoder not in ("auto", "mlp") and not has_images(spec):
+            if settings.encoder == "bottleneck" and not any(map(_is_grid, spec.obs.values())):
+                raise InputError(
+                    "The bottleneck needs a grid of categories, as RandDistShift and MiniGrid show. Use mlp."
+                )
+            if settings.encoder not in ("auto", "mlp", "bottleneck") and not has_images(spec):
                 raise InputError(f"The {settings.encoder} encoder needs a uint8 image, and there is none. Use mlp.")
         sizes = (width, *(hidden if settings.hidden == "auto" else settings.hidden))
         usual: Activation = "relu" if has_images(spec) else "tanh"
@@ -115,11 +121,18 @@ class _FlatPixels(nn.Module):
         return images.flatten(1) / 255
 
 
-def _trunk(key: str, entry: ObsSpec, kind: str) -> tuple[nn.Module, int]:
+def _is_grid(entry: ObsSpec) -> bool:
+    return entry.kind == "categories" and len(entry.shape) == 3
+
+
+def _trunk(key: str, entry: ObsSpec, settings: EncoderSettings) -> tuple[nn.Module, int]:
+    kind = settings.encoder
+    if kind == "bottleneck" and _is_grid(entry):
+        return bottleneck(entry, settings.bottleneck), settings.bottleneck.width
     if entry.kind != "image":
         return flat_features(entry)
     side = min(entry.shape[:2])
-    if kind == "auto":
+    if kind in ("auto", "bottleneck"):
         kind = "nature" if side >= convolutions.smallest_side(convolutions.NATURE) else "mlp"
     if kind == "mlp":
         return _FlatPixels(), entry.size

@@ -9,7 +9,6 @@ from outrider.core.errors import NonFiniteError
 from outrider.core.protocols import Stateful
 from outrider.core.settings import setting
 from outrider.ops import schedules
-from outrider.replay.store import Store
 from outrider.replay.sum_tree import SumTree
 
 
@@ -27,6 +26,18 @@ class ReplaySettings:
     )
 
 
+class Ranked(Protocol):
+    """What a sampler needs of a `Store`, or of anything else that fills its rows in a ring."""
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def index(self, rank: np.ndarray) -> np.ndarray: ...
+
+
 class Sampler(Stateful, Protocol):
     def draw(self, count: int, steps: int = 0) -> tuple[np.ndarray, np.ndarray | None]:
         """Indices, and their importance weights if there are any. `steps` is the place in the schedule."""
@@ -37,12 +48,12 @@ class Sampler(Stateful, Protocol):
     def reweigh(self, index: np.ndarray, errors: np.ndarray) -> None: ...
 
 
-def make_sampler(store: Store, settings: ReplaySettings, rng: np.random.Generator) -> Sampler:
+def make_sampler(store: Ranked, settings: ReplaySettings, rng: np.random.Generator) -> Sampler:
     return Prioritised(store, settings, rng) if settings.prioritised else Uniform(store, rng)
 
 
 class Uniform:
-    def __init__(self, store: Store, rng: np.random.Generator) -> None:
+    def __init__(self, store: Ranked, rng: np.random.Generator) -> None:
         self._store, self._rng = store, rng
 
     def draw(self, count: int, steps: int = 0) -> tuple[np.ndarray, None]:
@@ -64,7 +75,7 @@ class Uniform:
 class Prioritised:
     """Proportional prioritised replay (Schaul et al. 2016, arXiv 1511.05952). A new step gets the top priority."""
 
-    def __init__(self, store: Store, settings: ReplaySettings, rng: np.random.Generator) -> None:
+    def __init__(self, store: Ranked, settings: ReplaySettings, rng: np.random.Generator) -> None:
         self._store, self._settings, self._rng = store, settings, rng
         self._tree, self._top = SumTree(store.rows), 1.0
         self.admit(store.size)

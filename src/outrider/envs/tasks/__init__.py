@@ -22,6 +22,8 @@ TASKS = {
     "ActiveTMaze": Entry("tmaze", "the same, but the cue has to be fetched first"),
     "InstructionMaze": Entry("maze", "visit a list of places in an unseen maze, in order"),
     "MemoryMix": Entry("mix", "three small memory tasks, without a label that says which"),
+    "RandDistShift": Entry("lava.task", "cross a field of lava; few layouts to train on, and new ones to test on"),
+    "ProcgenMaze": Entry("procgen_maze", "one level of Procgen's maze as 8x8 pixels, with four moves"),
     "TwoShotProcgen": Entry("two_shot", "play one level of one of several Procgen games twice"),
     "GridNavi": Entry("grid_navi", "four attempts to find an invisible goal in a 5 x 5 room"),
     "PointRobot": Entry("point_robots", "steer a point to a hidden goal, paid by the distance to it"),

@@ -33,8 +33,13 @@ def is_connected(blocked: np.ndarray, start: tuple[int, int], end: tuple[int, in
     return False
 
 
-def picture(blocked: np.ndarray, places: Iterable[tuple[Sequence[int], Colour]], agent: Sequence[int]) -> np.ndarray:
-    """x runs to the right and y upwards."""
+def picture(
+    blocked: np.ndarray,
+    places: Iterable[tuple[Sequence[int], Colour]],
+    agent: Sequence[int],
+    facing: np.ndarray | None = None,
+) -> np.ndarray:
+    """x runs to the right and y upwards. An agent that is `facing` some (dx, dy) gets an eye on that side."""
     cells = np.where(blocked[..., None], WALL, FLOOR).astype(np.uint8)
     for (x, y), colour in places:
         cells[x, y] = colour
@@ -43,4 +48,7 @@ def picture(blocked: np.ndarray, places: Iterable[tuple[Sequence[int], Colour]],
     across, up = np.ogrid[: pixels.shape[0], : pixels.shape[1]]
     distance = np.hypot(across - (agent[0] + 0.5) * _CELL, up - (agent[1] + 0.5) * _CELL)
     pixels[distance < 0.3 * _CELL] = AGENT
+    if facing is not None:
+        eye = (np.array(agent) + 0.5 + 0.17 * facing) * _CELL
+        pixels[np.hypot(across - eye[0], up - eye[1]) < 0.1 * _CELL] = 255
     return np.ascontiguousarray(np.rot90(pixels))

@@ -1,0 +1,121 @@
+"""What is estimated of a pair of states (value, distance, reward) and of one (termination)."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from outrider.core.spec import ObsSpec
+from outrider.methods.skipper.settings import EstimatorSettings
+from outrider.nets.bottlenecks import bottleneck
+from outrider.nets.layers import ACTIVATIONS, Activation
+
+_LONGEST = 250
+_PAIRS_AT_ONCE = 2048
+
+
+class Edges(NamedTuple):
+    """Under the action that the policy prefers."""
+
+    action: Tensor
+    distance: Tensor
+    discount: Tensor
+    reward: Tensor
+
+
+class MLP(nn.Module):
+    def __init__(self, sizes: Sequence[int], activation: Activation) -> None:
+        super().__init__()
+        self.first, *rest = layers = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes)]
+        self.rest, self._activation = nn.ModuleList(rest), ACTIVATIONS[activation]
+        for layer in layers:
+            nn.init.xavier_normal_(layer.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.after_first(self.first(x))
+
+    def after_first(self, x: Tensor) -> Tensor:
+        for layer in self.rest:
+            x = layer(self._activation(x))
+        return x
+
+
+class Histograms(nn.Module):
+    """The features of a state and a target to logits [B, atoms, actions].
+
+    Atoms come before actions because a softmax over a short last axis is slow.
+    """
+
+    atoms: Tensor
+
+    def __init__(self, atoms: Tensor, actions: int, settings: EstimatorSettings) -> None:
+        super().__init__()
+        self.mlp = MLP((2 * settings.bottleneck.width, *settings.hidden, actions * len(atoms)), settings.activation)
+        self.register_buffer("atoms", atoms, persistent=False)
+
+    def forward(self, states: Tensor, targets: Tensor) -> Tensor:
+        return self.mlp(torch.cat([states, targets], -1)).unflatten(-1, (len(self.atoms), -1))
+
+    def among(self, features: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
+        """The same for pairs of rows of `features`, with the first layer applied once to each row."""
+        as_source, as_target = self.mlp.first.weight.chunk(2, dim=1)
+        leaving, entering = nn.functional.linear(features, as_source, self.mlp.first.bias), features @ as_target.T
+        pairs = zip(sources.split(_PAIRS_AT_ONCE), targets.split(_PAIRS_AT_ONCE), strict=True)
+        logits = [self.mlp.after_first(leaving.index_select(0, i).add_(entering.index_select(0, j))) for i, j in pairs]
+        return torch.cat(logits).unflatten(-1, (len(self.atoms), -1))
+
+
+def at_action(logits: Tensor, action: Tensor) -> Tensor:
+    """[B, atoms, actions] to [B, atoms]."""
+    return logits.gather(2, action[:, None, None].expand(-1, logits.shape[1], 1)).squeeze(2)
+
+
+class Estimators(nn.Module):
+    """`heads` has "distance", and as needed "value" and "reward". The policy acts on the one named `guide`."""
+
+    lengths: Tensor
+    discounts: Tensor
+    _merits: Tensor
+
+    def __init__(self, entry: ObsSpec, actions: int, settings: EstimatorSettings, with_reward: bool) -> None:
+        super().__init__()
+        self.settings, gamma, longest = settings, settings.gamma, settings.distance_atoms
+        if settings.distance_as == "steps":
+            lengths = torch.arange(1.0, longest + 1)
+            discounts, atoms = gamma**lengths, {"distance": lengths}
+        else:
+            discounts = torch.linspace(0, gamma, longest)
+            lengths, atoms = (discounts.log() / math.log(gamma)).clamp(1, _LONGEST), {"distance": discounts}
+        if settings.policy == "value":
+            low, high = (0, 1) if settings.intrinsic == "sparse" else (-longest, -1)
+            atoms["value"] = torch.linspace(low, high, settings.value_atoms)
+        if with_reward:
+            atoms["reward"] = torch.linspace(settings.value_min, settings.value_max, settings.reward_atoms)
+        self.guide = "value" if settings.policy == "value" else "distance"
+        self.encoder = bottleneck(entry, settings.bottleneck)
+        self.heads = nn.ModuleDict({name: Histograms(support, actions, settings) for name, support in atoms.items()})
+        self.termination = MLP((settings.bottleneck.width, *settings.hidden, 2), settings.activation)
+        merits = {"value": atoms.get("value"), "discount": discounts, "distance": -lengths}[settings.policy]
+        for name, values in (("lengths", lengths), ("discounts", discounts), ("_merits", merits)):
+            self.register_buffer(name, values, persistent=False)
+
+    def merits(self, logits: Tensor) -> Tensor:
+        """From the guide's logits, what the policy maximises: [B, actions]."""
+        return (logits.softmax(1) * self._merits[:, None]).sum(1)
+
+    def is_terminal(self, features: Tensor) -> Tensor:
+        return self.termination(features).argmax(-1).bool()
+
+    def edges(self, features: Tensor, sources: Tensor, targets: Tensor, with_reward: bool = True) -> Edges:
+        """Between rows of `features`. The reward is 0 where it is not estimated."""
+        heads = {name: head for name, head in self.heads.items() if with_reward or name != "reward"}
+        logits = {name: head.among(features, sources, targets) for name, head in heads.items()}  # type: ignore[operator]
+        action = self.merits(logits[self.guide]).argmax(-1)
+        distances = at_action(logits["distance"], action).softmax(-1)
+        reward = distances.new_zeros(len(action))
+        if "reward" in logits:
+            reward = at_action(logits["reward"], action).softmax(-1) @ self.get_buffer("heads.reward.atoms")
+        return Edges(action, distances @ self.lengths, distances @ self.discounts, reward)

@@ -1,0 +1,141 @@
+"""The checkpoint generator: a conditional VAE whose code is a few bits.
+
+It predicts only a state, a place for the agent. The board then draws that state into the context's layout.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from outrider.core.errors import InputError
+from outrider.envs.tasks.lava.board import Board
+from outrider.methods.skipper.settings import GeneratorSettings
+from outrider.nets.grid_layers import CellEmbedding, Residual, convolution
+from outrider.nets.layers import Module, OneHot, array
+from outrider.nets.optimiser import Optimiser
+from outrider.ops import schedules
+
+_DECODINGS_AT_ONCE = 256
+
+
+def _as_states(maps: Tensor, board: Board) -> Tensor:
+    """Logits [B, layers, N, N] in the order of the board's states."""
+    return maps.flatten(2).unflatten(1, (-1, board.headings)).mT.flatten(1)
+
+
+class _ResidualDecoder(nn.Module):
+    def __init__(self, board: Board, settings: GeneratorSettings) -> None:
+        super().__init__()
+        self._board, channels, hidden = board, settings.channels, settings.hidden
+        # The second layer is the paper's transposed convolution: its kernel is the whole grid.
+        self.code = nn.Sequential(
+            nn.Linear(2 * settings.bits, hidden), nn.ReLU(), nn.Linear(hidden, board.size**2 * channels)
+        )
+        self.context = CellEmbedding(board.entry, channels, positions=False)
+        self.fuse = nn.Sequential(
+            Residual(2 * channels, "relu"), convolution(2 * channels, board.states // board.size**2, 1)
+        )
+
+    def forward(self, codes: Tensor, context: Tensor) -> Tensor:
+        maps = self.code(codes).unflatten(1, (*context.shape[1:3], -1)).permute(0, 3, 1, 2)
+        return _as_states(self.fuse(torch.cat([maps, self.context(context)], 1)), self._board)
+
+
+class _DenseDecoder(nn.Module):
+    """The code says where, and the context which kinds of cell to avoid."""
+
+    def __init__(self, board: Board, settings: GeneratorSettings) -> None:
+        super().__init__()
+        self._board, hidden = board, settings.hidden
+        self.code = nn.Sequential(nn.Linear(2 * settings.bits, hidden), nn.ReLU(), nn.Linear(hidden, board.states))
+        self.context = CellEmbedding(board.entry, board.states // board.size**2, positions=False)
+        nn.init.zeros_(self.context.table)
+
+    def forward(self, codes: Tensor, context: Tensor) -> Tensor:
+        return self.code(codes) + _as_states(self.context(context), self._board)
+
+
+def _compressor(board: Board, settings: GeneratorSettings) -> nn.Module:
+    if settings.kind == "dense":
+        one_hot = OneHot(board.entry.classes, board.entry.size)
+        hidden = settings.hidden
+        return nn.Sequential(one_hot, nn.Linear(one_hot.width, hidden), nn.ReLU(), nn.Linear(hidden, 2 * settings.bits))
+    if board.size < 5:
+        raise InputError("The residual generator needs a grid of size 5 or more. Add --generator.kind dense.")
+    width = settings.channels
+    layers = [CellEmbedding(board.entry, width, positions=False), Residual(width, "relu")]
+    for inputs in (width, 2 * width):
+        layers += [convolution(inputs, 2 * inputs, 3), Residual(2 * inputs, "relu")]
+    return nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(4 * width, 2 * settings.bits))
+
+
+class Generator(Module):
+    """Outside, a code is a number below `codes`; inside, a one-hot pair for each of its bits."""
+
+    _pairs: Tensor
+
+    def __init__(self, board: Board, settings: GeneratorSettings) -> None:
+        super().__init__()
+        self.bits, self.codes = settings.bits, 2**settings.bits
+        self.compressor = _compressor(board, settings)
+        self.decoder = (_DenseDecoder if settings.kind == "dense" else _ResidualDecoder)(board, settings)
+        bits = torch.arange(self.codes)[:, None] >> torch.arange(self.bits) & 1
+        self.register_buffer("_pairs", torch.eye(2)[bits].flatten(1), persistent=False)
+
+    def forward(self, obs: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits [B, states] for `obs` after its passage through a code, and the code's divergence from uniform."""
+        log_chances = self.compressor(obs).unflatten(1, (-1, 2)).log_softmax(-1)
+        chances = log_chances.exp()
+        hard = torch.zeros_like(chances).scatter(-1, chances.argmax(-1, keepdim=True), 1.0)
+        codes = hard + chances - chances.detach()  # straight through
+        return self.decoder(codes.flatten(1), context), (chances * (log_chances + np.log(2))).sum((1, 2))
+
+    @torch.no_grad()
+    def encode(self, obs: np.ndarray) -> np.ndarray:
+        bits = self.compressor(torch.from_numpy(obs).to(self.device)).unflatten(1, (-1, 2)).argmax(-1)
+        return array(bits) @ (1 << np.arange(self.bits))
+
+    def decode(self, codes: np.ndarray, context: np.ndarray) -> np.ndarray:
+        """The likeliest states of codes [B, C], each row in its context."""
+        rows = np.arange(len(codes)).repeat(codes.shape[1])
+        parts = [np.s_[start : start + _DECODINGS_AT_ONCE] for start in range(0, len(rows), _DECODINGS_AT_ONCE)]
+        states = [self._logits(codes.ravel()[part], context[rows[part]]).argmax(-1) for part in parts]
+        return np.array(np.concatenate(states) if states else [], np.int64).reshape(codes.shape)
+
+    def sample(self, context: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A state for each context, drawn from the decoding of a uniform code."""
+        logits = self._logits(rng.integers(self.codes, size=len(context)), context)
+        sums = np.exp(logits - logits.max(-1, keepdims=True)).cumsum(-1)
+        return (sums < rng.random((len(sums), 1)) * sums[:, -1:]).sum(-1)
+
+    @torch.no_grad()
+    def _logits(self, codes: np.ndarray, context: np.ndarray) -> np.ndarray:
+        pairs = self._pairs[torch.from_numpy(codes).to(self.device)]
+        return array(self.decoder(pairs, torch.from_numpy(context).to(self.device)))
+
+
+class GeneratorLearner:
+    def __init__(self, generator: Generator, settings: GeneratorSettings) -> None:
+        self._generator, self._settings = generator, settings
+        self._optimiser = Optimiser(generator.parameters(), settings.lr, eps=1.5e-4, max_norm=10.0)
+        self._updates = 0
+
+    def update(self, obs: Tensor, context: Tensor, states: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        """Learns to say which state `obs` shows, given a context of the same layout. Returns each row's loss too."""
+        cycle = self._settings.kl_cycle
+        kl_weight = schedules.linear(0.0, self._settings.kl_weight, cycle // 2, self._updates % cycle)
+        logits, divergence = self._generator(obs, context)
+        losses = nn.functional.cross_entropy(logits, states, reduction="none") + kl_weight * divergence
+        self._optimiser.step(losses.mean())
+        self._updates += 1
+        losses, accuracy = losses.detach(), (logits.argmax(-1) == states).float().mean()
+        return {"generator/loss": losses.mean(), "generator/accuracy": accuracy}, losses.clamp(min=0)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"optimiser": self._optimiser.state_dict(), "updates": self._updates}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._optimiser.load_state_dict(state["optimiser"])
+        self._updates = state["updates"]

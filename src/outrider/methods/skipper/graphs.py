@@ -1,0 +1,63 @@
+"""Graphs over given states [B, V] of given layouts: as estimated, or true. An absent vertex is -1."""
+
+import functools
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from outrider.envs.tasks.lava.board import Board
+from outrider.envs.tasks.lava.oracle import Oracle
+from outrider.methods.skipper.estimators import Estimators
+from outrider.methods.skipper.planning import Graph
+from outrider.nets.layers import array
+
+_GRIDS_AT_ONCE = 512
+
+
+@torch.no_grad()
+def features_of(estimators: Estimators, board: Board, cells: np.ndarray, states: np.ndarray) -> Tensor:
+    grids = torch.from_numpy(board.draw(cells, states)).to(estimators.lengths.device)
+    return torch.cat([estimators.encoder(part) for part in grids.split(_GRIDS_AT_ONCE)])
+
+
+@torch.no_grad()
+def estimated_graph(
+    estimators: Estimators, board: Board, cells: np.ndarray, vertices: np.ndarray, with_reward: bool = True
+) -> Graph:
+    """Each vertex is encoded once, and absent ones cost nothing."""
+    present, graph = vertices >= 0, empty_graph(vertices)
+    features = features_of(estimators, board, cells[present.nonzero()[0]], vertices[present])
+    pairs = present[:, :, None] & present[:, None]
+    (slot, source, target), row = pairs.nonzero(), present.cumsum().reshape(present.shape) - 1
+    ends = (torch.from_numpy(row[slot, end]).to(features.device) for end in (source, target))
+    edges = estimators.edges(features, next(ends), next(ends), with_reward)
+    graph.distance[pairs], graph.discount[pairs], graph.reward[pairs] = map(array, edges[1:])
+    graph.terminal[present] = array(estimators.is_terminal(features))
+    graph.terminal[:, 0] = False  # the episode has not ended
+    return graph
+
+
+def true_graph(board: Board, cells: np.ndarray, vertices: np.ndarray, gamma: float) -> Graph:
+    graph = empty_graph(vertices)
+    for slot, row in enumerate(vertices):
+        present = np.flatnonzero(row >= 0)
+        oracle, states, pairs = oracle_of(board, cells[slot]), row[present], (slot, present[:, None], present)
+        distance, reward = (table[:, states] for table in oracle.paths(states, gamma))
+        graph.distance[pairs], graph.discount[pairs], graph.reward[pairs] = distance, gamma**distance, reward
+        graph.terminal[slot, present] = oracle.is_terminal[states]
+    return graph
+
+
+def empty_graph(vertices: np.ndarray) -> Graph:
+    discount, reward = np.zeros((2, *vertices.shape, vertices.shape[1]), np.float32)
+    return Graph(np.full_like(reward, np.inf), discount, reward, np.zeros(vertices.shape, bool))
+
+
+def oracle_of(board: Board, cells: np.ndarray) -> Oracle:
+    return _oracle(board, cells.tobytes())
+
+
+@functools.lru_cache(256)
+def _oracle(board: Board, cells: bytes) -> Oracle:
+    return Oracle(board, np.frombuffer(cells, np.uint8), canonical=True)

@@ -1,0 +1,103 @@
+"""The loop that Skipper and LEAP both run."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from outrider.agents.collector import Collector
+from outrider.agents.evaluator import Evaluator
+from outrider.agents.explorer import Explorer
+from outrider.agents.training_envs import training_envs
+from outrider.core.protocols import Split
+from outrider.core.spec import Spec
+from outrider.envs.make import translator_of
+from outrider.envs.tasks.lava.board import LAVA
+from outrider.methods.skipper.diagnostics import estimator_errors, generator_figures, openings
+from outrider.methods.skipper.generator import GeneratorLearner
+from outrider.methods.skipper.hindsight import HindsightReplay, OpenEpisodes, Rows
+from outrider.methods.skipper.learner import EstimatorLearner
+from outrider.methods.skipper.policy import Exploring, PlanningPolicy
+from outrider.methods.skipper.pretraining import STEPS_PER_ITERATION, load_generator, pretrain, teach
+from outrider.methods.skipper.settings import PlanningConfig
+from outrider.nets.layers import array
+from outrider.ops.schedules import crossed
+from outrider.runtime.run import Result, Run
+
+_DIAGNOSED_LAYOUTS = 64
+
+
+def train(config: PlanningConfig, run: Run, build: Callable[[Spec], PlanningPolicy], max_edge: float) -> Result:
+    envs = training_envs(config, run)
+    policy = build(envs.spec).to(run.device)
+    evaluator = Evaluator(config, run, policy, envs.spec, translator_of(envs))
+    first_stage, generator_learner = {}, None
+    if policy.generator is not None:
+        if config.pretrain.steps:
+            first_stage = {"pretrain": pretrain(config, run, policy.generator)}
+        elif config.generator.start_from:
+            load_generator(policy.generator, config.generator.start_from)
+        if config.generator.every:
+            generator_learner = GeneratorLearner(policy.generator, config.generator)
+    if config.pretrain.only:
+        return {"env": config.env.id, "eval": {}} | first_stage
+
+    steps = config.collect_steps * envs.count
+    learner = EstimatorLearner(policy.estimators, config.learn, run.compiler(config.steps // steps * config.updates))
+    explorer = Explorer(policy, envs.spec.action, envs.count, config.explore, greedy=True)
+    collector = Collector(envs, Exploring(policy, explorer), run.rng("acting"), run.timer)
+    replay = HindsightReplay(policy.board, config.replay, config.hindsight, run.rng("replay"))
+    episodes = OpenEpisodes(policy.board, envs.count, replay)
+    run.track(learner=learner, generator_learner=generator_learner, explorer=explorer)
+    run.track(collector=collector, replay=replay, episodes=episodes)
+
+    def update() -> None:
+        index, weight = replay.sampler.draw(config.learn.batch_size, run.env_steps)
+        rows = replay.read(index)
+        imagined = imagined_targets(policy, rows, run.rng("imagining")) if config.learn.suppression else None
+        metrics, errors = learner.update(rows, weight, imagined)
+        replay.sampler.reweigh(index, array(errors))
+        if generator_learner and run.updates % config.generator.every == 0:
+            metrics |= teach(generator_learner, rows, run.device)[0]
+        run.log(metrics)
+        run.count(updates=1)
+
+    for _ in run.iterations(config.steps):
+        before = run.env_steps
+        for _ in range(max(STEPS_PER_ITERATION // steps, 1)):
+            is_warm_up = run.env_steps < config.explore.random_steps
+            for move in collector.moves(config.collect_steps):
+                episodes.add(move)
+            run.count(steps)
+            with run.timer("learning"):
+                for _ in range(0 if is_warm_up or not replay.size else config.updates):
+                    update()
+        run.show(collector.scores.metrics() | {"explore/epsilon": explorer.epsilon, "replay/size": replay.size})
+        if crossed(config.eval.every, before, run.env_steps):
+            with run.timer("validation"):
+                figures = _diagnose(policy, config, "validation", max_edge)
+            run.show({f"oracle/{name}": value for name, value in figures.items() if name != "by_distance"})
+        evaluator.after_iteration()
+
+    result = evaluator.finish()
+    result["oracle"] = {split: _diagnose(policy, config, split, max_edge) for split in result["eval"]}
+    if not config.replay.keep:
+        run.discard("replay")
+    return result | first_stage
+
+
+def imagined_targets(policy: PlanningPolicy, rows: Rows, rng: np.random.Generator) -> np.ndarray:
+    """For delusion suppression: targets such as plans will hold, whether or not they can be reached."""
+    board = policy.board
+    if policy.generator is not None:
+        states = policy.generator.sample(rows.obs, rng)
+    else:
+        is_allowed = rows.cells[:, board.cell(np.arange(board.states))] != LAVA
+        states = (rng.random(is_allowed.shape) + is_allowed).argmax(-1)
+    return board.draw(rows.cells, board.canonical(rows.cells, states))
+
+
+def _diagnose(policy: PlanningPolicy, config: PlanningConfig, split: Split, max_edge: float) -> dict[str, Any]:
+    obs = openings(config, split, min(_DIAGNOSED_LAYOUTS, config.eval.validation_episodes))
+    figures = {} if policy.generator is None else generator_figures(policy.generator, policy.board, obs)
+    return figures | estimator_errors(policy.estimators, policy.board, obs, max_edge)

@@ -1,0 +1,136 @@
+"""Acting: a planner names a target now and then, and the estimators head for it."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+
+from outrider.agents.explorer import Explorer
+from outrider.core.errors import InputError
+from outrider.core.mind import Mind
+from outrider.core.protocols import Carry, Decision
+from outrider.core.spec import Spec
+from outrider.core.step import Arrays, Step, select
+from outrider.envs.spaces import PLAIN
+from outrider.envs.tasks.lava.board import Board
+from outrider.methods.skipper import drawing
+from outrider.methods.skipper.estimators import Estimators
+from outrider.methods.skipper.generator import Generator
+from outrider.methods.skipper.graphs import features_of
+from outrider.methods.skipper.settings import PlanningConfig
+from outrider.nets.layers import Module, array
+
+Streams = Sequence[np.random.Generator]
+NONE = -1
+
+
+def board_of(spec: Spec) -> Board:
+    if (board := Board.of(spec)) is None:
+        raise InputError(
+            "Skipper and LEAP imagine states by moving the agent on RandDistShift's grid, so they need --env "
+            "RandDistShift, with nothing added to its observations (no env.feedback, env.clock or env.trial)."
+        )
+    return board
+
+
+class PlanningPolicy(Module):
+    """What Skipper and LEAP share. All that it knows of a task it reads from the observation.
+
+    The carry holds states: the plan's `vertices` (where it was made, the checkpoints, the goal), the `target` and
+    the checkpoint last `visited`; and the steps since the plan (`timer`) and since the episode began (`age`).
+    """
+
+    def __init__(self, config: PlanningConfig, spec: Spec, vertices: int, every: int, with_reward: bool) -> None:
+        super().__init__()
+        self.board, self._vertices, self._every = board_of(spec), vertices, every
+        self.estimators = Estimators(self.board.entry, self.board.actions, config.net, with_reward)
+        self.generator = None if config.generator.kind == "oracle" else Generator(self.board, config.generator)
+
+    def plan(self, memory: Arrays, cells: np.ndarray, states: np.ndarray, streams: Streams) -> None:
+        """Sets `vertices` and `target` in the memory of these slots. A target of NONE asks for a random action."""
+        raise NotImplementedError
+
+    def sketch(self, cells: np.ndarray, vertices: np.ndarray, target: int) -> drawing.Sketch:
+        """One slot's plan, for the video."""
+        raise NotImplementedError
+
+    def initial(self, count: int) -> Carry:
+        carry = {name: torch.full((count,), NONE) for name in ("target", "visited", "timer", "age")}
+        return carry | {"vertices": torch.full((count, self._vertices), NONE)}
+
+    def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
+        count = len(step.first)
+        is_random = np.zeros(count, bool) if rng is None else rng.random(count) < self.estimators.settings.epsilon
+        return self.act_unless(is_random, carry, step, rng)
+
+    def act_unless(self, is_random: np.ndarray, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
+        """A slot that acts at random does not plan now, and plans at its next greedy step."""
+        memory, obs = {name: tensor.numpy().copy() for name, tensor in carry.items()}, step.obs[PLAIN]
+        for part in memory.values():
+            part[step.first] = NONE
+        memory["age"] += 1
+        memory["timer"] += 1
+        memory["target"][is_random] = NONE
+        (cells, states), target = self.board.read(obs), memory["target"]
+
+        def streams(slots: np.ndarray) -> Streams:
+            return [rng or _stream_of(obs[slot], memory["age"][slot]) for slot in np.flatnonzero(slots)]
+
+        has_arrived = (memory["vertices"][:, 1:] == states[:, None]).any(1) & (states != memory["visited"])
+        memory["visited"][has_arrived] = states[has_arrived]
+        is_due = ~is_random & (has_arrived | (target == NONE) | (target == states) | (memory["timer"] >= self._every))
+        if is_due.any():
+            planning = select(memory, is_due)
+            self.plan(planning, cells[is_due], states[is_due], streams(is_due))
+            for name, part in planning.items():
+                memory[name][is_due] = part
+            memory["timer"][is_due] = 0
+        action = np.full(len(obs), NONE)
+        if (aims := target != NONE).any():
+            merits = self.merits(cells[aims], states[aims], target[aims])
+            action[aims] = np.where(np.isfinite(merits).any(-1), merits.argmax(-1), NONE)
+        lost = action == NONE
+        if rng is None:
+            action[lost] = [stream.integers(self.board.actions) for stream in streams(lost)]
+        else:
+            action[lost] = rng.integers(self.board.actions, size=lost.sum())
+        return Decision(action, {name: torch.from_numpy(part) for name, part in memory.items()}, {})
+
+    @torch.no_grad()
+    def merits(self, cells: np.ndarray, states: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """How good each action is for reaching the target, [B, actions]."""
+        estimators = self.estimators
+        features = features_of(estimators, self.board, np.concatenate([cells, cells]), np.append(states, targets))
+        return array(estimators.merits(estimators.heads[estimators.guide](*features.chunk(2))))
+
+    def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:
+        (cells, states), board = self.board.read(step.obs[PLAIN]), self.board
+        vertices, target = decision.carry["vertices"].numpy(), decision.carry["target"].numpy()
+        if target[0] == NONE:
+            return Mind({"target": "none"})
+        sketch = self.sketch(cells, vertices, int(target[0]))
+        place = "the goal" if target == board.goal(cells) else str(divmod(int(board.cell(target)[0]), board.size))
+        facts: dict[str, str | float] = {"target": place, "steps since the plan": int(decision.carry["timer"][0])}
+        title = self.estimators.settings.policy.replace("distance", "minus distance")
+        bars = {f"{title} to the target": self.merits(cells, states, target)[0]}
+        return Mind(facts | sketch.facts, bars, partial(drawing.draw, board=board, sketch=sketch))
+
+
+def _stream_of(obs: np.ndarray, age: int) -> np.random.Generator:
+    """A greedy policy still needs chance, for its codes. This makes its play a function of what it has seen."""
+    return np.random.default_rng([int.from_bytes(hashlib.blake2b(obs.tobytes(), digest_size=8).digest()), age])
+
+
+class Exploring:
+    """The policy in training: it is told which of its actions the explorer has replaced."""
+
+    def __init__(self, policy: PlanningPolicy, explorer: Explorer) -> None:
+        self._policy, self._explorer, self.initial = policy, explorer, policy.initial
+
+    def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
+        assert rng is not None
+        is_random, random_actions = self._explorer.choose(step, rng)
+        action, carry, _ = self._policy.act_unless(is_random, carry, step, rng)
+        return Decision(np.where(is_random, random_actions, action), carry, {})

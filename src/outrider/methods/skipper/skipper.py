@@ -1,0 +1,100 @@
+"""The method `skipper`: value iteration on a small graph of imagined checkpoints."""
+
+from itertools import compress
+
+import numpy as np
+
+from outrider.agents.settings import Method
+from outrider.core.spec import Spec
+from outrider.core.step import Arrays
+from outrider.envs.tasks.lava.board import LAVA
+from outrider.methods.skipper import loop, planning
+from outrider.methods.skipper.drawing import Sketch
+from outrider.methods.skipper.graphs import empty_graph, estimated_graph, oracle_of, true_graph
+from outrider.methods.skipper.policy import NONE, PlanningPolicy, Streams
+from outrider.methods.skipper.settings import SkipperConfig
+from outrider.runtime.run import Result, Run
+
+
+class SkipperPolicy(PlanningPolicy):
+    def __init__(self, config: SkipperConfig, spec: Spec) -> None:
+        self._settings = settings = config.plan
+        super().__init__(config, spec, min(settings.vertices, settings.candidates), settings.every, with_reward=True)
+
+    def plan(self, memory: Arrays, cells: np.ndarray, states: np.ndarray, streams: Streams) -> None:
+        vertices = memory["vertices"]
+        if (new := (vertices[:, 0] == NONE) | (self._settings.rebuild == "always")).any():
+            vertices[new] = self.checkpoints(cells[new], states[new], list(compress(streams, new)))
+        vertices[:, 0] = states
+        vertices[:] = np.where(vertices == NONE, NONE, self.board.canonical(cells, vertices))  # the key may have gone
+        if self._settings.always_select_goal:
+            memory["target"] = vertices[:, -1]
+            return
+        chosen = self._solve(cells, vertices)[1].target
+        memory["target"] = np.where(chosen == NONE, NONE, vertices[np.arange(len(cells)), chosen])
+
+    def checkpoints(self, cells: np.ndarray, states: np.ndarray, streams: Streams) -> np.ndarray:
+        """The vertices of new graphs: imagined, rid of duplicates, and pruned."""
+        board, settings = self.board, self._settings
+        imagined = board.canonical(cells, self._imagine(cells, states, streams))
+        keys = vertices = np.column_stack([states, imagined, board.goal(cells)])
+        if settings.unique == "codes" and self.generator is not None:
+            obs = board.draw(cells.repeat(settings.candidates, axis=0), vertices.ravel())
+            keys = self.generator.encode(obs).reshape(vertices.shape)
+        if settings.unique != "none":
+            vertices = np.where(planning.first_of_each(keys), vertices, NONE)
+        graph, present = empty_graph(vertices), vertices != NONE
+        if (crowded := present.sum(1) > self._vertices).any():
+            measured = self._graph(cells[crowded], vertices[crowded], settings.prune_with_oracle, with_reward=False)
+            graph.distance[crowded], graph.terminal[crowded] = measured.distance, measured.terminal
+        order = np.stack([stream.permutation(settings.candidates) for stream in streams])
+        kept = planning.prune(graph, present, self._vertices, order)
+        return np.where(kept == NONE, NONE, np.take_along_axis(vertices, kept, 1))
+
+    def merits(self, cells: np.ndarray, states: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        if not self._settings.optimal_policy:
+            return super().merits(cells, states, targets)
+        slots = zip(cells, states, targets, strict=True)
+        return -np.stack([oracle_of(self.board, layout).steps_by_action(*ends) for layout, *ends in slots])
+
+    def sketch(self, cells: np.ndarray, vertices: np.ndarray, target: int) -> Sketch:
+        graph, plan = self._solve(cells, vertices)
+        q, edges, way = plan.q[0], plan.edges[0], [0, int(np.flatnonzero(vertices[0] == target)[-1])]
+        while len(way) <= self._settings.sweeps and q[way[-1]].max() > 0 and q[way[-1]].argmax() not in way:
+            way.append(int(q[way[-1]].argmax()))
+        facts = {"edge's distance": float(graph.distance[0, 0, way[1]]), "plan's value": float(q[0, way[1]])}
+        return Sketch(vertices[0], np.argwhere(edges), way, facts)
+
+    def _imagine(self, cells: np.ndarray, states: np.ndarray, streams: Streams) -> np.ndarray:
+        count = self._settings.candidates - 2
+        if self.generator is None:
+            slots = zip(cells, states, streams, strict=True)
+            return np.stack([stream.choice(self._true_states(layout, state), count) for layout, state, stream in slots])
+        codes = np.stack([stream.permutation(self.generator.codes)[:count] for stream in streams])
+        return self.generator.decode(codes, self.board.draw(cells, states))
+
+    def _true_states(self, cells: np.ndarray, state: int) -> np.ndarray:
+        kind, allowed = self._settings.true_states, np.ones(self.board.states, bool)
+        if kind.startswith("reachable"):
+            allowed &= oracle_of(self.board, cells).reachable(state)
+        if kind in ("reachable", "not_lava"):
+            allowed &= cells[self.board.cell(np.arange(self.board.states))] != LAVA
+        return np.flatnonzero(allowed)
+
+    def _graph(self, cells: np.ndarray, vertices: np.ndarray, is_true: bool, with_reward: bool) -> planning.Graph:
+        if is_true:
+            return true_graph(self.board, cells, vertices, self.estimators.settings.gamma)
+        return estimated_graph(self.estimators, self.board, cells, vertices, with_reward)
+
+    def _solve(self, cells: np.ndarray, vertices: np.ndarray) -> tuple[planning.Graph, planning.Plan]:
+        settings = self._settings
+        graph = self._graph(cells, vertices, settings.optimal_plan, with_reward=True)
+        max_edge = np.inf if settings.optimal_plan else settings.max_edge
+        return graph, planning.solve(graph, vertices == vertices[:, :1], max_edge, settings.sweeps)
+
+
+def train(config: SkipperConfig, run: Run) -> Result:
+    return loop.train(config, run, lambda spec: SkipperPolicy(config, spec), config.plan.max_edge)
+
+
+METHOD = Method(SkipperConfig, train, SkipperPolicy, acting=("plan",))
