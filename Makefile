@@ -2,13 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench stress
 
 demo: .venv/demo-installed
 	$(BIN)/outrider study studies/demo.toml --out runs/demo
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+bench: .venv/dev-installed
+	$(BIN)/python benchmarks/bench.py
+
+stress: .venv/dev-installed
+	$(BIN)/python benchmarks/stress.py
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

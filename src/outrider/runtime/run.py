@@ -147,7 +147,8 @@ class Run:
             is_due = time.monotonic() - saved_at >= self.config.checkpoint.seconds
             wants_row, wants_save, must_stop = ranks.total(self._row_wanted, is_due, bool(signals.received()))
             if done or wants_row or crossed(self.config.log.every, before, self.steps):
-                self._report(budget, speed)
+                with self.timer("logging"):
+                    self._report(budget, speed)
             self._journal.display.update(self.steps, budget, speed, self._meter.latest)
             if done or wants_save or must_stop:
                 self._save()
