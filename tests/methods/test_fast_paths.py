@@ -11,6 +11,9 @@ from safetensors.numpy import load_file
 
 import outrider
 from outrider.agents import replay_trainer
+from outrider.agents.actor_critic import ActorCritic, ActorCriticSettings
+from outrider.agents.collector import Collector
+from outrider.nets.layers import tensors
 from outrider.runtime import compiling
 from tests.support import assert_same_run, same_weights, world
 
@@ -107,6 +110,17 @@ def test_batches_gathered_together_equal_those_gathered_singly(monkeypatch):
     monkeypatch.setattr(replay_trainer, "_NUMBERS_AT_ONCE", 1)
     outrider.train("dqn", out="singly", **settings)
     assert_same_run("together", "singly")
+
+
+def test_values_noted_while_acting_equal_those_of_a_second_pass():
+    envs = outrider.make_envs("ALE/Pong-v5", 2, max_episode_steps=3)
+    policy = ActorCritic(envs.spec, ActorCriticSettings(residual_heads=True), streams=2)
+    rollout = Collector(envs, policy, np.random.default_rng(0)).collect(7)
+    obs, finals = tensors(rollout.obs, policy.device), tensors(rollout.final_obs, policy.device)
+    first, last, noted = map(torch.from_numpy, (rollout.first, rollout.last, rollout.extras["value"]))
+    plain = policy.values(obs, first, {}, finals, last)
+    torch.testing.assert_close(policy.values_given(noted, obs, finals, last), plain, atol=1e-7, rtol=1e-4)
+    assert not torch.equal(plain[0][1:], plain[1])
 
 
 def test_bf16_stays_near_float32():

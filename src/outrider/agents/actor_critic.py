@@ -82,6 +82,7 @@ class ActorCritic(Module):
         self.value_head = orthogonal(nn.Linear(width, streams), 0.01 if settings.residual_heads else 1.0)
         self.shift = shift
         self._is_plain = not (self.is_recurrent or settings.residual_heads or shift)
+        self._notes_values = shared and has_images(spec) and not self.is_recurrent
 
     def trained_parameters(self) -> list[nn.Parameter]:
         return [parameter for name, parameter in self.named_parameters() if not name.startswith("shift.")]
@@ -90,7 +91,7 @@ class ActorCritic(Module):
         return self.actor.initial(count) | (self.critic.initial(count) if self.critic else {})
 
     def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
-        """Values wait for one batched pass after the rollout."""
+        """Values wait for one batched pass after the rollout, unless that would repeat the convolutions."""
         encoder, head = self.actor.encoder, self.head
         if self._is_plain and encoder.suits_host(len(step.first)):
             extras = {"distribution": head.on_host(encoder.on_host(self.normaliser.on_host(step.obs)))}
@@ -115,6 +116,8 @@ class ActorCritic(Module):
         if self.is_recurrent and self.critic:  # its memory has to keep up
             next_carry |= self.critic(obs, first, carry)[1]
         extras = {"distribution": array(self.head(self.to_action(features)))}
+        if self._notes_values:
+            extras["value"] = array(self.value_head(self.to_value(features)))
         if self.shift:
             extras["shift"] = array(self.shift(raw))
             extras["distribution"] = extras["distribution"] + extras["shift"]
@@ -154,6 +157,16 @@ class ActorCritic(Module):
         values = self.value_head(self.to_value(features))
         next_values = values[1:].clone()
         next_values[last] = self.value_head(self.to_value(final_features))
+        return values, next_values
+
+    @torch.no_grad()
+    def values_given(self, noted: Tensor, obs: Tensors, finals: Tensors, last: Tensor) -> tuple[Tensor, Tensor]:
+        """The same, where `act` has noted all but those of the newest observations and the final ones."""
+        rest = {key: torch.cat([value[-1], finals[key]]) if finals else value[-1] for key, value in obs.items()}
+        rest_values, count = self.value_head(self.to_value(self._encode(self.actor, rest))), last.shape[1]
+        values = torch.cat([noted, rest_values[None, :count]])
+        next_values = values[1:].clone()
+        next_values[last] = rest_values[count:]
         return values, next_values
 
     def _encode(self, tower: Tower, obs: Tensors, chunk: int = 512) -> Tensor:

@@ -94,8 +94,11 @@ class PPO:
         policy, settings, device = self._policy, self._settings, self._policy.device
         obs = tensors(rollout.obs, device)
         first, last = (torch.from_numpy(flags).to(device) for flags in (rollout.first, rollout.last))
-        estimates = policy.values(obs, first, rollout.carry, tensors(rollout.final_obs, device), last)
-        values, reached = map(array, estimates)
+        finals, extras = tensors(rollout.final_obs, device), tensors(rollout.extras, device)
+        if "value" in extras:
+            values, reached = map(array, policy.values_given(extras.pop("value"), obs, finals, last))
+        else:
+            values, reached = map(array, policy.values(obs, first, rollout.carry, finals, last))
         value = values[:-1]
         advantages = np.stack(
             [self._advantage(rollout, stream, values[..., i], reached[..., i]) for i, stream in enumerate(streams)],
@@ -104,9 +107,7 @@ class PPO:
         advantage = (advantages * np.array([stream.weight for stream in streams], np.float32)).sum(-1)
         target = advantages + value
 
-        samples = tensors(
-            {"action": rollout.action, "advantage": advantage, "target": target, **rollout.extras}, device
-        )
+        samples = tensors({"action": rollout.action, "advantage": advantage, "target": target}, device) | extras
         obs = rows(obs, slice(-1))
         samples["log_prob"], entropy = policy.head.score(samples.pop("distribution"), obs.get(MASK), samples["action"])  # type: ignore[arg-type]
         self._optimiser.lr = schedules.linear(settings.lr, settings.final_lr, settings.anneal_steps, env_steps)
