@@ -51,8 +51,7 @@ class Tally:
         if "attempt" in info:
             self._add_to_attempts(info["attempt"].astype(int), reward)
         self._info = info
-        over = info.get("game_over", step.last)
-        return [self.close(slot) for slot in np.flatnonzero(over).tolist()] if over.any() else []
+        return [self.close(slot) for slot in info.get("game_over", step.last).nonzero()[0].tolist()]
 
     def close(self, slot: int) -> Episode:
         episode: Episode = {"slot": slot}

@@ -66,17 +66,19 @@ class Explorer:
         """Which slots act at random at this step, and with what. It moves the clocks, so ask once for each step."""
         count, mask = len(step.first), step.obs.get(MASK)
         if self.steps > self._settings.random_steps:
-            self._episodes += int(step.last.sum())
-        holding = (self._remaining > 0) & ~step.first
-        if mask is not None:
-            holding &= self._spec.allowed(self._held, mask)
-        starting = ~holding & (rng.random(count) < self.epsilon)
-        self._remaining = (self._remaining - 1) * holding
-        if starting.any():
+            self._episodes += int(np.count_nonzero(step.last))
+        is_random = starting = rng.random(count) < self.epsilon
+        if np.count_nonzero(self._remaining):
+            holding = (self._remaining > 0) & ~step.first
+            if mask is not None:
+                holding &= self._spec.allowed(self._held, mask)
+            is_random, starting = starting | holding, starting & ~holding
+            self._remaining = (self._remaining - 1) * holding
+        if np.count_nonzero(starting):
             self._held[starting] = uniform_actions(self._spec, count, mask, rng)[starting]
             self._remaining[starting] = np.searchsorted(self._hold_thresholds, rng.random(count))[starting]
         self.steps += count
-        return holding | starting, self._held.copy()
+        return is_random, self._held.copy()
 
     def state_dict(self) -> dict[str, Any]:
         return {"steps": self.steps, "episodes": self._episodes, "held": self._held, "remaining": self._remaining}

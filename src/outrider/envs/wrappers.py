@@ -74,7 +74,7 @@ class Finite(Wrapper):
         return step
 
     def _check(self, name: str, array: np.ndarray, slots: np.ndarray | None = None) -> None:
-        if not np.isfinite(array).all():
+        if np.count_nonzero(np.isfinite(array)) < array.size:  # several times as fast as `all`
             place = tuple(np.argwhere(~np.isfinite(array))[0])
             slot = place[0] if slots is None else np.flatnonzero(slots)[place[0]]
             raise NonFiniteError(f"The {name} of environment {slot} is {array[place]} at its step {self.steps}.")

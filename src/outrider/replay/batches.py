@@ -55,6 +55,11 @@ def n_step_batch(
 
     `rewards` maps indices to rewards, where they are not simply the stored ones.
     """
+    if tuple(horizons) == (1,):  # the same in a fifth of the calls
+        reward = store.columns["reward"][index] if rewards is None else rewards(index)
+        discount = np.float32(gamma) * ~store.columns["terminal"][index]
+        ahead = Lookahead(reward.astype(np.float32, copy=False), discount, store.next_observations(index))
+        return Batch(store.observations(index), store.actions(index), [ahead])
     steps, real = store.windows(index, max(horizons))
     reward = store.columns["reward"][steps] if rewards is None else rewards(steps.ravel()).reshape(steps.shape)
     # A terminal step need not end its episode: it may only mark where values stop counting.

@@ -60,7 +60,7 @@ class Ring(Store):
         columns, here = self.columns, self._rows_at(self._added)
         if not self._added:
             self._write_observation(before.obs, 0)
-        elif before.first.any():  # the episode need not be the one that followed the last step stored
+        elif np.count_nonzero(before.first):  # the episode need not be the one that followed the last step stored
             if (abandoned := before.first & (columns["age"][here] > 0)).any():
                 self._cut(abandoned)
             self._write_observation(before.obs, np.where(before.first, 0, columns["age"][here]))
@@ -72,7 +72,8 @@ class Ring(Store):
         self._touch(here)
         self._added += 1
         self._forget_finals(self._rows_at(self._added))
-        self._write_observation(after.obs, np.where(after.last, 0, columns["age"][here] + 1))
+        age = columns["age"][here] + 1
+        self._write_observation(after.obs, np.where(after.last, 0, age) if after.final_obs else age)
 
     def state_dict(self) -> dict[str, Any]:
         """In chunks, so that a checkpoint writes only those that have changed."""
@@ -121,7 +122,7 @@ class Ring(Store):
 
     def _forget_finals(self, rows: slice) -> None:
         last = self.columns["last"][rows]
-        if last.any():
+        if np.count_nonzero(last):
             for slot in np.flatnonzero(last).tolist():
                 del self._final_obs[rows.start + slot]
             last[:] = False

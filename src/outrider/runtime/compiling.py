@@ -23,6 +23,7 @@ from outrider.ops.strides import memory_order
 _INDUCTOR = {
     "compile_threads": 1,  # no pool of processes for a kill to leave behind
     "fallback_random": True,  # the same draws as the plain function, from the generator that a checkpoint holds
+    "cpp.use_decompose_tanh": True,  # through exp: several times as fast, and within 1e-7
     "size_asserts": False,
     "alignment_asserts": False,
 }
