@@ -1,3 +1,4 @@
+import time
 from contextlib import closing
 
 import gymnasium as gym
@@ -46,6 +47,15 @@ def test_a_failing_worker_stops_the_run(fault, message):
         play(world("Faulty"), kwargs={"fault": fault}, workers=1, timeout=2 if fault == "hang" else 60)
 
 
+def test_a_hang_in_this_process_is_stopped_and_placed_but_an_idle_batch_is_not():
+    with pytest.raises(EnvError, match=r"no answer.*worlds\.py, line"):
+        play(world("Faulty"), kwargs={"fault": "hang"}, timeout=0.3)
+    with closing(outrider.make_envs(world("Constant"), 1, timeout=0.3)) as envs:
+        envs.reset()
+        time.sleep(0.6)
+        assert envs.step(np.zeros(1, np.int64)).reward == 1
+
+
 class MissingKey(Constant):
     observation_space = gym.spaces.Dict(here=NUMBERS, gone=NUMBERS)
 
@@ -75,7 +85,7 @@ SHARED = Constant()
         (OutOfRange, {}, "outside its declared space"),
         (OldReset, {}, "reset must return two values"),
         (lambda: SHARED, {}, "same environment every time"),
-        (lambda: {"env": SHARED}, {}, "returned a dict, not a gymnasium.Env"),
+        (lambda: [SHARED], {}, "returned a list, not a gymnasium.Env"),
         ("CartPol-v1", {}, "Did you mean 'CartPole-v1'"),
         ("CartPole-v1", {"kwargs": {"colour": 1}}, "refuses env.kwargs"),
         ("ALE/Pongg-v5", {}, "Did you mean 'pong'"),

@@ -15,6 +15,7 @@ from outrider.envs.pool_envs import PoolEnvs
 from outrider.envs.settings import EnvSettings
 from outrider.envs.spaces import Translator, gymnasium_spaces
 from outrider.envs.trials import Rules, Trials
+from outrider.envs.watchdog import Watched
 from outrider.envs.workers import WorkerEnvs
 from outrider.envs.wrappers import Finite, FrameStack, LifeEndsEpisode, ScaledReward, SignedReward, innermost
 
@@ -93,4 +94,4 @@ def _simulate(settings: EnvSettings, seed: int, split: Split, render: bool) -> E
     make = gymnasium_factory(settings, render, split)
     if settings.workers:
         return WorkerEnvs(make, settings, seed)
-    return GymEnvs(make, settings, seed, range(settings.count))
+    return Watched(GymEnvs(make, settings, seed, range(settings.count)), settings.timeout)

@@ -64,7 +64,7 @@ class EnvSettings:
     frames: int = setting(1, "frames stacked in each image; Atari has its own setting", least=1)
     padding: Literal["zeros", "repeat"] = setting("zeros", "older frames of a stack when an episode starts")
     action_masks: bool = setting(True, "obey the environment's action mask, if it has one")
-    timeout: float = setting(300.0, "seconds after which a silent worker counts as hung", above=0)
+    timeout: float = setting(300.0, "seconds after which a silent environment counts as hung", above=0)
     resume_seconds: float = setting(
         300.0, "most stepping time that a resume replays; beyond it, fresh episodes start", least=0
     )
