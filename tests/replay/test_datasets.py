@@ -1,4 +1,6 @@
 import json
+import os
+import random
 import shutil
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from outrider.replay.batches import n_step_batch
 from outrider.replay.dataset import Dataset, file_name
 from outrider.replay.dataset_writer import Trial, new_dataset
 from tests.replay.test_ring import PaintedCounter
-from tests.support import rows, world
+from tests.support import BRIEF, rows, world
 from tests.worlds import ACTION_SPACES, OBSERVATION_SPACES, AnySpace, Counter
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
@@ -117,6 +119,34 @@ def test_a_damaged_dataset_is_refused_with_the_file_and_the_fault(cartpole, name
     with pytest.raises(outrider.InputError, match=f"data/{name} is damaged: {fault}"):
         outrider.train("dqn", dataset=cartpole, **SMOKE)
     assert not list(Path("runs").iterdir())
+
+
+def places(node):
+    for key in range(len(node)) if isinstance(node, list) else node if isinstance(node, dict) else ():
+        yield node, key
+        yield from places(node[key])
+
+
+def test_a_fuzzed_dataset_trains_or_is_refused_in_words(cartpole, monkeypatch):
+    monkeypatch.setattr("outrider.methods.bc.loop.UPDATES_PER_ITERATION", 1)
+    rng, whole, refused = random.Random(0), contents(cartpole), 0
+    strange = [None, -1, 0, 2**70, 0.5, "", "x", [], [[]], [-1], {}, {"id": 3}, True]
+    for number in range(int(os.environ.get("FUZZ_CASES", 60))):
+        if number % 3:
+            node, key = rng.choice(list(places(header := json.loads(whole["dataset.json"]))))
+            node[key] = rng.choice(strange)
+            name, content = "dataset.json", json.dumps(header).encode()
+        else:
+            content = bytearray(whole[name := rng.choice(sorted(whole))])
+            content[rng.randrange(min(len(content), 300))] = rng.randrange(256)
+        (cartpole / name).write_bytes(content)
+        try:
+            datasets.info(cartpole)
+            outrider.train("bc", dataset=cartpole, out=f"run{number}", **SMOKE | BRIEF | {"steps": 1})
+        except outrider.OutriderError:
+            refused += 1
+        (cartpole / name).write_bytes(whole[name])
+    assert 0.2 * number < refused < number
 
 
 def test_reading_never_changes_a_dataset_and_a_changed_one_is_noticed(cartpole):

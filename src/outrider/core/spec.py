@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from outrider.core.errors import InputError
 MASK = "action_mask"
 """The observation entry that holds the legal actions. Policies obey it; networks do not read it."""
 
+ObsKind = Literal["vector", "image", "categories"]
 ActionKind = Literal["discrete", "multi_discrete", "multi_binary", "box"]
 
 
@@ -22,7 +23,7 @@ class ObsSpec:
     first. `categories` are integers from 0, with `classes[i]` possible values at place i of the last axis.
     """
 
-    kind: Literal["vector", "image", "categories"]
+    kind: ObsKind
     shape: tuple[int, ...]
     classes: tuple[int, ...] = ()
     frames: int = 1
@@ -87,7 +88,21 @@ class Spec:
             return {key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()}
 
         obs = {key: ObsSpec(**tuples(entry)) for key, entry in stored["obs"].items()}
-        return Spec(obs, ActionSpec(**tuples(stored["action"])), stored["masked"])
+        action = ActionSpec(**tuples(stored["action"]))
+        counts = [*action.sizes, *(n for one in obs.values() for n in (*one.shape, *one.classes, one.frames))]
+        is_sound = (
+            all(type(count) is int and 0 < count < 2**31 for count in counts)
+            and all(
+                entry.kind in get_args(ObsKind) and (entry.kind == "categories") == bool(entry.classes)
+                for entry in obs.values()
+            )
+            and action.kind in get_args(ActionKind)
+            and (action.kind == "box") != bool(action.sizes)
+            and all(low <= high + 0.0 for low, high in zip(action.low, action.high, strict=True))
+        )
+        if not (obs and is_sound):
+            raise ValueError("its spaces make no sense")
+        return Spec(obs, action, stored["masked"])
 
 
 def check_fit(ours: Spec, theirs: Spec, what: str, env_id: str) -> None:

@@ -92,7 +92,7 @@ def _from_registry(spec: EnvSpec, settings: EnvSettings, render: bool) -> gymnas
             raise imports.missing_extra("mujoco", "mujoco") from error
         raise InputError(f"Cannot make {spec.id}: {error}") from error
     except TypeError as error:
-        if "unexpected keyword argument" not in str(error):
+        if "unexpected keyword argument" not in str(error) and "multiple values" not in str(error):
             raise
         if render and "'render_mode'" in str(error):
             return _from_registry(spec, settings, render=False)

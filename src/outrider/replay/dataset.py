@@ -1,4 +1,4 @@
-"""Reading a dataset: a folder of memory-mapped .npy files and a header. docs/datasets.md has the format."""
+"""Reading a dataset: a folder of memory-mapped .npy files and a header. docs/formats.md has the format."""
 
 import zlib
 from collections.abc import Iterator
@@ -40,8 +40,10 @@ class Dataset(Store):
         try:
             self.spec = Spec.from_dict(self.header["spec"])
             self.padding, self.tasks = self.header["padding"], list(self.header["tasks"])
+            if self.padding not in ("zeros", "repeat") or not isinstance(self.header.get("env", {}).get("id", ""), str):
+                raise ValueError("in its padding or its env")
             self._open_arrays(int(self.header["steps"]), int(self.header["trials"]))
-        except (KeyError, TypeError, ValueError, AttributeError, IndexError, ZeroDivisionError) as error:
+        except (KeyError, TypeError, ValueError, AttributeError, IndexError, ArithmeticError) as error:
             raise DamagedFile(f"{self.path / HEADER} is damaged: {type(error).__name__} {error}.") from error
 
     @property

@@ -62,7 +62,7 @@ def translator_of_dataset(dataset: Dataset) -> Translator:
         return Translator.of(*gymnasium_spaces(dataset.spec), dataset.spec.masked)
     try:
         return Translator.from_dict(dataset.header["translator"])
-    except (KeyError, TypeError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise DamagedFile(f"{dataset.path / HEADER} is damaged: its translator has {error!r}.") from error
 
 
