@@ -52,6 +52,7 @@ def identity(config: RunConfig) -> dict[str, Any]:
 
 
 def digest(config: RunConfig) -> str:
-    """The same for runs that differ only in budget and seed."""
-    settings = identity(config) | {"seed": None}
+    """The same for runs that differ only in budget and seed. Defaults are left out, so a new setting moves no run."""
+    defaults = identity(type(config)())
+    settings = {name: value for name, value in identity(config).items() if name != "seed" and value != defaults[name]}
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
