@@ -18,7 +18,7 @@ from outrider.study import schedule
 from outrider.study.board import Board
 from outrider.study.design import Arm, Design, read_design, read_seeds
 from outrider.study.folder import Manifest, Member, StudyFolder
-from outrider.study.plan import Trial, plan
+from outrider.study.plan import PlannedRun, plan
 from outrider.study.pool import Job, LocalPool, Pool
 from outrider.study.report.write import write_study_files
 from outrider.study.worker import lacks_training_score
@@ -74,19 +74,19 @@ def _conduct(design: Design, out: Path, ray: str | None, workers: int | None, qu
         raise InputError("A Ray cluster decides how many runs it holds, so --workers does not go with its address.")
     if parallel.is_launched():
         raise InputError("torchrun shares one run between processes. Start a study without it.")
-    trials, tasks = plan(design)
+    runs, tasks = plan(design)
     study, say = StudyFolder(out), (progress.Silence() if quiet else progress.Lines()).say
-    manifest = Manifest(design.options, tasks, [trial.member for trial in trials])
+    manifest = Manifest(design.options, tasks, [planned.member for planned in runs])
     with study.locked():
-        waiting = [trial for trial in trials if not _is_finished(study, trial, design.options.gap)]
-        say(f"{study.path}: {len(trials)} runs, {len(waiting)} to train.")
+        waiting = [planned for planned in runs if not _is_finished(study, planned, design.options.gap)]
+        say(f"{study.path}: {len(runs)} runs, {len(waiting)} to train.")
         if others := {path.name for path in study.runs.glob("*")} - {member.folder for member in manifest.runs}:
             say(
                 f"{len(others)} other runs there are no longer in the study. They are kept, and left out of the report."
             )
         with ExitStack() as resources:
             if waiting:
-                cpus = design.options.cpus or max(trial.config.threads for trial in trials)
+                cpus = design.options.cpus or max(planned.config.threads for planned in runs)
                 pool = resources.enter_context(
                     closing(_open_pool(ray, workers, cpus, design.options.gpus, len(waiting)))
                 )
@@ -99,9 +99,9 @@ def _conduct(design: Design, out: Path, ray: str | None, workers: int | None, qu
         return write_study_files(study) | {"folder": str(study.path)}
 
 
-def _is_finished(study: StudyFolder, trial: Trial, gap: bool) -> bool:
+def _is_finished(study: StudyFolder, planned: PlannedRun, gap: bool) -> bool:
     try:
-        result = study.run(trial.member).finished_result(trial.member.method, trial.config)
+        result = study.run(planned.member).finished_result(planned.member.method, planned.config)
     except InputError:  # a damaged folder fails its own run, not the study
         return False
     return result is not None and not (gap and lacks_training_score(result))
@@ -115,21 +115,21 @@ def _open_pool(ray: str | None, workers: int | None, cpus: int, gpus: float, job
     return RayPool(ray, workers, cpus, gpus)
 
 
-def _rehearse(pool: Pool, study: StudyFolder, waiting: list[Trial]) -> None:
+def _rehearse(pool: Pool, study: StudyFolder, waiting: list[PlannedRun]) -> None:
     """Sets one run of each kind up where it will train, so that a wrong environment or dataset is known at once."""
-    kinds = {(trial.member.arm, trial.member.task): trial for trial in reversed(waiting)}
+    kinds = {(planned.member.arm, planned.member.task): planned for planned in reversed(waiting)}
     jobs = {
-        trial.member: replace(_job(study, trial, gap=False), rehearsal=True, output=os.devnull)
-        for trial in reversed(kinds.values())
-        if not study.run(trial.member).is_created()
+        planned.member: replace(_job(study, planned, gap=False), rehearsal=True, output=os.devnull)
+        for planned in reversed(kinds.values())
+        if not study.run(planned.member).is_created()
     }
     for member, outcome in schedule.outcomes(pool, jobs, refresh=lambda: None, say=lambda *_: None):
         if outcome.status == "refused":
             raise InputError(f"{member.arm} on {member.task}: {outcome.reason}")
 
 
-def _train(pool: Pool, study: StudyFolder, manifest: Manifest, waiting: list[Trial], quiet: bool) -> None:
-    jobs: dict[Member, Job] = {trial.member: _job(study, trial, manifest.options.gap) for trial in waiting}
+def _train(pool: Pool, study: StudyFolder, manifest: Manifest, waiting: list[PlannedRun], quiet: bool) -> None:
+    jobs: dict[Member, Job] = {planned.member: _job(study, planned, manifest.options.gap) for planned in waiting}
     with closing(Board(study, manifest.runs, jobs, quiet)) as board:
         for member, outcome in schedule.outcomes(pool, jobs, board.refresh, board.say):
             if outcome.status != "finished":
@@ -138,7 +138,7 @@ def _train(pool: Pool, study: StudyFolder, manifest: Manifest, waiting: list[Tri
             board.end(member, manifest.failures.get(member.folder))
 
 
-def _job(study: StudyFolder, trial: Trial, gap: bool) -> Job:
-    member = trial.member
+def _job(study: StudyFolder, planned: PlannedRun, gap: bool) -> Job:
+    member = planned.member
     folder, output, lock = (str(path.absolute()) for path in (study.run(member).path, study.output(member), study.lock))
-    return Job(member.method, as_table(trial.config), folder, output, lock, str(Path.cwd()), sys.argv, gap, False)
+    return Job(member.method, as_table(planned.config), folder, output, lock, str(Path.cwd()), sys.argv, gap, False)

@@ -15,12 +15,12 @@ from outrider.study.folder import Member, TaskNotes, shown
 
 
 @dataclass(frozen=True)
-class Trial:
+class PlannedRun:
     member: Member
     config: TrainConfig
 
 
-def plan(design: Design) -> tuple[list[Trial], dict[str, TaskNotes]]:
+def plan(design: Design) -> tuple[list[PlannedRun], dict[str, TaskNotes]]:
     """Seed by seed, so that a study which is cut short has compared everything at least once."""
     cells, notes = [], {}
     for task, arm in itertools.product(design.tasks, design.arms):
@@ -36,13 +36,13 @@ def plan(design: Design) -> tuple[list[Trial], dict[str, TaskNotes]]:
     _refuse_twins(cells)
     # A folder's name leaves the budget out, so that it may grow; only runs that differ in nothing else need it.
     budgets = Counter(default_folder(method, config) for _, _, method, config in cells)
-    trials = []
+    runs = []
     for seed, (arm_name, task_name, method, config) in itertools.product(design.seeds, cells):
         budget = f"-{config.steps}steps" if budgets[default_folder(method, config)] > 1 else ""
         config = replace(config, seed=seed)
         folder = default_folder(method, config).name + budget
-        trials.append(Trial(Member(folder, arm_name, task_name, method, seed, config.steps), config))
-    return trials, notes
+        runs.append(PlannedRun(Member(folder, arm_name, task_name, method, seed, config.steps), config))
+    return runs, notes
 
 
 def _configure(design: Design, arm: Arm, task: Task, point: Table) -> TrainConfig:
