@@ -1,6 +1,7 @@
 """Running the real command, killing it, and comparing what runs leave behind."""
 
 import json
+import multiprocessing
 import subprocess
 import sys
 import time
@@ -9,7 +10,11 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
+from outrider import datasets
+from outrider.cli.main import main
+
 COMMAND = [sys.executable, "-m", "outrider"]
+BRIEF = {"eval.episodes": 2, "eval.count": 2, "eval.validation_episodes": 1, "eval.max_steps": 60}
 WORLDS = Path(__file__).with_name("worlds.py")
 
 
@@ -17,9 +22,26 @@ def world(name):
     return f"{WORLDS}:{name}"
 
 
+def smoke(method, env="CartPole-v1", **env_settings):
+    """The settings of a short run; those that learn from data alone are given some."""
+    if method != "bc":
+        return {"preset": "smoke"} | BRIEF
+    datasets.record("random", data := f"data{len(list(Path().glob('data*')))}", episodes=8, env=env, **env_settings)
+    return {"preset": "smoke", "dataset": data} | BRIEF
+
+
 def start(*arguments, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([*COMMAND, *map(str, arguments)], **pipes | options)
+
+
+def in_new_process(*arguments):
+    """The command, started from a server that has imported torch already, which saves seconds."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["outrider.api"])
+    process = context.Process(target=main, args=(list(map(str, arguments)),))
+    process.start()
+    return process
 
 
 def wait_for(condition, process, seconds=180):

@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -7,7 +8,11 @@ from pathlib import Path
 import pytest
 
 import outrider
-from outrider.cli.main import main
+from outrider import parts
+from outrider.cli.flags import read_settings
+from outrider.cli.main import build_parser, main
+from outrider.methods import registry
+from tests.support import assert_same_run
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -18,15 +23,30 @@ def blocks(page, language):
     return [text for kind, text in found if kind == language]
 
 
+def commands(page):
+    """Those in its blocks, but for synopses."""
+    lines = re.findall(r"^outrider [^[\n]*$", page.read_text().replace("\\\n", " "), re.MULTILINE)
+    return [shlex.split(line.replace(" &", ""), comments=True) for line in lines]
+
+
 @pytest.mark.parametrize("number", range(3))
 def test_the_api_examples_run(number):
     exec(blocks("api.md", "python")[number], {"__name__": "example"})
     assert len(list(Path("runs").glob("*/result.json"))) == 1
 
 
+def test_the_example_method_trains_resumes_and_is_scored():
+    method = f"{ROOT}/examples/a2c.py:METHOD"
+    for folder, steps in (("whole", 1024), ("parts", 512), ("parts", 1024)):
+        outrider.train(method, env="CartPole-v1", steps=steps, out=folder, log={"every": 512}, eval={"episodes": 2})
+    assert_same_run("whole", "parts")
+    assert (main(["eval", "whole"]), main(["eval", "whole", "--trust", method])) == (2, 0)
+    assert len((ROOT / "examples" / "a2c.py").read_text().splitlines()) < 100
+
+
 def test_the_api_page_names_everything_public():
     page = (ROOT / "docs" / "api.md").read_text()
-    assert [name for name in outrider.__all__ if not re.search(rf"`{name}[`(]", page)] == []
+    assert [name for name in outrider.__all__ + parts.__all__ if not re.search(rf"`{name}[`(.]", page)] == []
     assert all(getattr(outrider, name) for name in outrider.__all__)
 
 
@@ -34,6 +54,44 @@ def test_the_example_environment_is_learnt(capfd):
     Path("corridor.py").write_text(blocks("environments.md", "python")[0])
     assert main(shlex.split(blocks("environments.md", "")[0])[1:]) == 0
     assert float(re.search(r"test:.*success ([\d.]+)", capfd.readouterr().out)[1]) > 0.9  # random play: 0.3
+
+
+def test_the_example_family_of_environments_trains_and_its_agent_plays(monkeypatch):
+    family, player, registered = blocks("trials.md", "python")
+    Path("arms.py").write_text(family)
+    monkeypatch.syspath_prepend(Path.cwd())
+    [command] = [line for line in commands(ROOT / "docs" / "trials.md") if "arms.py:family" in line]
+    assert main([*command[1:], "--steps=1024", "--eval.episodes=8", "--out=runs/FOLDER"]) == 0
+    exec(player, names := {})
+    exec(registered, names)
+    assert names["info"]["attempt"] == 7 and names["env"].reset(seed=0)[0].shape == (4,)
+
+
+def test_the_example_milestones_are_trained_on():
+    Path("milestones.py").write_text(blocks("methods/subgoals.md", "python")[0])
+    [command] = [line for line in commands(ROOT / "docs/methods/subgoals.md") if "milestones.py:GOALS" in line]
+    assert main([*command[1:], "--steps=300", "--eval.episodes=1", "--out=run"]) == 0
+    assert [goal["name"] for goal in json.loads(Path("run/result.json").read_text())["subgoals"]] == [
+        "key",
+        "door",
+        "goal",
+    ]
+
+
+def test_the_example_study_runs():
+    exec(blocks("studies.md", "python")[0], {})
+    assert Path("table.tex").stat().st_size and Path("curves.pdf").stat().st_size
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_has_flags_settings_and_presets_that_exist(page):
+    for command in commands(page):
+        options, rest = build_parser().parse_known_args(command[1:])
+        if command[1] == "train":
+            method = f"{ROOT}/{options.method}" if ":" in options.method else options.method
+            assert registry.configure(method, options.preset, None, read_settings(rest))
+        elif command[1] == "study":
+            assert (ROOT / options.file).exists()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

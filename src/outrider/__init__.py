@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from outrider.core.protocols import Decision, Envs, Policy
     from outrider.core.spec import ActionSpec, ObsSpec, Spec
     from outrider.core.step import Step
+    from outrider.envs.gym_trials import GymTrials
     from outrider.envs.tasks.family import TaskFamily
     from outrider.methods.subgoals.goals import SubGoal, SymbolicMove
     from outrider.runtime.run import Run
@@ -29,6 +30,7 @@ __all__ = [
     "Bonus",
     "Decision",
     "Envs",
+    "GymTrials",
     "InputError",
     "Interrupted",
     "Method",
@@ -64,6 +66,7 @@ _HOMES = {
     "core.protocols": ["Decision", "Envs", "Policy"],
     "core.spec": ["ActionSpec", "ObsSpec", "Spec"],
     "core.step": ["Step"],
+    "envs.gym_trials": ["GymTrials"],
     "envs.tasks.family": ["TaskFamily"],
     "methods.subgoals.goals": ["SubGoal", "SymbolicMove"],
     "runtime.run": ["Run"],

@@ -27,6 +27,8 @@ from outrider.replay.dataset import HEADER, Dataset
 from outrider.replay.dataset_writer import new_dataset, new_folder
 from outrider.runtime import process
 
+__all__ = ["export_borel", "export_minari", "import_data", "import_minari", "info", "record"]
+
 
 def info(path: str | Path, **settings: Any) -> dict[str, Any]:
     """Checks every value, and describes the dataset. It may be BOReL's or PEARL's, with `settings` as for importing."""

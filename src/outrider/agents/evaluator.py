@@ -6,8 +6,9 @@ from outrider.agents.evaluation import film, score
 from outrider.agents.policy_file import PolicyFile
 from outrider.agents.settings import TrainConfig
 from outrider.core.errors import InputError
-from outrider.core.protocols import StatefulPolicy
+from outrider.core.protocols import Envs, StatefulPolicy
 from outrider.core.spec import Spec
+from outrider.envs.make import translator_of
 from outrider.envs.spaces import Translator
 from outrider.ops.schedules import crossed
 from outrider.runtime import signals
@@ -28,6 +29,11 @@ class Evaluator:
         self._steps = 0
         self._best: dict[str, Any] = {}
         run.track(policy=self._file, evaluator=self)
+
+    @classmethod
+    def beside(cls, envs: Envs, config: TrainConfig, run: Run, policy: StatefulPolicy) -> "Evaluator":
+        """For a policy that is trained on these environments."""
+        return cls(config, run, policy, envs.spec, translator_of(envs))
 
     def after_iteration(self) -> None:
         config, run, before = self._config, self._run, self._steps

@@ -1,7 +1,6 @@
 """The commands that work on many runs: `study` and `report`."""
 
 import argparse
-import io
 import re
 import sys
 from collections.abc import Callable
@@ -65,7 +64,6 @@ def add_placement(parser: argparse.ArgumentParser) -> None:
 def show_study(conduct: Callable[[], dict[str, Any]], as_json: bool) -> int:
     """The exit status is 1 if a run failed."""
     result: dict[str, Any] = {}
-    _print_any_name()
     show(lambda: result.update(conduct()) or result, as_json, _describe)
     if failed := sum(run["status"] == "failed" for run in result["runs"]):
         where = Path(result["folder"]) / "output"
@@ -85,15 +83,8 @@ def _study(options: argparse.Namespace, rest: list[str]) -> int:
 
 def _report(options: argparse.Namespace, rest: list[str]) -> None:
     refuse_extra(rest)
-    _print_any_name()
     arguments = {name: getattr(options, name) for name in ("out", "score", "curve", "axis")}
     show(lambda: outrider.report(*options.folders, **arguments), options.json, _describe)
-
-
-def _print_any_name() -> None:
-    """A name that the terminal's encoding lacks must not end a study."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _describe(result: dict[str, Any]) -> str:

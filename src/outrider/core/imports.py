@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import re
 import sys
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -87,7 +88,7 @@ def import_source(source: str) -> Any:
 def _import_file(path: Path) -> ModuleType:
     name = f"outrider_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
     if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
+        spec = importlib.util.spec_from_file_location(name, path, loader=SourceFileLoader(name, str(path)))
         if not path.is_file() or spec is None or spec.loader is None:
             raise InputError(f"There is no Python file {path}.")
         _search(path.parent)

@@ -164,12 +164,17 @@ class Run:
         """A child run in stages/NAME. Finished with the same settings, it is skipped; with others, redone.
 
         Returns its result and its folder. To redo a stage whenever an earlier one changes, put the earlier
-        one's `settings.digest` among its settings. Its counts and seconds, however long ago they were spent, are
+        one's settings among its own. Its counts and seconds, however long ago they were spent, are
         added to this run's result.
         """
         folder = RunFolder(self._home.path / "stages" / name)
-        if self.is_writer and folder.is_created() and folder.differences(name, config):
+        as_begun = replace(config, compile="auto", cuda_graphs=False)  # a stage keeps its first choice
+        if self.is_writer and folder.is_created() and folder.differences(name, as_begun):
             folder.clear()
+        if folder.is_created():
+            config = as_begun
+        elif self.config.compile is False:
+            config = replace(as_begun, compile=False)
         before = {kind: self._meter.seconds(kind) for kind in self._seconds_in_stages}
         result = _execute(folder, name, config, work, self._quiet)
         for kind, seconds in before.items():
@@ -243,7 +248,7 @@ class Run:
         ours = state["run"]
         self.iteration = ours["iteration"]
         self._meter.load_state_dict(ours["meter"])
-        for kind, seconds in ours.get("seconds_in_stages", {}).items():
+        for kind, seconds in ours["seconds_in_stages"].items():
             self._seconds_in_stages[kind] += seconds
         self._generators.load_state_dict(ours["generators"])
         for purpose, stream in ours["streams"].items():

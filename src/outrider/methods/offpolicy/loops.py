@@ -14,7 +14,7 @@ from outrider.agents.training_envs import training_envs
 from outrider.agents.value_learning import Learner, ValueSettings
 from outrider.core.protocols import Compiler
 from outrider.core.spec import Spec
-from outrider.envs.make import frames_per_step, translator_of
+from outrider.envs.make import frames_per_step
 from outrider.methods.offpolicy.settings import OffPolicyConfig
 from outrider.nets.encoders import has_images
 from outrider.replay.samplers import make_sampler
@@ -49,7 +49,7 @@ def train_online(config: OffPolicyConfig, run: Run, build: Callable[[Spec], Part
     replay = Replay(run, envs.spec, config.env, config.replay, config.bonus)
     rewards = replay.bonus.rewards if replay.bonus else None
     trainer = ReplayTrainer(learner, settings, replay.ring, replay.sampler, policy.normaliser, run.device, rewards)
-    evaluator = Evaluator(config, run, policy, envs.spec, translator_of(envs))
+    evaluator = Evaluator.beside(envs, config, run, policy)
     run.track(learner=learner, explorer=explorer, collector=collector, replay=replay, intrinsic=replay.intrinsic)
     steps = config.collect_steps * envs.count
     frames = steps * frames_per_step(config.env)

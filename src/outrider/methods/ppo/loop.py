@@ -13,7 +13,7 @@ from outrider.agents.settings import Method
 from outrider.agents.training_envs import training_envs
 from outrider.core import ranks
 from outrider.core.spec import Spec
-from outrider.envs.make import frames_per_step, translator_of
+from outrider.envs.make import frames_per_step
 from outrider.methods.ppo.exploration import Exploration
 from outrider.methods.ppo.overlap import Overlap
 from outrider.methods.ppo.rare_episodes import RareEpisodes
@@ -40,7 +40,7 @@ def train(config: PPOConfig, run: Run) -> Result:
     rare = RareEpisodes(run.folder.path / "episodes", envs.count) if config.keep_episodes else None
     overlap = Overlap(policy, collector) if config.overlap else None
     collect = partial(exploration.collect, config.ppo.rollout_steps)
-    evaluator = Evaluator(config, run, policy, envs.spec, translator_of(envs))
+    evaluator = Evaluator.beside(envs, config, run, policy)
     run.track(learner=learner, collector=collector, scale=scale, rare=rare, overlap=overlap)
 
     for iteration in run.iterations(config.steps):

@@ -1,0 +1,65 @@
+"""What every method promises, checked on its `smoke` preset. A method is tested here by being registered."""
+
+import json
+import time
+from pathlib import Path
+
+import pytest
+
+import outrider
+from outrider.methods import registry
+from tests.support import assert_same_run, in_new_process, record, same_weights, smoke, world
+from tests.worlds import ACTION_SPACES, OBSERVATION_SPACES
+
+SPACES = [{"observation": name} for name in OBSERVATION_SPACES] + [{"action": name} for name in ACTION_SPACES]
+WITH_OWN_TEST_OF_SPACES = {"ppo", "rnd", "dqn", "sac", "amago"}
+
+
+def has_saved(folder):
+    return any(int(path.name.split("-")[1]) for path in Path(folder).glob("checkpoints/step-*"))
+
+
+def kill_when(condition, arguments):
+    process = in_new_process(*arguments)
+    try:
+        while not condition():
+            assert process.is_alive()
+            time.sleep(0.002)
+    finally:
+        process.kill()
+        process.join()
+
+
+@pytest.mark.parametrize("method", registry.METHODS)
+def test_seeds_kills_evaluation_and_the_saved_policy(method):
+    settings = smoke(method) | {"checkpoint.seconds": 0}
+    unbroken = outrider.train(method, out="unbroken", quiet=True, **settings)
+
+    command = ["train", method, "--out", "killed", *(f"--{name}={value}" for name, value in settings.items())]
+    kill_when(lambda: has_saved("killed"), command)
+    assert not Path("killed/result.json").exists()
+    in_new_process(*command).join()
+    assert_same_run("killed", "unbroken")
+    assert all(resume["exact"] for resume in record("killed")["resumes"])
+    assert json.loads(Path("killed/result.json").read_text())["updates"] == unbroken["updates"] > 0
+
+    # The policy that the other process saved, acting in this one.
+    scored = outrider.evaluate("killed", env=unbroken["env"])["eval"]["test"]
+    assert scored["return_mean"] == unbroken["eval"]["test"]["return_mean"]
+    assert scored["length_mean"] == unbroken["eval"]["test"]["length_mean"]
+
+    assert Path("unbroken/checkpoints/best.safetensors").exists(), "smoke must validate"
+    outrider.train(method, out="unvalidated", quiet=True, **smoke(method) | {"eval.every": 0})
+    assert same_weights("unvalidated", "unbroken")
+
+
+@pytest.mark.parametrize("method", sorted(registry.METHODS.keys() - WITH_OWN_TEST_OF_SPACES))
+def test_every_space_trains_or_is_refused_before_training(method):
+    for number, kwargs in enumerate(SPACES):
+        folder, env = Path(f"run{number}"), {"env": world("AnySpace"), "env.kwargs": kwargs}
+        try:
+            result = outrider.train(method, out=folder, quiet=True, **smoke(method, **env) | env | {"steps": 1})
+        except outrider.InputError:
+            assert not folder.exists()
+        else:
+            assert result["eval"]["test"]["return_mean"] == 6
