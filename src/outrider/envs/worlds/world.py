@@ -1,0 +1,67 @@
+"""What a world tells a planner about itself: its names and its controls, but none of its recipes."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import gymnasium
+
+from outrider.core.errors import InputError, suggest
+from outrider.core.settings import overlay
+
+INVENTORY = "inventory"
+"""The entry of a world's observation that counts each of its items."""
+
+Action = int | list[int]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class World:
+    """A Gymnasium environment is a world if it has one of these as `world`, and `inventory` in its observation."""
+
+    items: list[str]
+    crafts: dict[str, Action]
+    """The action that tries to craft or place each item."""
+    learned: list[int]
+    """For each leading part of an action, how many of its first choices are left to learned policies."""
+    idle: Action = 0
+    tools: list[str] = field(default_factory=list)
+    """Weakest first."""
+    table: str = ""
+    furnace: str = ""
+    benches_stay: bool = False
+    """Whether tables and furnaces are placed, and counted only while in reach."""
+    most: int = 0
+    """The count at which gathering stops; 0 for none."""
+    craft_ticks: int = 0
+    """Idle steps until a craft shows in the inventory."""
+    holds: dict[str, int] = field(default_factory=dict)
+    """If an action has one part more than is learned: the value of it that takes each tool in hand."""
+    gathers: dict[str, Action] = field(default_factory=dict)
+    """Actions that stand in for sub-policies. With them, `idle` stands in for the base policy."""
+
+    def place_of(self, item: str, named_by: str) -> int:
+        if item not in self.items:
+            raise InputError(f"{named_by} names {item!r}, which this world lacks. {suggest(item, self.items)}")
+        return self.items.index(item)
+
+
+def world_of(env: gymnasium.Env, name: str) -> World:
+    world = env.get_wrapper_attr("world") if env.has_wrapper_attr("world") else None
+    if not isinstance(world, World):
+        raise InputError(f"{name} has no items. Use a world, such as outrider/Crafter-v0.")
+    space = env.observation_space
+    if not (isinstance(space, gymnasium.spaces.Dict) and INVENTORY in space.spaces):
+        raise InputError(f"The observation of {name} must be a dict with the entry {INVENTORY!r}.")
+    if not isinstance(space[INVENTORY], gymnasium.spaces.Box) or space[INVENTORY].shape != (len(world.items),):
+        raise InputError(f"The {INVENTORY} of {name} must be a Box that counts its {len(world.items)} items.")
+    return world
+
+
+def options_of(defaults: T, kwargs: dict[str, Any], name: str) -> T:
+    """A world's `env.kwargs`, checked as settings are."""
+    try:
+        return overlay(defaults, kwargs)
+    except InputError as error:
+        reason = str(error).partition(" `outrider")[0]
+        raise InputError(f"{name} takes {', '.join(vars(defaults))} as env.kwargs. {reason}") from None
