@@ -77,10 +77,10 @@ def test_it_is_the_same_game_step_for_step():
         achieved |= ours.achievements
         deaths += plain._player.health == 0
     assert deaths >= 2
-    assert set(crafter.constants.achievements) - achieved <= {"eat_plant", "collect_diamond"}
+    assert set(crafter.constants.achievements) - achieved <= {"eat_plant", "collect_diamond", "make_iron_sword"}
 
 
-def test_plants_ripen_and_diamonds_are_mined_alike():
+def test_the_rarest_achievements_are_alike_too():
     ours, plain, _ = next(play_both(5, 1, helped=True))
     x, y = plain._player.pos + plain._player.facing
 
@@ -95,8 +95,9 @@ def test_plants_ripen_and_diamonds_are_mined_alike():
     act(5, 5, 1)
     x, y = plain._player.pos + plain._player.facing
     plain._world[x, y], ours._games["ground"][0, x, y] = "diamond", s.DIAMOND
-    act(5)
-    assert {"eat_plant", "collect_diamond"} <= ours.achievements
+    grant(ours, plain, wood=3, stone=4, coal=1, iron=1)
+    act(5, 8, 3, 9, 16)
+    assert {"eat_plant", "collect_diamond", "make_iron_sword"} <= ours.achievements
 
 
 def test_both_views_show_what_the_package_shows():

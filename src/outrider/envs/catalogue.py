@@ -21,13 +21,15 @@ from outrider.envs.gym_trials import Family, GymTrials
 from outrider.envs.montezuma import MontezumaRoom
 from outrider.envs.settings import EnvSettings
 from outrider.envs.trials import Rules, check_task_names
+from outrider.envs.worlds.task_env import with_task
 
 _MINIGRID = ("MiniGrid-", "BabyAI-")
 
 
 def gymnasium_factory(settings: EnvSettings, render: bool, split: Split = "train") -> Callable[[], gymnasium.Env]:
     """A function that makes one environment, here or in a worker."""
-    return partial(_with_trials, _episodes_factory(settings, render, split), settings)
+    factory = partial(_episodes_factory, render=render, split=split)
+    return partial(_with_trials, with_task(factory, settings) if settings.task.spec else factory(settings), settings)
 
 
 def _episodes_factory(settings: EnvSettings, render: bool, split: Split) -> Callable[[], gymnasium.Env]:

@@ -77,6 +77,9 @@ def frames_per_step(settings: EnvSettings) -> int:
 
 
 def _simulate(settings: EnvSettings, seed: int, split: Split, render: bool) -> Envs:
+    is_batched = tasks.find(settings.id) or procgen.is_game(settings.id) or settings.backend != "gymnasium"
+    if settings.task.spec and is_batched:
+        raise InputError("env.task needs a world of items, such as outrider/Crafter-v0, on the gymnasium back end.")
     if task := tasks.find(settings.id) or tasks.own(settings.id):
         return Trials.of(task, settings, seed, split, render)
     if procgen.is_game(settings.id):

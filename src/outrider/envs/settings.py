@@ -48,6 +48,18 @@ class ProcgenSettings:
 
 
 @dataclass(frozen=True)
+class TaskSettings:
+    spec: str = setting("", "an item to collect, or a task file; empty keeps the world's own reward")
+    enough: int = setting(0, "for an item: holding this many ends the episode; 0 for never", least=0)
+    steps: int = setting(1_000, "for an item: the time limit", least=1)
+    scorer: str = setting("", "file.py:factory of a video-text scorer that shapes the reward", code=True)
+
+    def __post_init__(self) -> None:
+        if self.scorer and ":" not in self.scorer:
+            raise InputError(f"env.task.scorer must be file.py:factory or module:factory, not {self.scorer!r}.")
+
+
+@dataclass(frozen=True)
 class EnvSettings:
     id: str = setting("", "Gymnasium id, built-in task, module:factory or file.py:factory", code=True)
     count: int = setting(8, "environments stepped together", least=1, most=65_536)
@@ -71,6 +83,7 @@ class EnvSettings:
     atari: AtariSettings = group(AtariSettings(), "Atari preprocessing")
     trial: TrialSettings = group(TrialSettings(), "several attempts at one hidden task")
     procgen: ProcgenSettings = group(ProcgenSettings(), "Procgen's levels")
+    task: TaskSettings = group(TaskSettings(), "a task in a world of items")
 
     def __post_init__(self) -> None:
         for name, scale in self.reward_scales.items():

@@ -13,22 +13,23 @@ from outrider.core.imports import names_code, resolve
 from outrider.core.settings import group, setting
 from outrider.core.spec import ObsSpec, Spec
 from outrider.core.step import Arrays
-from outrider.nets import convolutions, host
+from outrider.nets import convolutions, host, vpt
 from outrider.nets.bottlenecks import BottleneckSettings, bottleneck
 from outrider.nets.layers import Activation, Dense, Module, Tensors, flat_features
 from outrider.nets.moments import RunningMoments
 
 _PLANS = {"nature": convolutions.NATURE, "rnd": convolutions.RND_POLICY}
-_BUILT_IN = ("auto", "mlp", "impala", *_PLANS, "bottleneck")
+_BUILT_IN = ("auto", "mlp", "impala", "vpt", *_PLANS, "bottleneck")
 
 
 @dataclass(frozen=True)
 class EncoderSettings:
     encoder: str = setting("auto", f"{', '.join(_BUILT_IN)} (for grids), or your own file.py:factory", code=True)
     hidden: Literal["auto"] | tuple[int, ...] = setting(
-        "auto", "dense layers after it; auto is 64,64, or 512 for images, or none for your own", least=1
+        "auto", "dense layers after it; auto is 64,64, or 512 for images, or none for vpt and your own", least=1
     )
     activation: Literal["auto"] | Activation = setting("auto", "of the dense layers; auto is tanh, or relu for images")
+    vpt_width: float = setting(1.0, "the vpt encoder has this many times 16, 32 and 32 channels", least=1 / 16)
     normalise: bool = setting(False, "standardise vector observations by their running moments")
     bf16: bool = setting(False, "the encoder computes in bfloat16, for a GPU; weights, heads and losses stay float32")
     bottleneck: BottleneckSettings = group(BottleneckSettings(), "the encoder of that name")
@@ -80,6 +81,7 @@ class Encoder(Module):
             trunks, widths = zip(*(_trunk(key, spec.obs[key], settings) for key in self._keys), strict=True)
             self.trunks.extend(trunks)
             width, hidden = sum(widths), (512,) if has_images(spec) else (64, 64)
+            hidden = () if settings.encoder == "vpt" else hidden
             if settings.encoder == "bottleneck" and not any(map(_is_grid, spec.obs.values())):
                 raise InputError(
                     "The bottleneck needs a grid of categories, as RandDistShift and MiniGrid show. Use mlp."
@@ -131,6 +133,9 @@ def _trunk(key: str, entry: ObsSpec, settings: EncoderSettings) -> tuple[nn.Modu
         return bottleneck(entry, settings.bottleneck), settings.bottleneck.width
     if entry.kind != "image":
         return flat_features(entry)
+    if kind == "vpt":
+        channels = [int(settings.vpt_width * count) for count in vpt.CHANNELS]
+        return vpt.image_encoder(entry.shape, channels), vpt.FEATURES
     side = min(entry.shape[:2])
     if kind in ("auto", "bottleneck"):
         kind = "nature" if side >= convolutions.smallest_side(convolutions.NATURE) else "mlp"

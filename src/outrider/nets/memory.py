@@ -10,18 +10,22 @@ from outrider.core.protocols import Carry
 from outrider.core.settings import group, setting
 from outrider.nets.layers import Module
 from outrider.nets.transformer import Transformer, TransformerSettings
+from outrider.nets.vpt import VPTMemory
 
 
 @dataclass(frozen=True)
 class MemorySettings:
-    kind: Literal["none", "gru", "transformer"] = setting("none", "what remembers earlier steps of the episode")
+    kind: Literal["none", "gru", "transformer", "vpt"] = setting("none", "what remembers earlier steps of the episode")
     width: int = setting(256, "size of its output", least=1)
     layers: int = setting(3, "layers of a transformer", least=1)
     context: int = setting(64, "steps that a transformer attends to", least=1)
-    transformer: TransformerSettings = group(TransformerSettings(), "the transformer")
+    transformer: TransformerSettings = group(TransformerSettings(), "the transformer; vpt reads heads and expansion")
 
 
-def make_memory(inputs: int, settings: MemorySettings) -> "GRU | Transformer | None":
+def make_memory(inputs: int, settings: MemorySettings) -> "GRU | Transformer | VPTMemory | None":
+    if settings.kind == "vpt":
+        shape = settings.transformer
+        return VPTMemory(inputs, settings.width, shape.heads, settings.layers, settings.context, shape.expansion)
     if settings.kind == "transformer":
         return Transformer(inputs, settings.width, settings.layers, settings.context, settings.transformer)
     return GRU(inputs, settings.width) if settings.kind == "gru" else None

@@ -72,6 +72,9 @@ class Crafter(gymnasium.Env):
     def render(self) -> Any:
         return self._painter.draw(_FILMED_SIDE, self._seed)
 
+    def get_action_meanings(self) -> tuple[str, ...]:
+        return player.ACTIONS
+
     @property
     def achievements(self) -> set[str]:
         """Those of this episode."""

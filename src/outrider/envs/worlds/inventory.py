@@ -1,0 +1,100 @@
+"""A world that is only an inventory, and obeys any tech tree."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from outrider.core.errors import InputError, suggest
+from outrider.core.settings import setting
+from outrider.envs.worlds.tech_tree import Tree, read_tree
+from outrider.envs.worlds.world import INVENTORY, World, options_of
+
+
+@dataclass(frozen=True)
+class InventoryOptions:
+    tree: str = setting("", "the tech tree that it obeys; by default a small one of seven items")
+    steps: int = setting(10_000, "steps of an episode", least=1)
+    luck: float = setting(0.5, "chance that wandering comes upon one of the things around", least=0, most=1)
+    around: tuple[str, ...] = setting((), "the things that can be found; by default every collectable of the tree")
+    skill: float = setting(0.5, "chance that seeking a thing finds it", least=0, most=1)
+    ready: bool = setting(True, "tell a planner which action seeks what, so that it need train nothing")
+
+
+class InventoryWorld(gymnasium.Env):
+    """Action 0 wanders, the next ones each seek a collectable, and the rest each try a craft, which yields one.
+
+    A thing is taken only with its tool, or a later one. Benches are carried. Each new item pays 1.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        self._options = options_of(InventoryOptions(), options, "The inventory world")
+        path = Path(self._options.tree).expanduser() if self._options.tree else Path(__file__).with_name("workshop.json")
+        self._tree = tree = _true_tree(path)
+        collectables = [name for name, node in tree.items() if node.collectable]
+        for name in self._options.around:
+            if name not in collectables:
+                raise InputError(f"{path} has no collectable {name!r}. {suggest(name, collectables)}")
+        self._around = list(self._options.around or collectables)
+        self._actions = ["wander", *self._around, *(name for name in tree if not tree[name].collectable)]
+        actions = {name: action for action, name in enumerate(self._actions) if action}
+        self.world = World(
+            items=list(tree),
+            crafts={name: action for name, action in actions.items() if not tree[name].collectable},
+            learned=[1 + len(self._around)],
+            tools=[name for name in tree if any(node.tool == name for node in tree.values())],
+            table=next((name for name in ("crafting_table", "table") if name in tree), ""),
+            furnace="furnace" if "furnace" in tree else "",
+            gathers={name: actions[name] for name in self._around if self._options.ready},
+        )
+        self._places = {name: place for place, name in enumerate(tree)}
+        self.observation_space = spaces.Dict({INVENTORY: spaces.Box(0, self._options.steps, (len(tree),), np.float32)})
+        self.action_space = spaces.Discrete(len(self._actions))
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._held, self._steps = np.zeros(len(self._tree), np.float32), 0
+        self._seen: set[str] = set()
+        return {INVENTORY: self._held.copy()}, {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        rng, options = self.np_random, self._options
+        name = self._actions[action] if action else self._around[int(rng.random() * len(self._around))]
+        node, held, places, tools = self._tree[name], self._held, self._places, self.world.tools
+        if node.collectable:
+            is_equipped = not node.tool or any(held[places[tool]] for tool in tools[tools.index(node.tool) :])
+            gained = rng.random() < (options.skill if action else options.luck) and is_equipped
+        else:
+            needs = {self.world.table: int(node.table), self.world.furnace: int(node.furnace)} | node.recipe
+            gained = bool(node.recipe) and all(held[places[item]] >= count for item, count in needs.items() if item)
+        reward = float(gained and name not in self._seen)
+        if gained:
+            for item, count in ({} if node.collectable else node.recipe).items():
+                held[places[item]] -= count
+            held[places[name]] += 1
+            self._seen.add(name)
+        self._steps += 1
+        return {INVENTORY: held.copy()}, reward, False, self._steps >= options.steps, {}
+
+    def get_action_meanings(self) -> list[str]:
+        return self._actions
+
+
+def _true_tree(path: Path) -> Tree:
+    """A guide may be nonsense, but a world may not."""
+    tree, faults = read_tree(path)
+    for node in tree.values():
+        unknown = [name for name in (node.tool, *node.recipe) if name and name not in tree]
+        faults += [f"{node.name} needs {name}, which is no node" for name in unknown]
+        if node.table and not tree.keys() & {"table", "crafting_table"}:
+            faults.append(f"{node.name} needs a table, but no node is called table or crafting_table")
+        if node.furnace and "furnace" not in tree:
+            faults.append(f"{node.name} needs a furnace, but no node is called furnace")
+    if not any(node.collectable for node in tree.values()):
+        faults.append("nothing in it can be gathered")
+    if faults:
+        raise InputError(f"{path} cannot be a world: {faults[0]}.")
+    return tree
