@@ -39,6 +39,16 @@ def describe_result(result: dict[str, Any]) -> str:
             "not mastered" if goal["mastered_at"] is None else f"mastered after {goal['steps_to_mastery']:,} steps"
         )
         lines.append(f"sub-goal {goal['name']}: success {goal['success_rate']:.2f} in training, {mastery}")
+    if base := result.get("base"):
+        success = f", success {base['test']['success_rate']:.2f}" if "success_rate" in base["test"] else ""
+        lines.append(f"base: return {base['test']['return_mean']:,.2f}{success}; KL to it {result['kl_to_base']:.3f}")
+    if "verified" in result:
+        reached = "" if not result["target"] else " with" if result["target_verified"] else " without"
+        corrected = [name for name, node in result["verified"].items() if node["status"] == "corrected"]
+        lines.append(
+            f"verified: {len(result['verified'])} items{reached and reached + ' ' + result['target']}"
+            f" in {result['iterations']:,} iterations; corrected: {', '.join(corrected[:12]) or 'none'}"
+        )
     if references := result.get("references"):
         lines.append("references: " + ", ".join(f"{name} {value:,.2f}" for name, value in references.items()))
     if "video" in result:

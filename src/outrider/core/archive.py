@@ -46,6 +46,12 @@ def read(path: Path) -> Any:
     return _join(header["tree"], arrays, path.parent / "chunks")
 
 
+def digest(tree: Any) -> str:
+    """Of a tree without chunks."""
+    arrays: Arrays = {}
+    return _digest(_split(tree, "", arrays, Path()), arrays)
+
+
 def chunk_names(path: Path) -> set[str]:
     """The chunks that an archive refers to, from its header alone."""
 

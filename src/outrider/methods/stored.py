@@ -38,7 +38,14 @@ def check_trusted(code: Mapping[str, str], trusted: Collection[str]) -> None:
 
 def load_policy(path: Path, checkpoint: str | int, device: str, trusted: Collection[str]) -> PolicyFile:
     """From a run folder or a policy file."""
-    state = read_policy_state(path) if path.is_file() else _read_checkpoint(RunFolder(path), str(checkpoint))
+    return policy_of(policy_state(path, checkpoint), device, trusted)
+
+
+def policy_state(path: Path, checkpoint: str | int) -> dict[str, Any]:
+    return read_policy_state(path) if path.is_file() else _read_checkpoint(RunFolder(path), str(checkpoint))
+
+
+def policy_of(state: dict[str, Any], device: str, trusted: Collection[str]) -> PolicyFile:
     config = stored_config(state["method"], state["settings"], trusted, needs_env=False)
     spec = Spec.from_dict(state["spec"])
     policy = _build(registry.find(state["method"]), config, spec, state["weights"], device)

@@ -99,8 +99,16 @@ def image_encoder(image: Sequence[int], channels: Sequence[int]) -> nn.Sequentia
     return nn.Sequential(stacks, Unit.dense(stacks.width, FEATURES, 1.4))
 
 
+class Socket(nn.Sequential):
+    """A place for an adapter. While it is empty it changes nothing."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+
 class Block(nn.Module):
-    """`after_attention` and `after_mlp` are the places for adapters: on the branches, before the skips join."""
+    """Its sockets are on the branches, before the skips join."""
 
     def __init__(self, width: int, heads: int, context: int, expansion: int, scale: float) -> None:
         super().__init__()
@@ -114,8 +122,7 @@ class Block(nn.Module):
         self.lag_table = nn.Parameter(0.2 * torch.randn(_BASES, context))
         self.expand = Unit.dense(width, expansion * width)
         self.contract = _scaled(nn.Linear(expansion * width, width), scale)
-        self.after_attention: nn.Module = nn.Identity()
-        self.after_mlp: nn.Module = nn.Identity()
+        self.after_attention, self.after_mlp = Socket(width), Socket(width)
 
     def forward(self, x: Tensor, keys: Tensor, values: Tensor, lag: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
         """`x` is [B, T, width] and the cache [B, M, width]; `lag` [T, M + T] and `hidden` [B, T, M + T] pair them."""
@@ -141,7 +148,9 @@ class Blocks(nn.Module):
         if width % heads:
             raise InputError(f"The memory's width ({width}) must be a multiple of its heads ({heads}).")
         self.width, self._context = width, context
-        self.blocks = nn.ModuleList(Block(width, heads, context, expansion, (2 * layers) ** -0.5) for _ in range(layers))
+        self.blocks = nn.ModuleList(
+            Block(width, heads, context, expansion, (2 * layers) ** -0.5) for _ in range(layers)
+        )
 
     def initial(self, count: int) -> Carry:
         blank = next(self.parameters()).new_zeros(count, self._context, self.width)

@@ -32,7 +32,9 @@ class InventoryWorld(gymnasium.Env):
 
     def __init__(self, **options: Any) -> None:
         self._options = options_of(InventoryOptions(), options, "The inventory world")
-        path = Path(self._options.tree).expanduser() if self._options.tree else Path(__file__).with_name("workshop.json")
+        path = (
+            Path(self._options.tree).expanduser() if self._options.tree else Path(__file__).with_name("workshop.json")
+        )
         self._tree = tree = _true_tree(path)
         collectables = [name for name, node in tree.items() if node.collectable]
         for name in self._options.around:

@@ -65,7 +65,9 @@ class MineDojo(gymnasium.Env):
         )
         self._places = {name: place for place, name in enumerate(items)}
         inventory = spaces.Box(0, 36 * 64, (len(items),), np.float32)
-        self.observation_space = spaces.Dict({INVENTORY: inventory, "view": spaces.Box(0, 255, (*_SCREEN, 3), np.uint8)})
+        self.observation_space = spaces.Dict(
+            {INVENTORY: inventory, "view": spaces.Box(0, 255, (*_SCREEN, 3), np.uint8)}
+        )
         self.action_space = spaces.MultiDiscrete([*vpt_actions.SIZES, *[len(self._scripts)] * self._options.scripted])
         self._game: Any = None
         self._resets, self._is_over = 0, False

@@ -68,7 +68,9 @@ class Rewards:
         self.items()
 
     def items(self) -> dict[str, ItemReward]:
-        tables = {name: rule if isinstance(rule, dict) else {"reward": rule} for name, rule in self.item_rewards.items()}
+        tables = {
+            name: rule if isinstance(rule, dict) else {"reward": rule} for name, rule in self.item_rewards.items()
+        }
         return {item_name(name): overlay(ItemReward(), table) for name, table in tables.items()}
 
 

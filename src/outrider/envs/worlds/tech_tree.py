@@ -32,7 +32,7 @@ class Node:
         if self.collectable:
             return f"gathered with {self.tool}" if self.tool else "gathered by hand"
         benches = " and ".join(bench for bench in ("table", "furnace") if getattr(self, bench))
-        parts = " + ".join(f"{count} {item}" for item, count in self.recipe.items()) or "nothing"
+        parts = " + ".join(f"{count} {item}" for item, count in sorted(self.recipe.items())) or "nothing"
         return f"{parts} at a {benches}" if benches else parts
 
 
@@ -118,6 +118,8 @@ def _name(entry: Any) -> str:
     name = entry.get("name") if isinstance(entry, dict) else entry
     if not isinstance(name, str) or not name.strip() or not item_name(name).isprintable():
         raise ValueError(f"{_brief(entry)} has no name")
+    if len(name) > 100 or any(mark in name for mark in "./\\"):  # names become those of folders
+        raise ValueError(f"the name {_brief(name)} is too long, or holds a dot or a slash")
     return item_name(name)
 
 

@@ -6,7 +6,16 @@ from collections.abc import Collection
 import numpy as np
 
 HOTBAR = tuple(f"hotbar.{slot}" for slot in range(1, 10))
-_GROUPS = (HOTBAR, ("forward", "back"), ("left", "right"), ("sprint", "sneak"), ("use",), ("drop",), ("attack",), ("jump",))
+_GROUPS = (
+    HOTBAR,
+    ("forward", "back"),
+    ("left", "right"),
+    ("sprint", "sneak"),
+    ("use",),
+    ("drop",),
+    ("attack",),
+    ("jump",),
+)
 """At most one key of each is down. They are the digits of a choice of buttons, before a last one for the camera."""
 _DIGITS = (*(len(group) + 1 for group in _GROUPS), 2)
 _OPPOSITES = _GROUPS[1:3]

@@ -1,5 +1,6 @@
 """What a world tells a planner about itself: its names and its controls, but none of its recipes."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -29,8 +30,10 @@ class World:
     """Weakest first."""
     table: str = ""
     furnace: str = ""
-    benches_stay: bool = False
-    """Whether tables and furnaces are placed, and counted only while in reach."""
+    placed: list[str] = field(default_factory=list)
+    """The benches that are put on the ground, and counted only while in reach."""
+    moves: list[Action] = field(default_factory=list)
+    """Steps that look for free ground to place on."""
     most: int = 0
     """The count at which gathering stops; 0 for none."""
     craft_ticks: int = 0
@@ -39,6 +42,10 @@ class World:
     """If an action has one part more than is learned: the value of it that takes each tool in hand."""
     gathers: dict[str, Action] = field(default_factory=dict)
     """Actions that stand in for sub-policies. With them, `idle` stands in for the base policy."""
+
+    def is_equipped(self, tool: str, held: Collection[str]) -> bool:
+        """Whether that tool is held, or a better one."""
+        return any(one in held for one in (self.tools[self.tools.index(tool) :] if tool in self.tools else [tool]))
 
     def place_of(self, item: str, named_by: str) -> int:
         if item not in self.items:

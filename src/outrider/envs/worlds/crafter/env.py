@@ -40,7 +40,8 @@ class Crafter(gymnasium.Env):
         tools=["wood_pickaxe", "stone_pickaxe", "iron_pickaxe"],
         table="table",
         furnace="furnace",
-        benches_stay=True,
+        placed=["table", "furnace"],
+        moves=[action for action, name in enumerate(player.ACTIONS) if name.startswith("move_")],
         most=s.MOST,
     )
 
@@ -48,7 +49,7 @@ class Crafter(gymnasium.Env):
         self._options, self.render_mode = options_of(CrafterOptions(), options, "Crafter"), render_mode
         self._games, self._beings = s.blank()
         self._seed = self._steps = 0
-        view = spaces.Box(0, 1, (player.VIEW_SIZE,), np.float32)
+        view: spaces.Space = spaces.Box(0, 1, (player.VIEW_SIZE,), np.float32)
         if self._options.view == "pixels":
             view = spaces.Box(0, 255, (self._options.size, self._options.size, 3), np.uint8)
         inventory = spaces.Box(0, s.MOST, (len(self.world.items),), np.float32)

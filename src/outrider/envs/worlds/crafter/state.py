@@ -1,6 +1,6 @@
 """One game of Crafter as one record, and the ways to look at it and change it."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
@@ -42,7 +42,8 @@ GAME = np.dtype(
         ("twister", np.int64, (624,)),
     ]
 )
-Game = Beings = Any
+Game: TypeAlias = Any
+Beings: TypeAlias = Any
 GAME_TYPE, BEINGS_TYPE = numba.from_dtype(GAME), numba.from_dtype(_BEING)[::1]
 """For signatures, without which Numba compiles a function anew for each constant that it is called with."""
 

@@ -1,0 +1,79 @@
+"""Training one sub-policy, as a stage."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from outrider.agents.training_envs import training_envs
+from outrider.core import seeds
+from outrider.core.mind import Mind
+from outrider.core.protocols import Carry, Decision
+from outrider.core.settings import setting
+from outrider.core.spec import MASK
+from outrider.core.step import Step
+from outrider.envs.settings import TaskSettings
+from outrider.methods.deckard.adapted import Adapted, named, within
+from outrider.methods.deckard.finetune import tune
+from outrider.methods.deckard.settings import DeckardConfig, TuningConfig
+from outrider.methods.deckard.skills import Artisan
+from outrider.runtime.run import Result, Run
+
+_HELPER = "helper."
+
+
+@dataclass(frozen=True)
+class SkillStage(TuningConfig):
+    inputs: str = setting("", "the digest of the base")
+
+
+class Apprentice(Adapted):
+    """Nothing is handed to it: in each episode the sub-policies so far first make the tool that its item needs.
+
+    On those steps its mask leaves one choice, so that they move neither its policy nor its divergence.
+    """
+
+    helper: Artisan
+
+    def initial(self, count: int) -> Carry:
+        return super().initial(count) | named(_HELPER, self.helper.initial(count))
+
+    def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
+        helper, spec = self.helper, self.base.action
+        usual = helper.act(within(_HELPER, carry), step, rng)
+        is_ours = np.array([pursuit.sought == helper.target for pursuit in helper.pursuits(usual.carry)])
+        mask = np.where(is_ours[:, None], helper.skills.mask(step, spec), np.isin(np.arange(spec.width), spec.offsets))
+        ours = super().act(carry, replace(step, obs=step.obs | {MASK: mask}), rng)
+        action, parts = usual.action.reshape(len(mask), -1), len(helper.skills.world.learned)
+        action[is_ours, :parts] = ours.action.reshape(len(mask), -1)[is_ours, :parts]
+        return Decision(action.reshape(usual.action.shape), ours.carry | named(_HELPER, usual.carry), ours.extras)
+
+    def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:
+        return self.helper.explain({}, step, decision._replace(carry=within(_HELPER, decision.carry)))
+
+
+def train_skill(config: DeckardConfig, run: Run, policy: Artisan, item: str) -> tuple[Result, Path]:
+    """A finished stage returns at once, and one that was cut off goes on."""
+    assert policy.skills.base is not None
+    skill = config.skills
+    task = TaskSettings(item, skill.enough, skill.episode_steps, config.env.task.scorer)
+    shared = ("device", "threads", "checkpoint", "base", "tune", "kl", "ppo")
+    stage = SkillStage(
+        seed=seeds.derive(config.seed, "stage", item),
+        steps=skill.steps,
+        env=replace(config.env, count=skill.count, task=task),
+        eval=replace(config.eval, every=0, videos=0, episodes=config.eval.validation_episodes),
+        log=replace(config.log, every=max(skill.steps // 10, 1), wandb="", source=False),
+        inputs=policy.skills.base.digest,
+        **{name: getattr(config, name) for name in shared},
+    )
+    return run.stage(f"gather-{item}", stage, partial(_train, parent=replace(config, target=item), policy=policy))
+
+
+def _train(config: SkillStage, run: Run, parent: DeckardConfig, policy: Artisan) -> Result:
+    assert policy.skills.base is not None
+    envs = training_envs(config, run)
+    apprentice = Apprentice(config, envs.spec)
+    apprentice.helper = Artisan(parent, envs.spec).on(policy.skills, policy.verified)
+    return tune(config, run, envs, apprentice.on(policy.skills.base))

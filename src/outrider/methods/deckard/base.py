@@ -1,0 +1,186 @@
+"""The frozen policy: finding it, storing it, and the adapter files that belong to it."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from outrider.agents.actor_critic import ActorCritic
+from outrider.agents.policy_file import PolicyFile
+from outrider.agents.q_network import QPolicy
+from outrider.agents.sac_networks import SquashedPolicy
+from outrider.core import archive, files
+from outrider.core.errors import DamagedFile, InputError
+from outrider.core.protocols import Carry
+from outrider.core.settings import as_table, overlay
+from outrider.core.spec import ActionSpec, Spec, check_fit
+from outrider.core.step import Step
+from outrider.envs.settings import TaskSettings
+from outrider.methods import registry, stored
+from outrider.methods.deckard import networks_of, vpt_files
+from outrider.methods.deckard.network import Network
+from outrider.methods.deckard.settings import BaseSettings, TuneSettings, TuningConfig
+from outrider.nets.layers import action_features, array, tensors
+from outrider.nets.vpt import Sizes
+from outrider.runtime import process
+from outrider.runtime.run import Run
+
+ADAPTER_FILE = "adapter.safetensors"
+ADAPTER_FORMAT = 1
+MAX_STORED_BYTES = 64 << 20
+"""A larger base is not copied into policies and checkpoints. They name its digest, and it is read from its path."""
+
+_CPU = torch.device("cpu")
+
+
+class Base(nn.Module):
+    """`source` is the content of a policy file, or a VPT network's `sizes` and `weights`."""
+
+    def __init__(self, source: dict[str, Any], settings: BaseSettings, spec: Spec, env_id: str) -> None:
+        super().__init__()
+        self._settings, self.advisor = settings, None
+        self.shift: nn.Module | None = None
+        with process.isolated(0, _CPU):
+            if "sizes" in source:
+                self._source, self.action = source, vpt_files.ACTION
+                self.network = self._of_vpt(spec, env_id)
+            else:
+                file = _trusted_policy(source, settings)
+                check_fit(file.spec, spec, "base", env_id)
+                self._source, self.action = source | {"weights": file.policy.state_dict()}, spec.action
+                self.network = self._of_policy(file.policy, spec)
+        self.requires_grad_(False).eval()
+        self.digest = archive.digest(self._source["weights"])
+        self._is_small = sum(tensor.nbytes for tensor in self.parameters()) <= MAX_STORED_BYTES
+
+    def tuned(self, tune: TuneSettings) -> Network:
+        return self.network.tuned(replace(tune, full=True) if self.advisor else tune)
+
+    def initial(self, count: int) -> Carry:
+        return self.advisor.initial(count) if self.advisor else {}
+
+    def advise(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> tuple[np.ndarray | None, Carry]:
+        """What is added to the output of its network, and of every tuned copy."""
+        if self.shift:
+            return array(self.shift(tensors(step.obs, self.network.device))), carry
+        if not self.advisor:
+            return None, carry
+        action, carry, _ = self.advisor.act(carry, step, rng)
+        if self.action.kind == "box":
+            return np.hstack([action, np.zeros_like(action)]), carry
+        chosen, doubt = array(action_features(self.action)(torch.from_numpy(action))), self._settings.doubt
+        return np.log(chosen * (1 - doubt) + doubt / np.repeat(self.action.sizes, self.action.sizes), dtype="f4"), carry
+
+    def heard(self, carry: Carry, action: np.ndarray) -> Carry:
+        """An advisor that remembers its actions is told which were really taken."""
+        return self.advisor.remembering(carry, action) if hasattr(self.advisor, "remembering") else carry  # type: ignore[attr-defined]
+
+    def stored(self) -> dict[str, Any]:
+        return {"digest": self.digest, "source": self._source if self._is_small else None}
+
+    @staticmethod
+    def restored(state: dict[str, Any], config: TuningConfig, spec: Spec) -> "Base":
+        base = Base(state["source"] or read_source(config.base), config.base, spec, config.env.id)
+        base.check(state["digest"], "This policy")
+        return base
+
+    def check(self, digest: Any, what: str) -> None:
+        if digest != self.digest:
+            raise InputError(
+                f"{what} was trained on another base: on one with the digest {str(digest)[:12]}, "
+                f"and that of {self._settings.path or 'this one'} is {self.digest[:12]}."
+            )
+
+    def adapter_of(self, network: Network, tune: TuneSettings) -> dict[str, Any]:
+        return {"format": ADAPTER_FORMAT, "base": self.digest, "tune": as_table(tune), "tensors": network.trained()}
+
+    def adapted(self, adapter: dict[str, Any], name: str, into: Network | None = None) -> Network:
+        """The tuned copy that an adapter describes."""
+        self.check(adapter["base"], name)
+        if into is None:
+            with process.isolated(0, self.network.device):
+                into = self.tuned(overlay(TuneSettings(), adapter["tune"]))
+        ours, theirs = into.trained(), adapter["tensors"]
+        if {key: value.shape for key, value in ours.items()} != {key: value.shape for key, value in theirs.items()}:
+            raise InputError(f"{name} holds other tensors than are trained here. Its `tune` was {adapter['tune']}.")
+        for key, tensor in ours.items():
+            tensor.detach().copy_(theirs[key])
+        return into
+
+    def _of_vpt(self, spec: Spec, env_id: str) -> Network:
+        sizes = Sizes(*self._source["sizes"])
+        vpt = vpt_files.built(sizes, self._source["weights"], self._settings.weights)
+        images = [key for key, entry in spec.obs.items() if entry.kind == "image" and entry.shape[2] == sizes.image[2]]
+        if len(images) != 1 or not _begins_with(spec.action, self.action):
+            raise InputError(
+                f"A VPT file needs one colour image and Minecraft's actions {self.action.sizes}, which {env_id} lacks. "
+                "For other games, train the same network: ppo --net.encoder vpt --net.memory vpt."
+            )
+        return networks_of.of_vpt(vpt, images[0])
+
+    def _of_policy(self, policy: Any, spec: Spec) -> Network:
+        if isinstance(policy, ActorCritic):
+            self.shift = policy.shift
+            return networks_of.of_actor_critic(policy)
+        if isinstance(policy, QPolicy):
+            return networks_of.of_q(policy, spec.action, self._settings.temperature)
+        if isinstance(policy, SquashedPolicy):
+            return networks_of.of_squashed(policy)
+        if isinstance(getattr(policy, "network", None), Network):  # it has been tuned before
+            self.shift, self.advisor, self.action = policy.base.shift, policy.base.advisor, policy.base.action
+            policy.network.cut = len(policy.network.front)
+            return policy.network
+        self.advisor = policy
+        return networks_of.blank(spec, self._settings.doubt)
+
+
+def open_base(config: TuningConfig, run: Run, spec: Spec) -> Base:
+    """From its path, or else trained as the stage `ppo`."""
+    settings = config.base
+    if not settings.path:
+        if not settings.preset:
+            raise InputError("Name the policy to start from: --base RUN, or --base 2x.model --base.weights FILE.")
+        usual = registry.configure("ppo", settings.preset)
+        env = replace(config.env, count=usual.env.count, task=TaskSettings())
+        shared = {name: getattr(config, name) for name in ("seed", "device", "threads", "checkpoint")}
+        tests = replace(config.eval, every=0, videos=0)
+        stage = replace(usual, steps=settings.steps or usual.steps, env=env, eval=tests, **shared)
+        folder = run.stage("ppo", stage, registry.find("ppo").train)[1]
+        settings = replace(settings, path=str(folder))
+    return Base(read_source(settings), settings, spec, config.env.id).to(run.device)
+
+
+def read_source(settings: BaseSettings) -> dict[str, Any]:
+    path = Path(settings.path).expanduser()
+    is_vpt = path.suffix.lower() in vpt_files.MODEL_SUFFIXES and not path.is_dir()
+    if is_vpt != bool(settings.weights) or path.suffix.lower() == ".weights":
+        raise InputError("A VPT base is two files: --base FILE.model (or .json) and --base.weights FILE.")
+    if not is_vpt:
+        return stored.policy_state(path, "last")
+    return {"sizes": vpt_files.read_sizes(path), "weights": vpt_files.read_weights(Path(settings.weights).expanduser())}
+
+
+def read_adapter(name: str | Path) -> dict[str, Any]:
+    """From the file, or from the folder that holds it."""
+    path = Path(name).expanduser()
+    path = path / ADAPTER_FILE if path.is_dir() else path
+    adapter = archive.read(path)
+    if not isinstance(adapter, dict) or not {"base", "tune", "tensors"} <= adapter.keys():
+        raise DamagedFile(f"{path} holds no adapter.")
+    files.check_format(adapter.get("format"), ADAPTER_FORMAT, path)
+    return adapter
+
+
+def _trusted_policy(source: dict[str, Any], settings: BaseSettings) -> PolicyFile:
+    try:
+        return stored.policy_of(source, "cpu", [settings.trust])
+    except InputError as error:
+        reason = str(error).partition(" (in Python")[0].replace("--trust", "--base.trust")
+        raise InputError(f"The base cannot be loaded. {reason}") from None
+
+
+def _begins_with(whole: ActionSpec, part: ActionSpec) -> bool:
+    return whole.kind == part.kind and whole.sizes[: len(part.sizes)] == part.sizes

@@ -1,0 +1,164 @@
+"""The method `deckard` (Nottingham et al. 2023, arXiv 2301.12050): dream of a goal, pursue it, and learn to gather."""
+
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from outrider.agents.collector import Collector
+from outrider.agents.evaluator import Evaluator
+from outrider.agents.ppo import check_minibatches
+from outrider.agents.settings import Method
+from outrider.agents.training_envs import training_envs
+from outrider.core import ranks
+from outrider.core.errors import InputError
+from outrider.core.spec import Spec
+from outrider.envs.catalogue import gymnasium_factory
+from outrider.envs.settings import TaskSettings
+from outrider.envs.worlds.tech_tree import Tree, item_name, read_tree, write_tree
+from outrider.envs.worlds.world import INVENTORY, World, world_of
+from outrider.methods.deckard.apprentice import train_skill
+from outrider.methods.deckard.base import open_base, read_adapter
+from outrider.methods.deckard.explorer import Explorer
+from outrider.methods.deckard.graph import Graph
+from outrider.methods.deckard.guide import cleaned, open_guide
+from outrider.methods.deckard.picture import draw_graph
+from outrider.methods.deckard.settings import DeckardConfig
+from outrider.methods.deckard.skills import Artisan, Skills
+from outrider.runtime.run import Result, Run
+
+VERIFIED_FILE = "verified.json"
+_FAULTS_SHOWN = 10
+
+
+def train(config: DeckardConfig, run: Run) -> Result:
+    config = replace(config, target=item_name(config.target))
+    envs = training_envs(replace(config, env=replace(config.env, task=_exploring(config))), run)
+    world = _checked_world(config, envs.spec)
+    verified = _known(config, world)
+    guide, faults = open_guide(config.guide, world, run.folder.path, run.device)
+    for fault in faults[:_FAULTS_SHOWN] + [f"{len(faults)} faults in all"] * (len(faults) > _FAULTS_SHOWN):
+        run.say(f"In the guide: {fault}.")
+    skills = _ready_skills(config, run, world, envs.spec)
+    policy = Artisan(config, envs.spec).on(skills, verified)
+    graph = Graph(world, guide, verified, config.target, skills.skilled)
+    explorer = Explorer(graph, skills, config.explore, envs.count)
+    collector = Collector(envs, explorer, run.rng("exploring"), run.timer)
+    evaluator = Evaluator.beside(envs, _testing(config), run, policy)
+    trained: dict[str, Result] = {}
+    run.track(graph=graph, explorer=explorer, collector=collector)
+
+    def untrained() -> list[str]:
+        needed = explorer.picked_up + (graph.raw_materials(config.target) if config.target in verified else [])
+        return [item for item in needed if item not in skills.skilled]
+
+    for _ in run.iterations(config.steps, until=lambda: config.target in verified and not untrained()):
+        if not untrained():
+            count = len(verified)
+            run.count(len(list(collector.moves(config.explore.collect_steps))) * envs.count)
+            for name in list(verified)[count:]:
+                run.say(_news(graph, name))
+        elif skills.base and len(skills.adapters.keys() - _ready(config)) < config.skills.most:
+            item = untrained()[0]
+            trained[item], folder = train_skill(config, run, policy, item)
+            skills.add(item, read_adapter(folder), str(folder))
+        else:
+            skills.skilled.update(untrained())  # the base will have to do
+        run.show({"graph/verified": len(verified), "graph/iterations": graph.iterations})
+        run.show({"graph/sub_policies": len(skills.adapters)})
+        evaluator.after_iteration()
+
+    # Stages that ended before a resume still count in the totals.
+    stages = [item for item in skills.adapters if item not in _ready(config)]
+    results = {item: trained.get(item) or train_skill(config, run, policy, item)[0] for item in stages}
+    return evaluator.finish() | _findings(config, run, graph, results) | {"guide_faults": faults}
+
+
+def _findings(config: DeckardConfig, run: Run, graph: Graph, trained: dict[str, Result]) -> Result:
+    write_tree(run.folder.path / VERIFIED_FILE, graph.verified)
+    try:
+        if config.picture:
+            draw_graph(run.folder.path / "pictures" / "graph.png", graph)
+    except InputError as error:
+        run.say(f"No picture: {error}")
+    nodes = {
+        name: {"how": str(node), "status": graph.status(name), "iteration": node.iteration, "step": node.timestep}
+        for name, node in graph.verified.items()
+    }
+    reached = graph.verified.get(config.target)
+    return {
+        "target": config.target,
+        "target_verified": reached is not None,
+        "iterations": reached.iteration if reached else graph.iterations,
+        "exploration_steps": run.env_steps,
+        "verified": nodes,
+        "sub_policies": {item: _brief(result) for item, result in trained.items()},
+    }
+
+
+def _brief(result: Result) -> dict[str, Any]:
+    success = {"success_rate": result["eval"]["test"]["success_rate"]}
+    return success | {name: result[name] for name in ("env_steps", "kl_to_base")}
+
+
+def _news(graph: Graph, name: str) -> str:
+    node = graph.verified[name]
+    guess = f" The guide said: {graph.guide[name]}." if graph.status(name) == "corrected" else ""
+    return f"Iteration {node.iteration}: {name} is {node}.{guess}"
+
+
+def _exploring(config: DeckardConfig) -> TaskSettings:
+    """Without a task of the user's, the scorer is for the sub-policies alone."""
+    return config.env.task if config.env.task.spec else TaskSettings()
+
+
+def _testing(config: DeckardConfig) -> DeckardConfig:
+    """An episode succeeds, and ends, when the target is held."""
+    if config.env.task.spec or not config.target:
+        return config
+    return replace(config, env=replace(config.env, task=TaskSettings(config.target, 1, config.env.task.steps)))
+
+
+def _checked_world(config: DeckardConfig, spec: Spec) -> World:
+    if ranks.world_size() > 1:
+        raise InputError("deckard cannot share a run between ranks. Start it without torchrun.")
+    if INVENTORY not in spec.obs:
+        raise InputError(f"{config.env.id} has no items. Use a world, such as outrider/Crafter-v0.")
+    with closing(gymnasium_factory(config.env, render=False)()) as env:
+        world = world_of(env, config.env.id)
+    if spec.action.kind == "box" or len(spec.action.sizes) != len(world.learned) + bool(world.holds):
+        raise InputError(f"{config.env.id} has no actions for crafting. MineDojo needs --env.kwargs.scripted true.")
+    if config.target:
+        world.place_of(config.target, "--target")
+    return world
+
+
+def _known(config: DeckardConfig, world: World) -> Tree:
+    if not config.explore.known:
+        return {}
+    tree, faults = read_tree(Path(config.explore.known).expanduser())
+    tree.pop("any", None)
+    tree, more = cleaned(tree, world)
+    if faults + more:
+        raise InputError(f"{config.explore.known} cannot be taken as verified: {(faults + more)[0]}.")
+    return {name: replace(node, timestep=0, iteration=0) for name, node in tree.items()}
+
+
+def _ready(config: DeckardConfig) -> dict[str, str]:
+    return {item_name(item): str(path) for item, path in config.skills.ready.items()}
+
+
+def _ready_skills(config: DeckardConfig, run: Run, world: World, spec: Spec) -> Skills:
+    adapters = {item: read_adapter(path) for item, path in _ready(config).items()}
+    for item in adapters:
+        world.place_of(item, "skills.ready")
+    if world.gathers and not adapters:
+        return Skills(world, spec, None)
+    skills = Skills(world, spec, base := open_base(config, run, spec))
+    check_minibatches(config.ppo, config.skills.count, base.network.memory is not None)
+    for item, adapter in adapters.items():
+        skills.add(item, adapter, _ready(config)[item])
+    return skills
+
+
+METHOD = Method(DeckardConfig, train, Artisan)

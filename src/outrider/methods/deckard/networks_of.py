@@ -1,0 +1,117 @@
+"""Each kind of policy, taken apart into a `Network`. The policy itself is of no use afterwards."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from outrider.agents.actor_critic import ActorCritic
+from outrider.agents.q_network import QPolicy, values_of
+from outrider.agents.sac_networks import LOG_STD_RANGE, SquashedPolicy
+from outrider.core.spec import ActionSpec, Spec
+from outrider.methods.deckard.network import Network
+from outrider.nets.distributions import CategoricalHead, GaussianHead
+from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser
+from outrider.nets.layers import ACTIVATIONS, Dense, Tensors, array
+from outrider.nets.vpt import VPT, Socket, VPTMemory
+
+
+def of_vpt(vpt: VPT, image: str) -> Network:
+    stacks, dense = vpt.encoder
+    return _around_blocks([_Image(image, stacks), dense], vpt.memory, [], vpt.head)
+
+
+def of_actor_critic(policy: ActorCritic) -> Network:
+    tower, width = policy.actor, policy.actor.width
+    before_head: list[nn.Module] = [] if isinstance(policy.to_action, nn.Identity) else [policy.to_action]
+    stages = _stages(policy.normaliser, tower.encoder)
+    if isinstance(tower.memory, VPTMemory):
+        front = [stage for stage in stages if not isinstance(stage, Socket)]
+        return _around_blocks(front, tower.memory, before_head, policy.head)
+    if tower.memory or before_head:
+        return Network(stages, tower.memory, [*before_head, Socket(width)], policy.head, width)
+    return _memoryless(stages, policy.head, width)
+
+
+def of_q(policy: QPolicy, spec: ActionSpec, temperature: float) -> Network:
+    encoder = policy.network.encoder
+    head = _SoftValues(policy.network.head, spec, temperature)
+    return _memoryless(_stages(policy.normaliser, encoder), head, encoder.width)
+
+
+def of_squashed(policy: SquashedPolicy) -> Network:
+    return _memoryless(_stages(policy.normaliser, policy.encoder), _Squashed(policy), policy.encoder.width)
+
+
+def blank(spec: Spec, spread: float) -> Network:
+    """A new network whose output is zero, to correct a policy that cannot be taken apart."""
+    encoder, action = Encoder(spec, EncoderSettings()), spec.action
+    head: CategoricalHead | GaussianHead
+    if action.kind == "box":
+        head = GaussianHead(encoder.width, action, float(np.log(spread)))
+        nn.init.zeros_(head.mean.weight)
+    else:
+        head = CategoricalHead(encoder.width, action)
+        nn.init.zeros_(head.logits.weight)
+    return Network([encoder], None, [], head, encoder.width)
+
+
+def _around_blocks(
+    front: list[nn.Module], memory: VPTMemory, final: list[nn.Module], head: CategoricalHead | GaussianHead
+) -> Network:
+    return Network([*front, memory.entry], memory.core, [memory.final, *final], head, memory.width)
+
+
+def _memoryless(stages: list[nn.Module], head: CategoricalHead | GaussianHead, width: int) -> Network:
+    last = max(len(stages) - 2, 1)
+    return Network(stages[:last], None, stages[last:], head, width)
+
+
+def _stages(normaliser: Normaliser, encoder: Encoder) -> list[nn.Module]:
+    """The trunks, then each dense layer with a socket after it."""
+    dense, encoder.dense = encoder.dense, Dense((), encoder.dense.activation)
+    stages: list[nn.Module] = [nn.Sequential(normaliser, encoder)]
+    for layer in dense.layers:
+        stages += [_Layer(layer, dense.activation), Socket(layer.out_features)]  # type: ignore[arg-type]
+    return stages if dense.layers else [*stages, Socket(encoder.width)]
+
+
+class _Image(nn.Module):
+    def __init__(self, key: str, stacks: nn.Module) -> None:
+        super().__init__()
+        self._key, self.stacks = key, stacks
+
+    def forward(self, obs: Tensors) -> Tensor:
+        return self.stacks(obs[self._key])
+
+
+class _Layer(nn.Module):
+    def __init__(self, linear: nn.Module, activation: str) -> None:
+        super().__init__()
+        self.linear, self._activation = linear, activation
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ACTIVATIONS[self._activation](self.linear(x))
+
+
+class _SoftValues(CategoricalHead):
+    def __init__(self, values: nn.Module, spec: ActionSpec, temperature: float) -> None:
+        nn.Module.__init__(self)
+        self.values, self.spec, self._temperature = values, spec, temperature
+
+    def forward(self, features: Tensor) -> Tensor:
+        return values_of(self.values(features), self.values.atoms) / self._temperature  # type: ignore[arg-type]
+
+
+class _Squashed(GaussianHead):
+    """PPO scores the draw before its tanh, which changes neither a probability ratio nor a divergence."""
+
+    def __init__(self, policy: SquashedPolicy) -> None:
+        nn.Module.__init__(self)
+        self.outputs, self._centre, self._radius = policy.head, array(policy.centre), array(policy.radius)
+
+    def forward(self, features: Tensor) -> Tensor:
+        mean, log_std = self.outputs(features).chunk(2, dim=-1)
+        return torch.cat([mean, log_std.clamp(*LOG_STD_RANGE)], dim=-1)
+
+    def squash(self, drawn: np.ndarray) -> np.ndarray:
+        return self._centre + self._radius * np.tanh(drawn)
