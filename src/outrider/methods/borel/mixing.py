@@ -17,19 +17,25 @@ from outrider.methods.borel.settings import MixSettings
 def relabelled(
     logs: TrialLogs, family: TaskFamily, tasks: np.ndarray, settings: MixSettings, rng: np.random.Generator
 ) -> TrialLogs:
-    """Each replaced attempt comes from a trial of another task, and is paid as this trial's task would pay it."""
+    """Each replaced attempt comes from a trial of another task, and is paid as this trial's task would pay it.
+
+    `until_found` is ours. Attempts come from any task, this one included, until one has reached the goal, and the
+    rest stay. Behaviour then tells no more of the task than the rewards so far have told.
+    """
     if len(tasks) < 2:
         raise InputError("Reward relabelling needs logs of at least two tasks. Use --mix none.")
-    chosen, spans = np.flatnonzero(rng.random(len(logs)) < settings.share), _leading_attempts(logs, settings)
+    chosen, until_found = np.flatnonzero(rng.random(len(logs)) < settings.share), settings.attempts == "until_found"
     mixed = logs[np.arange(len(logs))]
-    if not len(chosen):
-        return mixed
-    for span in spans:
-        others = (logs.task[chosen] + rng.integers(1, len(tasks), len(chosen))) % len(tasks)
+    for span in _leading_attempts(logs, settings):
+        if not len(chosen):
+            break
+        own = logs.task[chosen]
+        others = (own + rng.integers(0 if until_found else 1, len(tasks), len(chosen))) % len(tasks)
         _copy(mixed, chosen, logs, trials_of(logs.task, others, rng), span)
-    end = spans[-1].stop
-    paid = family.logged_rewards(mixed.obs[chosen, : end + 1], mixed.action[chosen, :end], tasks[logs.task[chosen]])
-    mixed.reward[chosen, :end] = paid
+        obs = mixed.obs[chosen, span.start : span.stop + 1]
+        mixed.reward[chosen, span] = family.logged_rewards(obs, mixed.action[chosen, span], tasks[own])
+        if until_found:
+            chosen = chosen[~family.logged_terminals(obs, tasks[own]).any(axis=1)]
     return mixed
 
 
@@ -50,7 +56,8 @@ def trials_of(task_of_trial: np.ndarray, wanted: np.ndarray, rng: np.random.Gene
 
 
 def mixed_attempts(attempts: int, settings: MixSettings) -> int:
-    count = attempts // 2 if settings.attempts == "auto" else settings.attempts
+    named = {"auto": attempts // 2, "until_found": attempts}
+    count = settings.attempts if isinstance(settings.attempts, int) else named[settings.attempts]
     if not 0 < count <= attempts:
         raise InputError(f"A trial has {attempts} attempts, so {count} cannot be mixed. Set mix.attempts.")
     return count

@@ -105,11 +105,17 @@ class MixSettings:
         "relabel", "put other tasks' behaviour into a trial: by relabelling its rewards, or by replaying their policies"
     )
     share: float = setting(0.63, "of the trials that are mixed", least=0, most=1)
-    attempts: Literal["auto"] | int = setting("auto", "leading attempts that are replaced; auto is half", least=1)
+    attempts: Literal["auto", "until_found"] | int = setting(
+        "auto", "leading attempts that are replaced: half, or those until one reaches the goal, or so many", least=1
+    )
     policies: int = setting(20, "replay: collectors that are run in each task", least=1)
     trials: int = setting(10, "replay: trials of each of them there", least=1)
     replays: str = setting("", "replay: a dataset of such trials, if there are no collectors to run")
     first_trials: int = setting(0, "use only so many of each task's trials, the earliest; 0 for all", least=0)
+
+    def __post_init__(self) -> None:
+        if self.remedy == "replay" and self.attempts == "until_found":
+            raise InputError("Only relabelling can go on until the goal is found. Set mix.attempts to auto.")
 
 
 @dataclass(frozen=True)
