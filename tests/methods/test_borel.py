@@ -159,6 +159,7 @@ def test_other_methods_run_on_the_families(method):
         ({"pretrained": "nowhere"}, "holds no vae"),
         ({"collect.env": "EscapeRoom"}, "collect.env must have"),
         ({"mix.attempts": 5}, "5 cannot be mixed"),
+        ({"mix.remedy": "replay"}, "Only relabelling can go on"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(settings, message):

@@ -171,6 +171,16 @@ def test_relabelling_replaces_leading_attempts_by_other_tasks_and_pays_them_anew
             assert np.array_equal(mixed.obs[trial, 1:][span], logs.obs[donor, 1:][span])
 
 
+def test_relabelling_until_found_keeps_all_that_follows_the_first_attempt_to_reach_the_goal():
+    tasks, logs = random_logs("GridNavi", 210)
+    mixed = mixing.relabelled(logs, tasks, tasks.tasks, MixSettings(share=1, attempts="until_found"), RNG(0))
+    assert np.array_equal(mixed.reward, mixing.repaid(mixed, tasks, tasks.tasks).reward)
+    reached = (mixed.reward == 1).reshape(-1, 4, 15).any(2)
+    is_known = reached.cumsum(1) - reached > 0
+    is_kept = (mixed.action == logs.action).reshape(-1, 4, 15).all(2)
+    assert is_known.sum() > 100 and is_kept[is_known].all() and is_kept[~is_known].mean() < 0.02
+
+
 def test_replaying_takes_first_attempts_that_were_played_in_the_same_task():
     logs, replays = (random_logs("WindPointRobot", 80, seed=seed)[1] for seed in (0, 1))
     replays = replace(replays, obs=replays.obs + 100 * (1 + replays.task[:, None, None]))

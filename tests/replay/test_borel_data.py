@@ -1,7 +1,10 @@
 """Reading and writing the data of BOReL's own code, and of PEARL's."""
 
+import bz2
+import gzip
 import hashlib
 import json
+import lzma
 import pickle
 import shutil
 import types
@@ -19,6 +22,7 @@ from outrider import datasets
 from outrider.agents.data.inert_pickle import plain, read_pickle
 from outrider.agents.data.trial_logs import TrialLogs
 from outrider.cli.main import main
+from outrider.core import memory
 from outrider.core.errors import InputError
 from outrider.replay.dataset import Dataset
 
@@ -111,6 +115,10 @@ def test_a_trained_vae_is_imported_and_used(reference_data):
     with pytest.raises(InputError, match="more than weights"):
         datasets.info("theirs")
     assert not Path("sprung").exists()
+    for tensor in (torch.tensor(1.0), torch.full((2,), torch.nan), torch.zeros(1).expand(10**6, 10**6)):
+        torch.save({"fc_mu.bias": tensor}, "theirs/models/encoder101.pt")
+        with pytest.raises(InputError, match=r"encoder101\.pt is damaged.*finite numbers"):
+            datasets.info("theirs")
 
 
 @pytest.mark.parametrize("protocol", [0, 2, 4, 5])
@@ -158,3 +166,77 @@ def test_pearls_buffers_of_one_task_each_are_read():
         np.save(f"borel_buffer_task_{task}.npy", arrays | {"terminals": np.zeros((4, 3, 1))})
     info = datasets.info(".")
     assert [info[key] for key in ("tasks", "trajectories", "steps", "reward_sum")] == [2, 6, 24, 60]
+
+
+@pytest.mark.parametrize("module", [zlib, gzip, bz2, lzma])
+def test_a_compressed_pickle_is_unpacked_only_as_far_as_memory_allows(module, monkeypatch):
+    Path("file").write_bytes(packed := module.compress(pickle.dumps(np.zeros(10_000))))
+    assert plain(read_pickle(Path("file"))).shape == (10_000,)
+    Path("cut").write_bytes(packed[:-2])
+    with pytest.raises(InputError, match="cut short"):
+        read_pickle(Path("cut"))
+    monkeypatch.setattr(memory, "available_bytes", lambda: 100_000)
+    with pytest.raises(InputError, match="free memory"):
+        read_pickle(Path("file"))
+
+
+@pytest.mark.parametrize(
+    "key", [pickle.TUPLE1 * 200_000, (pickle.DUP + pickle.TUPLE2) * 200], ids=["deep", "with shared parts"]
+)
+def test_a_key_of_nested_tuples_neither_crashes_nor_hangs(key):
+    Path("file").write_bytes(pickle.EMPTY_DICT + pickle.NONE + key + pickle.NONE + pickle.SETITEM + pickle.STOP)
+    assert len(repr(read_pickle(Path("file")))) < 200
+
+
+def test_a_claimed_length_is_not_allocated():
+    Path("file").write_bytes(pickle.BYTEARRAY8 + (1 << 50).to_bytes(8, "little") + pickle.STOP)
+    with pytest.raises(InputError, match="EOFError"):
+        read_pickle(Path("file"))
+
+
+def doubled(times):
+    """A list of 2 ** times numbers, whose pickle is tiny."""
+    return [doubled(times - 1)] * 2 if times else 1.0
+
+
+@pytest.mark.parametrize(
+    ("change", "goal", "message"),
+    [
+        ({"_size": 10**12}, 1, "claims 1000000000000 rows"),
+        ({"_size": -1}, 1, "claims -1 rows"),
+        ({"_top": np.inf}, 1, "no buffers of tasks"),
+        ({"_rewards": doubled(60)}, 1, "list instead"),
+        ({"_rewards": np.full((4, 1), 1e300)}, 1, "rewards holds something other than finite"),
+        ({"_actions": np.zeros((4, 0))}, 1, "actions has the shape"),
+        ({}, np.nan, "must be finite"),
+        ({}, [], "must be finite"),
+        ({}, doubled(60), "no list of tasks"),
+    ],
+    ids=range(9),
+)
+def test_a_misshapen_snapshot_is_refused(change, goal, message):
+    buffer = dict.fromkeys(["_observations", "_actions", "_rewards", "_next_obs", "_terminals"], np.zeros((4, 1)))
+    buffers = {"task_buffers": {0: buffer | {"_size": 4, "_top": 0} | change}}
+    Path("BUFFERS.PKL").write_bytes(pickle.dumps({"replay_buffer": buffers}))
+    Path("tasks.pkl").write_bytes(pickle.dumps([{"goal": goal}]))
+    with pytest.raises(InputError, match=message):
+        datasets.import_data("BUFFERS.PKL", "ours", attempts=2, attempt_steps=2)
+    assert not Path("ours").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "message"),
+    [
+        *(("goal_1_2", steps, "which is no count") for steps in ("2", -2, 1.5, [2], 10**30)),
+        ("goal_nan_2", 2, "must be finite"),
+        ("goal_1", 2, "other sizes"),
+    ],
+)
+def test_a_folders_odd_name_or_settings_are_refused(name, steps, message):
+    for folder in (Path("data/goal_0_0"), Path("data", name)):
+        folder.mkdir(parents=True)
+        (folder / "online_config.json").write_text(json.dumps({"max_rollouts_per_task": 2, "max_episode_steps": steps}))
+        for part in ("obs", "actions", "rewards", "next_obs", "terminals"):
+            np.save(folder / f"{part}.npy", np.zeros((4, 1)))
+    with pytest.raises(InputError, match=message):
+        datasets.info("data")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from outrider.agents.data.inert_pickle import fault
 from outrider.core import files
 from outrider.core.errors import DamagedFile, InputError
 from outrider.core.settings import setting
@@ -34,6 +35,7 @@ OUR_IDS = {
 }
 CONFIG = "online_config.json"
 PARTS = ("obs", "actions", "rewards", "next_obs", "terminals")
+_LARGEST_NUMBER, _LARGEST_COUNT = np.finfo(np.float32).max, 10**9
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,8 @@ class ImportSettings:
     """What the files of BOReL and PEARL do not always say."""
 
     env: str = setting("", "the family of tasks", code=True)
-    attempts: int = setting(0, "attempts in a trial", least=0)
-    attempt_steps: int = setting(0, "steps of an attempt", least=0)
+    attempts: int = setting(0, "attempts in a trial", least=0, most=_LARGEST_COUNT)
+    attempt_steps: int = setting(0, "steps of an attempt", least=0, most=_LARGEST_COUNT)
     tasks: str = setting("", "PEARL: the file of tasks, if it is not beside the buffers")
     rows: str = setting("", "PEARL: START:END, the rows of each buffer to use, oldest first")
 
@@ -69,10 +71,15 @@ def import_borel(source: Path, out: Path, settings: ImportSettings, usual_env: s
     names = (str(config.get("env_name")), *reversed(folders[0].resolve().parts))
     env = settings.env or next((name for name in names if name in OUR_IDS or name in OUR_IDS.values()), usual_env)
     env, family = named_family(env)
-    attempts = settings.attempts or config.get("max_rollouts_per_task") or (family.attempts if family else 0)
-    if not isinstance(attempts, int):
-        raise DamagedFile(f"{folders[0] / CONFIG} is damaged: max_rollouts_per_task is {attempts!r}.")
-    steps = settings.attempt_steps or config.get("max_episode_steps") or (family.limit if family else 0)
+
+    def stated(name: str) -> int:
+        count = config.get(name) or 0
+        if type(count) is not int or not 0 <= count <= _LARGEST_COUNT:
+            raise DamagedFile(f"{folders[0] / CONFIG} is damaged: {name} is {count!r:.40}, which is no count.")
+        return count
+
+    attempts = settings.attempts or stated("max_rollouts_per_task") or (family.attempts if family else 0)
+    steps = settings.attempt_steps or stated("max_episode_steps") or (family.limit if family else 0)
     length = attempts * steps or (family.rules.steps if family else 0)
     write_logs((_read_folder(folder, length) for folder in folders), out, env, family, steps)
 
@@ -95,8 +102,10 @@ def write_logs(logs: Iterable[TaskLog], out: Path, env: str, family: TaskFamily 
     about: dict[str, Any] = ({"env": {"id": env}} if env else {}) | ({"beliefs": beliefs} if beliefs else {})
     with new_dataset(out, spec, **about) as writer:
         for log in chain([first], logs):
-            if _spec_of(log, family) != spec:
-                raise InputError(f"{log.place} has other observations or actions than {first.place}.")
+            if _spec_of(log, family) != spec or len(log.task) != len(first.task):
+                raise InputError(f"{log.place} has other sizes of observation, action or task than {first.place}.")
+            if not _are_numbers(np.array(log.task)):
+                raise DamagedFile(f"The task of {log.place} must be finite numbers, and is {log.task!r:.80}.")
             for trial in _trials(log, spec, family, attempt_steps):
                 writer.add(trial)
         writer.publish()
@@ -146,9 +155,9 @@ def by_trial(place: Path, arrays: Arrays, length: int) -> Arrays:
     obs = arrays["obs"]
     for name, part in arrays.items():
         width = {"rewards": (1,), "terminals": (1,), "next_obs": obs.shape[-1:]}.get(name, part.shape[-1:])
-        if obs.ndim not in (2, 3) or not obs.size or part.shape != (*obs.shape[:-1], *width):
+        if obs.ndim not in (2, 3) or not part.size or part.shape != (*obs.shape[:-1], *width):
             raise DamagedFile(f"{place} is damaged: {name} has the shape {part.shape}, and obs {obs.shape}.")
-        if part.dtype.kind not in "fiub" or not np.isfinite(part).all():
+        if not _are_numbers(part):
             raise DamagedFile(f"{place} is damaged: {name} holds something other than finite numbers.")
     if obs.ndim == 3:
         return {name: part.swapaxes(0, 1) for name, part in arrays.items()}
@@ -159,6 +168,13 @@ def by_trial(place: Path, arrays: Arrays, length: int) -> Arrays:
     if len(obs) % length:
         raise InputError(f"{place} has {len(obs):,} rows, which is no whole number of trials of {length} steps.")
     return {name: part.reshape(-1, length, part.shape[1]) for name, part in arrays.items()}
+
+
+def _are_numbers(array: np.ndarray) -> bool:
+    """Some, and all finite even as float32."""
+    if array.dtype.kind not in "fiub" or not array.size:
+        return False
+    return bool(array.min() >= -_LARGEST_NUMBER and array.max() <= _LARGEST_NUMBER)
 
 
 def _read_folder(folder: Path, length: int) -> TaskLog:
@@ -175,7 +191,9 @@ def _read_folder(folder: Path, length: int) -> TaskLog:
         try:
             arrays[part] = np.asarray(np.lib.format.open_memmap(folder / f"{part}.npy", mode="r"))
         except Exception as error:  # NumPy's parser of headers raises many kinds
-            raise DamagedFile(f"{folder / part}.npy is missing, cut short or no plain array: {error}.") from error
+            raise DamagedFile(
+                f"{folder / part}.npy is missing, cut short or no plain array: {fault(error)}."
+            ) from error
     return TaskLog(folder, task, by_trial(folder, arrays, length))
 
 
@@ -208,7 +226,10 @@ def _trials(log: TaskLog, spec: Spec, family: TaskFamily | None, attempt_steps: 
     if "rewards" in arrays:
         reward = arrays["rewards"][..., 0].astype(np.float32)
     elif family and family.knows_rewards:
-        reward = family.logged_rewards(obs, action, np.tile(log.task, (len(obs), 1)))
+        with np.errstate(all="ignore"):
+            reward = family.logged_rewards(obs, action, np.tile(log.task, (len(obs), 1)))
+        if not _are_numbers(reward):
+            raise DamagedFile(f"{log.place} is damaged: its observations give rewards that are not finite.")
     else:
         raise InputError(f"{log.place} has no rewards.npy. To have them computed, name its family with --env.")
     ends = np.arange(1, action.shape[1] + 1) % (attempt_steps or action.shape[1]) == 0

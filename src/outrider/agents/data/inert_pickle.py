@@ -1,20 +1,31 @@
 """Reading a pickle as data. No class or function that it names is imported or called: each becomes a `Held`."""
 
 import bz2
-import gzip
 import io
 import lzma
 import math
+import operator
 import pickle
+import re
 import zlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
+from outrider.core import memory
 from outrider.core.errors import DamagedFile, InputError
 
-_COMPRESSIONS: dict[bytes, Any] = {b"\x78": zlib, b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma, b"\x5d\0\0": lzma}
+_DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
+    b"\x78": zlib.decompressobj,
+    b"\x1f\x8b": partial(zlib.decompressobj, 16 + zlib.MAX_WBITS),
+    b"BZh": bz2.BZ2Decompressor,
+    b"\xfd7zXZ": lzma.LZMADecompressor,
+    b"\x5d\0\0": lzma.LZMADecompressor,
+}
+_COPIES = 3  # of the content, at the worst moment: the file's, a frame's and an array's
 
 
 class Held:
@@ -35,24 +46,38 @@ class Held:
     add = append
 
 
+class _Tuple(tuple):
+    """Compared by identity. Hashing nested tuples can overflow the C stack, or take for ever if they share parts."""
+
+    __slots__ = ()
+    __hash__, __eq__, __repr__ = object.__hash__, object.__eq__, object.__repr__
+
+
 def read_pickle(path: Path) -> Any:
     """From pickle, cloudpickle, joblib (compressed or not), or a .npy file that holds one object."""
+    limit = memory.available_bytes() // _COPIES
     try:
-        content = path.read_bytes()
+        content = path.read_bytes() if path.stat().st_size <= limit else None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     try:
-        for magic, module in _COMPRESSIONS.items():
-            if content.startswith(magic):
-                content = module.decompress(content)
+        if content is None or len(content := _unpacked(content, limit + 1)) > limit:
+            raise InputError(f"{path} holds over {limit / 1e9:,.1f} GB, which is more than the free memory can read.")
         file = io.BytesIO(content)
         if not content.startswith(np.lib.format.MAGIC_PREFIX):
             return plain(_Unpickler(file).load())
         is_old = np.lib.format.read_magic(file) == (1, 0)
         (np.lib.format.read_array_header_1_0 if is_old else np.lib.format.read_array_header_2_0)(file)
         return plain(plain(_Unpickler(file).load())[0])
+    except InputError:
+        raise
     except Exception as error:  # a damaged pickle can raise nearly anything
-        raise DamagedFile(f"{path} is damaged, or no pickle: {type(error).__name__} {error}.") from error
+        raise DamagedFile(f"{path} is damaged, or no pickle: {fault(error)}.") from error
+
+
+def fault(error: Exception) -> str:
+    """For a message. An error's text may quote any amount of the file."""
+    return f"{type(error).__name__} {str(error)[:200]}".strip()
 
 
 def plain(node: Any) -> Any:
@@ -74,11 +99,21 @@ def plain(node: Any) -> Any:
     return node.entries or node.members or (node.state if isinstance(node.state, dict) else {})
 
 
+def _unpacked(content: bytes, most: int) -> bytes:
+    """At most so many bytes, if it is compressed."""
+    make = next((make for magic, make in _DECOMPRESSORS.items() if content.startswith(magic)), None)
+    if make is None:
+        return content
+    content = (decompressor := make()).decompress(content, most)
+    if len(content) < most and not decompressor.eof:
+        raise EOFError("the compressed data are cut short")
+    return content
+
+
 def _dtype(held: Held) -> np.dtype:
-    dtype = np.dtype(str(held.arguments[0]))
-    if dtype.kind not in "fiub":
-        raise ValueError(f"an array holds {dtype}, not numbers")
-    return dtype.newbyteorder(">" if held.state and held.state[1] == ">" else "<")
+    if not re.fullmatch(r"[fiub]\d+", code := held.arguments[0]):
+        raise ValueError(f"an array holds {code}, not numbers")
+    return np.dtype(code).newbyteorder(">" if held.state and held.state[1] == ">" else "<")
 
 
 def _array(data: Any, dtype: Held, shape: Any, order: Any) -> np.ndarray:
@@ -88,9 +123,11 @@ def _array(data: Any, dtype: Held, shape: Any, order: Any) -> np.ndarray:
 
 
 class _Unpickler(pickle._Unpickler):
-    """Python's own, with every instruction that would import, call or set state replaced."""
+    """Python's own, with every instruction that would import, call, set state or trust a size replaced."""
 
     stack: list[Any]
+    read: Callable[[int], bytes]
+    pop_mark: Callable[[], list[Any]]
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, encoding="latin-1")
@@ -113,6 +150,18 @@ class _Unpickler(pickle._Unpickler):
         self.stack.pop()
         self._call()
 
+    def _tuple(self, size: int) -> None:
+        self.stack.append(_Tuple([self.stack.pop() for _ in range(size)][::-1]))
+
+    def _marked_tuple(self) -> None:
+        members = self.pop_mark()
+        self.stack.append(_Tuple(members))
+
+    def _bytearray(self) -> None:
+        """Python's own would first allocate whatever length the file claims."""
+        size = int.from_bytes(self.read(8), "little")
+        self.stack.append(self.read(size))
+
     def _build(self) -> None:
         state, held = self.stack.pop(), self.stack[-1]
         if not isinstance(held, Held):
@@ -127,7 +176,8 @@ class _Unpickler(pickle._Unpickler):
             return _Unpickler(self._file).load()
         if about.get("numpy_array_alignment_bytes") is not None:
             self._file.read(self._file.read(1)[0])
-        data = self._file.read(math.prod(about["shape"]) * _dtype(about["dtype"]).itemsize)
+        count = math.prod(map(operator.index, about["shape"][:64]))
+        data = self._file.read(count * _dtype(about["dtype"]).itemsize)
         return _array(data, about["dtype"], about["shape"], about["order"])
 
     dispatch: ClassVar[Any] = pickle._Unpickler.dispatch | {
@@ -135,4 +185,10 @@ class _Unpickler(pickle._Unpickler):
         pickle.NEWOBJ[0]: _call,
         pickle.NEWOBJ_EX[0]: _call_with_keywords,
         pickle.BUILD[0]: _build,
+        pickle.TUPLE1[0]: partial(_tuple, size=1),
+        pickle.TUPLE2[0]: partial(_tuple, size=2),
+        pickle.TUPLE3[0]: partial(_tuple, size=3),
+        pickle.TUPLE[0]: _marked_tuple,
+        pickle.FROZENSET[0]: _marked_tuple,
+        pickle.BYTEARRAY8[0]: _bytearray,
     }

@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 
 from outrider.agents.data.borel_layout import PARTS, ImportSettings, TaskLog, by_trial, named_family, write_logs
-from outrider.agents.data.inert_pickle import plain, read_pickle
+from outrider.agents.data.inert_pickle import fault, plain, read_pickle
 from outrider.core.errors import DamagedFile, InputError
 from outrider.core.step import Arrays
 
 _FIELDS = dict(zip(PARTS, ("_observations", "_actions", "_rewards", "_next_obs", "_terminals"), strict=True))
 _ATTEMPTS, _ATTEMPT_STEPS = 3, 200
+_MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, OverflowError, StopIteration, RecursionError)
 
 
 def buffer_files(path: Path) -> list[Path]:
     """A snapshot, or a folder's newest, or its buffers of one task each."""
     if path.is_file():
-        return [path] if path.suffix in (".cpkl", ".pkl") else []
+        return [path] if path.suffix.lower() in (".cpkl", ".pkl") else []
     snapshots = sorted(path.glob("extra_snapshot_itr*.cpkl"), key=_number)
     return sorted(path.glob("borel_buffer_task_*.npy"), key=_number) or snapshots[-1:]
 
@@ -34,16 +35,16 @@ def import_pearl(source: Path, out: Path, settings: ImportSettings) -> None:
         tasks = _read_tasks(tasks_file)
         if env == "AntDir" and np.abs(tasks).max() > 2 * np.pi:  # some forks write headings in degrees
             tasks = np.radians(tasks).tolist()
-    except (KeyError, TypeError, ValueError, AttributeError, StopIteration) as error:
-        raise DamagedFile(f"{tasks_file} holds no list of tasks: {type(error).__name__} {error}.") from error
+    except _MISSHAPEN as error:
+        raise DamagedFile(f"{tasks_file} holds no list of tasks: {fault(error)}.") from error
     logs = []
     try:
         for place, number, arrays in _buffers(paths, settings, steps):
             if not 0 <= number < len(tasks):
                 raise InputError(f"{place} has a buffer of task {number}, and {tasks_file} lists {len(tasks)} tasks.")
             logs.append(TaskLog(place, tasks[number], arrays))
-    except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
-        raise DamagedFile(f"{source} holds no buffers of tasks: {type(error).__name__} {error}.") from error
+    except _MISSHAPEN as error:
+        raise DamagedFile(f"{source} holds no buffers of tasks: {fault(error)}.") from error
     if not logs:
         attempts = settings.attempts or _ATTEMPTS
         raise InputError(f"No buffer of {source} has {attempts} episodes of {steps} steps. Set --attempt-steps.")
@@ -65,23 +66,31 @@ def _read_tasks(path: Path) -> list[list[float]]:
     """The first value of each task's dict is its goal."""
     listed = read_pickle(path)
     listed = plain(listed["tasks"]) if isinstance(listed, dict) else listed
-    goals = [plain(next(iter(plain(task).values()))) for task in listed]
-    return [
-        np.ravel([*map(plain, goal)] if isinstance(goal, list | tuple) else goal).astype(float).tolist()
-        for goal in goals
-    ]
+    return [_numbers(plain(next(iter(plain(task).values())))) for task in listed]
+
+
+def _numbers(goal: Any) -> list[float]:
+    parts = goal.ravel() if isinstance(goal, np.ndarray) else goal if isinstance(goal, list | tuple) else [goal]
+    return [float(plain(part)) for part in parts]
+
+
+def _array(node: Any) -> np.ndarray:
+    """Never made from lists, whose shared parts could stand for any size."""
+    if not isinstance(array := plain(node), np.ndarray):
+        raise TypeError(f"an array is {type(array).__name__} instead")
+    return array
 
 
 def _buffers(paths: list[Path], settings: ImportSettings, steps: int) -> Iterator[tuple[Path, int, Arrays]]:
     for path in paths:
         content = read_pickle(path)
         if path.suffix == ".npy":
-            yield path, _number(path), by_trial(path, {name: np.asarray(plain(content[name])) for name in PARTS}, 0)
+            yield path, _number(path), by_trial(path, {name: _array(content[name]) for name in PARTS}, 0)
             continue
         owner = content if "replay_buffer" in content else plain(content["algorithm"])
         for number, buffer in plain(plain(owner["replay_buffer"])["task_buffers"]).items():
             rows = _oldest_first(plain(buffer))[_window(settings.rows)]
-            arrays = {name: plain(plain(buffer)[field])[rows] for name, field in _FIELDS.items()}
+            arrays = {name: _array(plain(buffer)[field])[rows] for name, field in _FIELDS.items()}
             attempts = settings.attempts or _ATTEMPTS
             if len(whole := _whole_trials(arrays["terminals"].ravel(), steps, attempts)):
                 arrays = {name: part[whole] for name, part in arrays.items()}
@@ -91,6 +100,9 @@ def _buffers(paths: list[Path], settings: ImportSettings, steps: int) -> Iterato
 def _oldest_first(buffer: dict[str, Any]) -> np.ndarray:
     """A ring that has wrapped starts at the first episode after its write position, if it recorded their starts."""
     size, top = int(plain(buffer["_size"])), int(plain(buffer["_top"]))
+    room = _array(buffer["_terminals"]).size
+    if not 0 <= size <= room:
+        raise ValueError(f"a buffer claims {size} rows, and has {room}")
     rows = np.roll(np.arange(size), -top)
     starts = [int(plain(start)) for start in plain(buffer.get("_episode_starts", []))]
     return rows[np.isin(rows, starts).argmax() :] if size else rows

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from outrider.agents.data.borel_layout import CONFIG, OUR_IDS
+from outrider.agents.data.inert_pickle import fault
 from outrider.core import files
 from outrider.core.errors import DamagedFile, InputError
 from outrider.core.settings import as_table, overlay
@@ -30,21 +31,33 @@ def epochs(folder: Path) -> list[int]:
 
 def read_original(folder: Path) -> tuple[ModelSettings, Tensors, dict[str, Any]]:
     """The highest epoch's settings and weights as ours, and what `outrider data info` says of them."""
-    epoch, config = epochs(folder)[-1], files.read_json(folder / CONFIG) if (folder / CONFIG).exists() else {}
+    if not (saved := epochs(folder)):
+        raise InputError(f"{folder} holds no file such as models/encoder100.pt. Name the folder above models.")
+    epoch, config = saved[-1], files.read_json(folder / CONFIG) if (folder / CONFIG).exists() else {}
     weights: Tensors = {}
     for part in ("encoder", "reward_decoder", "state_decoder"):
         if (path := folder / "models" / f"{part}{epoch}.pt").exists():
             try:  # weights_only admits tensors and plain containers, and nothing else
                 state = torch.load(path, map_location="cpu", weights_only=True)
-                weights |= {f"{part}.{name}": tensor.float() for name, tensor in state.items()}
+                weights |= {f"{part}.{name}": _checked(tensor, path) for name, tensor in state.items()}
+            except DamagedFile:
+                raise
             except Exception as error:
                 raise DamagedFile(f"{path} is damaged, or holds more than weights ({type(error).__name__}).") from error
     try:
         settings, weights = converted(weights, config)
-    except (KeyError, IndexError) as error:
-        raise DamagedFile(f"{folder} holds no VAE of the usual form: it lacks {error}.") from error
+    except (LookupError, ValueError) as error:
+        raise DamagedFile(f"{folder} holds no VAE of the usual form: {fault(error)}.") from error
     env = OUR_IDS.get(str(config.get("env_name")), "")
     return settings, weights, {"env": env, "epoch": epoch, "model": as_table(settings)}
+
+
+def _checked(tensor: torch.Tensor, path: Path) -> torch.Tensor:
+    """With a stride of 0, a small file could stand for a tensor of any size."""
+    is_layer = tensor.is_floating_point() and tensor.ndim in (1, 2) and tensor.numel() <= path.stat().st_size
+    if not (is_layer and tensor.float().isfinite().all()):
+        raise DamagedFile(f"{path} is damaged: it holds something other than vectors and matrices of finite numbers.")
+    return tensor.float().contiguous()
 
 
 def converted(original: Tensors, config: dict[str, Any]) -> tuple[ModelSettings, Tensors]:
@@ -55,7 +68,7 @@ def converted(original: Tensors, config: dict[str, Any]) -> tuple[ModelSettings,
         weights[name] = tensor
     for name in weights:
         if name.startswith("encoder.") and not re.match(r"encoder\.(embed|mean|log_variance|gru.*_l0)", name):
-            raise InputError(f"The encoder has a layer that ours lacks: {name}.")
+            raise InputError(f"The encoder has a layer that ours lacks: {name:.80}.")
 
     def size(layer: str) -> int:
         return len(weights.get(f"{layer}.bias", ()))
