@@ -55,13 +55,13 @@ class Command:
         os.setsid()
         for descriptor in (1, 2):
             os.dup2(output, descriptor)
+        sys.stdout = sys.stderr = os.fdopen(output, "w", buffering=1)
         status = 1
         try:
             prepare()
             status = outrider(arguments)
         except BaseException:
             traceback.print_exc()
-        sys.stdout.flush()
         os._exit(status)
 
     def is_running(self):
@@ -189,7 +189,7 @@ def faulty_environments(root, unbroken, rng):
     for workers in (0, 1):
         for fault, text in told.items():
             folder = root / f"{fault}{workers}"
-            env = "--env", world("Faulty"), f"--env.kwargs.fault={fault}", "--env.kwargs.at=50", "--env.timeout=5"
+            env = "--env", world("Faulty"), f"--env.kwargs.fault='{fault}'", "--env.kwargs.at=50", "--env.timeout=5"
             Command(*PPO, *env, f"--env.workers={workers}", "--out", folder).expect(1, text)
             check_checkpoints(folder)
             assert checkpoints(folder)
@@ -210,7 +210,7 @@ def dead_workers(root, unbroken, rng):
 
 
 def main():
-    faults = (full_disk, read_only, damage, two_learners, faulty_environments, dead_workers)
+    faults = (faulty_environments, dead_workers, full_disk, read_only, damage, two_learners)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
