@@ -7,7 +7,7 @@ from torch import nn
 
 from outrider.core.errors import InputError
 from outrider.core.spec import ActionSpec, ObsSpec, Spec
-from outrider.nets import convolutions
+from outrider.nets import backgrounds, convolutions
 from outrider.nets.distributions import CategoricalHead, GaussianHead
 from outrider.nets.encoders import Encoder, EncoderSettings
 from outrider.nets.memory import GRU
@@ -78,6 +78,22 @@ def test_an_encoder_reads_every_entry(kind):
     encoder = Encoder(Spec(entries, TWO), EncoderSettings(kind, (16,)))
     obs = {key: torch.zeros(1, *entry.shape, dtype=getattr(torch, entry.dtype)) for key, entry in entries.items()}
     assert all(not torch.equal(encoder(obs), encoder(obs | {key: obs[key] + 1})) for key in obs)
+
+
+@pytest.mark.parametrize(("shape", "kernel", "stride"), [((84, 84, 4), 8, 4), ((21, 14, 3), 5, 2), ((9, 9, 1), 2, 3)])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+@pytest.mark.parametrize("moving", [0.0, 0.02, 0.5])
+def test_a_convolution_over_a_background_equals_the_plain_one(shape, kernel, stride, dtype, moving):
+    background, sprites = torch.randint(256, shape), torch.randint(256, (11, *shape))
+    images = torch.where(torch.rand(sprites.shape) < moving, sprites, background).to(dtype)
+    layer = nn.Conv2d(shape[2], 5, kernel, stride)
+    ours = backgrounds.convolve(images, layer.weight, layer.bias, stride)
+    plain = layer(images.permute(0, 3, 1, 2).float())
+    assert ("Background" in type(ours.grad_fn).__name__) == (moving < 0.5)
+    upstream = torch.randn_like(plain)
+    found = ([y.detach(), *torch.autograd.grad(y.mul_(2), list(layer.parameters()), upstream)] for y in (ours, plain))
+    for one, other in zip(*found, strict=True):
+        assert (one - other).abs().max() <= 1e-4 * other.abs().max()
 
 
 def test_an_image_too_small_for_its_encoder_is_refused():

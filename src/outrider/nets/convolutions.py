@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from outrider.nets import backgrounds
+
 from outrider.nets.layers import orthogonal
 
 Plan = Sequence[tuple[int, int, int]]
@@ -20,6 +22,8 @@ class InputConv(nn.Conv2d):
     scale = 1.0
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.padding == (0, 0) and self.bias is not None:
+            return backgrounds.convolve(images, self.weight * self.scale, self.bias, self.stride[0])
         return self._conv_forward(images.permute(0, 3, 1, 2).float(), self.weight * self.scale, self.bias)
 
 
