@@ -31,10 +31,11 @@ def train(*arguments):
     spent = {key[5:-8]: last[key] - first.get(key, 0) for key in last if key.endswith("_seconds")}
     cpu, wall, steps = spent.pop("cpu"), spent.pop("wall"), last[unit] - first[unit]
     imports = seconds - result["cpu_seconds"]
+    paced = "updates" if result["updates"] else unit  # random steps before the first update cost next to nothing
     return {
         "speed": steps / cpu,
         "wall_speed": steps / wall,
-        "start": imports + first["time/cpu_seconds"] - first[unit] * cpu / steps,
+        "start": imports + first["time/cpu_seconds"] - first[paced] * cpu / (last[paced] - first[paced]),
         "shares": {phase: seconds / wall for phase, seconds in spent.items() if seconds},
         "score": result["eval"]["test"]["return_mean"],
         "peak": peak,

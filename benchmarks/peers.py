@@ -76,7 +76,8 @@ def main():
     speed = (model.num_timesteps - mark.steps) / (time.process_time() - mark.seconds)
     episodes = work["eval"]["episodes"]
     score, _ = evaluate_policy(model, make_envs(name, min(episodes, 8), seed + 1000), episodes, not is_atari)
-    print(json.dumps({"speed": speed, "start": mark.seconds - mark.steps / speed, "score": float(score)}))
+    learnt = mark.steps - work.get("explore", {}).get("random_steps", 0)
+    print(json.dumps({"speed": speed, "start": mark.seconds - learnt / speed, "score": float(score)}))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from outrider.nets import backgrounds
-
 from outrider.nets.layers import orthogonal
 
 Plan = Sequence[tuple[int, int, int]]
