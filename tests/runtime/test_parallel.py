@@ -32,7 +32,7 @@ def findings(folder, name, attempt=0):
     return [json.loads((folder / f"rank-{rank}.json").read_text())[name][attempt] for rank in (0, 1)]
 
 
-@pytest.mark.parametrize("name", ["cartpole", "rnd", "amago"])
+@pytest.mark.parametrize("name", ["cartpole", "rnd", "amago", "finetune"])
 def test_ranks_learn_from_their_own_data_and_agree_after_every_update(folder, name):
     first, second = findings(folder, name)
     assert len(set(first["weights"])) >= first["result"]["updates"] >= 20, first["result"]

@@ -10,6 +10,7 @@ import numpy as np
 
 import outrider
 from outrider.agents.settings import Method
+from outrider.core import archive
 from outrider.methods.ppo import loop
 from outrider.nets.moments import RunningMoments
 from outrider.nets.optimiser import Optimiser
@@ -36,7 +37,7 @@ def after(owner, name, watch):
 
 
 def after_counting(run, *_):
-    note("policy", *run._parts["policy"].policy.state_dict().values())
+    note("policy", archive.digest(run._parts["policy"].policy.state_dict()))
     if RANK == 1 and run.steps == 512 and plot:
         os.kill(os.getpid(), plot.pop("signal"))
 
@@ -71,6 +72,7 @@ train(
     **{"eval.episodes": 16},
 )
 train("amago", "amago", preset="smoke", steps=1200, **{"eval.episodes": 2, "eval.every": 0})
+train("finetune", "finetune", preset="smoke", steps=3072, **{"eval.episodes": 2, "eval.every": 0})
 train("dqn", "dqn", preset="smoke")
 train("pipeline", "__main__:PIPELINE", env="CartPole-v1", steps=1, **{"ppo.rollout_steps": 4, "eval.episodes": 1})
 train("rnd", "rnd", **SMALL)

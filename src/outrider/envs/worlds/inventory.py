@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from outrider.core.errors import InputError, suggest
 from outrider.core.settings import setting
-from outrider.envs.worlds.tech_tree import Tree, read_tree
+from outrider.envs.worlds.tech_tree import MAX_COUNT, Tree, read_tree
 from outrider.envs.worlds.world import INVENTORY, World, options_of
 
 
@@ -20,12 +20,13 @@ class InventoryOptions:
     steps: int = setting(10_000, "steps of an episode", least=1)
     luck: float = setting(0.5, "chance that wandering comes upon one of the things around", least=0, most=1)
     around: tuple[str, ...] = setting((), "the things that can be found; by default every collectable of the tree")
-    skill: float = setting(0.5, "chance that seeking a thing finds it", least=0, most=1)
+    skill: float = setting(0.5, "chance that seeking a thing finds it; otherwise the step wanders", least=0, most=1)
+    yields: dict[str, Any] = setting({}, "how many of an item come at once, which a tree does not say; by default 1")
     ready: bool = setting(True, "tell a planner which action seeks what, so that it need train nothing")
 
 
 class InventoryWorld(gymnasium.Env):
-    """Action 0 wanders, the next ones each seek a collectable, and the rest each try a craft, which yields one.
+    """Action 0 wanders, the next ones each seek a collectable, and the rest each try a craft.
 
     A thing is taken only with its tool, or a later one. Benches are carried. Each new item pays 1.
     """
@@ -40,6 +41,9 @@ class InventoryWorld(gymnasium.Env):
         for name in self._options.around:
             if name not in collectables:
                 raise InputError(f"{path} has no collectable {name!r}. {suggest(name, collectables)}")
+        for name, count in self._options.yields.items():
+            if name not in tree or type(count) is not int or not 0 < count <= MAX_COUNT:
+                raise InputError(f"yields must give items of {path} counts up to {MAX_COUNT:,}, not {name} = {count!r}.")
         self._around = list(self._options.around or collectables)
         self._actions = ["wander", *self._around, *(name for name in tree if not tree[name].collectable)]
         actions = {name: action for action, name in enumerate(self._actions) if action}
@@ -53,7 +57,7 @@ class InventoryWorld(gymnasium.Env):
             gathers={name: actions[name] for name in self._around if self._options.ready},
         )
         self._places = {name: place for place, name in enumerate(tree)}
-        self.observation_space = spaces.Dict({INVENTORY: spaces.Box(0, self._options.steps, (len(tree),), np.float32)})
+        self.observation_space = spaces.Dict({INVENTORY: spaces.Box(0, MAX_COUNT * self._options.steps, (len(tree),), np.float32)})
         self.action_space = spaces.Discrete(len(self._actions))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -64,11 +68,13 @@ class InventoryWorld(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         rng, options = self.np_random, self._options
-        name = self._actions[action] if action else self._around[int(rng.random() * len(self._around))]
-        node, held, places, tools = self._tree[name], self._held, self._places, self.world.tools
+        name, held, places = self._actions[action], self._held, self._places
+        gained = True
+        if not action or (action <= len(self._around) and rng.random() >= options.skill):
+            name, gained = self._around[int(rng.random() * len(self._around))], rng.random() < options.luck
+        node, tools = self._tree[name], self.world.tools
         if node.collectable:
-            is_equipped = not node.tool or any(held[places[tool]] for tool in tools[tools.index(node.tool) :])
-            gained = rng.random() < (options.skill if action else options.luck) and is_equipped
+            gained &= not node.tool or any(held[places[tool]] for tool in tools[tools.index(node.tool) :])
         else:
             needs = {self.world.table: int(node.table), self.world.furnace: int(node.furnace)} | node.recipe
             gained = bool(node.recipe) and all(held[places[item]] >= count for item, count in needs.items() if item)
@@ -76,7 +82,7 @@ class InventoryWorld(gymnasium.Env):
         if gained:
             for item, count in ({} if node.collectable else node.recipe).items():
                 held[places[item]] -= count
-            held[places[name]] += 1
+            held[places[name]] += options.yields.get(name, 1)
             self._seen.add(name)
         self._steps += 1
         return {INVENTORY: held.copy()}, reward, False, self._steps >= options.steps, {}
