@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from outrider.core.step import Step
     from outrider.envs.gym_trials import GymTrials
     from outrider.envs.tasks.family import TaskFamily
+    from outrider.envs.worlds.world import World
     from outrider.methods.subgoals.goals import SubGoal, SymbolicMove
     from outrider.runtime.run import Run
     from outrider.study.conduct import run_study
@@ -46,6 +47,7 @@ __all__ = [
     "TaskFamily",
     "TrainConfig",
     "Transitions",
+    "World",
     "evaluate",
     "load",
     "make_envs",
@@ -68,6 +70,7 @@ _HOMES = {
     "core.step": ["Step"],
     "envs.gym_trials": ["GymTrials"],
     "envs.tasks.family": ["TaskFamily"],
+    "envs.worlds.world": ["World"],
     "methods.subgoals.goals": ["SubGoal", "SymbolicMove"],
     "runtime.run": ["Run"],
     "study.conduct": ["run_study"],

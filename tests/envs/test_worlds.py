@@ -16,7 +16,7 @@ from outrider.envs.settings import TaskSettings
 from outrider.envs.worlds import vpt_actions
 from outrider.envs.worlds.task_env import Shaper
 from outrider.envs.worlds.task_spec import Shaping, task_spec
-from outrider.envs.worlds.tech_tree import read_tree, write_tree
+from outrider.envs.worlds.tech_tree import Node, read_tree, write_tree
 from tests.methods import minecraft
 
 WANDER, REED, FLINT, ORE, ROPE, TABLE, PICK, BELL = range(8)
@@ -130,6 +130,32 @@ def test_the_originals_trees_are_written_back_whole(reference_data):
             assert read_tree(Path("tree.json")) == (tree, [])
         table = next(node for node in json.loads(Path("tree.json").read_text()) if node["name"] == "crafting_table")
         assert table["recipe"][0][0]["recipe"][0][0]["name"] == "log"
+
+
+def test_a_guide_may_come_fenced_and_with_remarks():
+    Path("guide.json").write_text('```json\r\n[{"name": "Wood Pickaxe", "tool": "\uff41xe", "note": 1}]\r\n```', "utf-16")
+    tree, faults = read_tree(Path("guide.json"))
+    assert tree == {"wood_pickaxe": Node("wood_pickaxe", tool="axe")}
+    assert faults == ['node 1: wood_pickaxe has the unknown key "note"']
+
+
+def test_a_tree_whose_nested_form_would_explode_is_still_written(monkeypatch):
+    monkeypatch.setattr("outrider.envs.worlds.tech_tree._MAX_NESTED_NODES", 500)
+    tree = {"0": Node("0"), "1": Node("1")}
+    tree |= {str(n): Node(str(n), False, recipe={str(n - 1): 1, str(n - 2): 1}) for n in range(2, 400)}
+    write_tree(Path("tree.json"), tree)
+    assert read_tree(Path("tree.json")) == (tree, [])
+
+
+def test_the_manuals_task_and_guide_are_sound():
+    docs = Path(__file__).parents[2] / "docs"
+    task, guide = (
+        (docs / page).read_text().split(f"```{kind}\n")[1].partition("```")[0]
+        for page, kind in (("worlds.md", "yaml"), ("methods/deckard.md", "json"))
+    )
+    assert not play([0], task, "outrider/Crafter-v0")[0].last[0]
+    Path("guide.json").write_text(guide)
+    assert read_tree(Path("guide.json"))[1] == []
 
 
 def nonsense(*words):

@@ -1,6 +1,9 @@
 """Tech trees, and the JSON of DECKARD's code: a list of nodes, whose tools and ingredients are nodes or names."""
 
+import itertools
 import json
+import re
+import unicodedata
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,6 +16,7 @@ from outrider.core.tables import read_text
 
 MAX_COUNT = 1_000
 _MAX_BYTES = 64 << 20
+_MAX_NESTING, _MAX_NESTED_NODES = 32, 100_000
 
 
 @dataclass(frozen=True)
@@ -40,15 +44,17 @@ Tree = dict[str, Node]
 
 
 def item_name(text: str) -> str:
-    return "_".join(text.lower().split())
+    return "_".join(unicodedata.normalize("NFKC", text).lower().split())
 
 
 def read_tree(path: Path) -> tuple[Tree, list[str]]:
     """The nodes that make sense, and a line for each fault. A node of the list outranks its nested copies."""
+    text = re.sub(r"(?m)^```\w*$", "", read_text(path, _MAX_BYTES))  # as a chat model hands it over
     try:
-        content = json.loads(read_text(path, _MAX_BYTES))
+        content = json.loads(text)
     except json.JSONDecodeError as error:
-        raise DamagedFile(f"{path}, line {error.lineno}: this is not JSON: {error.msg}.") from error
+        near = text[max(error.pos - 12, 0) : error.pos + 12]
+        raise DamagedFile(f"{path}, line {error.lineno}: this is not JSON: {error.msg} near {near!r}.") from error
     except (RecursionError, ValueError) as error:
         raise DamagedFile(f"{path} is nested too deeply, or holds a number that is too long.") from error
     content = content.get("trees") if isinstance(content, dict) else content  # the original's run state
@@ -65,6 +71,8 @@ def read_tree(path: Path) -> tuple[Tree, list[str]]:
         except ValueError as fault:
             faults.append(f"node {number}: {fault}")
             continue
+        if strangers := entry.keys() - vars(node).keys():
+            faults.append(f"node {number}: {node.name} has the unknown key {_brief(min(strangers))}")
         if is_listed and tree.get(node.name, node) != node:
             faults.append(f"node {number}: {node.name} is given twice, in different ways")
         if is_listed or node.name not in tree:
@@ -77,10 +85,11 @@ def read_tree(path: Path) -> tuple[Tree, list[str]]:
 
 
 def write_tree(path: Path, tree: Mapping[str, Node], nested: bool = True) -> None:
-    """The original's code reads only the nested form."""
+    """The original's code reads only the nested form. That can grow exponentially, so past a limit names stand in."""
+    written = itertools.count()
 
     def entry(name: str, above: tuple[str, ...]) -> Any:
-        if above and not nested:
+        if above and (not nested or len(above) > _MAX_NESTING or next(written) > _MAX_NESTED_NODES):
             return name
         node = tree[name] if name in tree and name not in above else Node(name)
         recipe = [[entry(item, (*above, name)), count] for item, count in node.recipe.items()]
@@ -94,8 +103,6 @@ def _node(entry: Any) -> Node:
     if not isinstance(entry, dict):
         raise ValueError(f"{_brief(entry)} is no node")
     name = _name(entry)
-    if strangers := entry.keys() - vars(Node(name)).keys():
-        raise ValueError(f"{name} has the unknown key {_brief(min(strangers))}")
     parts = entry.get("recipe") or []
     if not isinstance(parts, list) or not all(isinstance(part, list) and len(part) == 2 for part in parts):
         raise ValueError(f"the recipe of {name} is no list of [ingredient, count]")
@@ -118,7 +125,7 @@ def _name(entry: Any) -> str:
     name = entry.get("name") if isinstance(entry, dict) else entry
     if not isinstance(name, str) or not name.strip() or not item_name(name).isprintable():
         raise ValueError(f"{_brief(entry)} has no name")
-    if len(name) > 100 or any(mark in name for mark in "./\\"):  # names become those of folders
+    if len(item_name(name)) > 100 or any(mark in item_name(name) for mark in "./\\"):  # names become those of folders
         raise ValueError(f"the name {_brief(name)} is too long, or holds a dot or a slash")
     return item_name(name)
 

@@ -43,6 +43,12 @@ class World:
     gathers: dict[str, Action] = field(default_factory=dict)
     """Actions that stand in for sub-policies. With them, `idle` stands in for the base policy."""
 
+    def __post_init__(self) -> None:
+        for name in filter(None, [*self.crafts, *self.tools, self.table, self.furnace, *self.placed]):
+            self.place_of(name, "A World")
+        if self.placed and not self.moves:
+            raise InputError("A World whose benches are placed needs the moves that look for room.")
+
     def is_equipped(self, tool: str, held: Collection[str]) -> bool:
         """Whether that tool is held, or a better one."""
         return any(one in held for one in (self.tools[self.tools.index(tool) :] if tool in self.tools else [tool]))

@@ -62,7 +62,7 @@ def train_skill(config: DeckardConfig, run: Run, policy: Artisan, item: str) -> 
     stage = SkillStage(
         seed=seeds.derive(config.seed, "stage", item),
         steps=skill.steps,
-        env=replace(config.env, count=skill.count, task=task),
+        env=replace(config.env, count=skill.count, kwargs=config.env.kwargs | skill.kwargs, task=task),
         eval=replace(config.eval, every=0, videos=0, episodes=config.eval.validation_episodes),
         log=replace(config.log, every=max(skill.steps // 10, 1), wandb="", source=False),
         inputs=policy.skills.base.digest,

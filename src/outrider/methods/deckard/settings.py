@@ -80,6 +80,7 @@ class SkillSettings:
     count: int = setting(4, "environments that it trains on", least=1)
     episode_steps: int = setting(1_000, "time limit of its episodes", least=1)
     enough: int = setting(0, "holding this many ends its episode; 0 for never", least=0)
+    kwargs: dict[str, Any] = setting({}, "changes to env.kwargs while it trains")
     most: int = setting(16, "sub-policies to train at most; the base seeks anything further", least=0)
     ready: dict[str, Any] = setting({}, "adapter files, or runs of finetune, by item: --skills.ready.ITEM PATH")
 
