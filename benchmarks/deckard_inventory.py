@@ -25,4 +25,7 @@ if __name__ == "__main__":
         for figure in ("iterations", "exploration_steps", "cpu_seconds"):
             values = [result[figure] for result in results]
             mean, median = statistics.fmean(values), statistics.median(values)
-            print(f"  {figure}: mean {mean:,.1f}, median {median:,.1f}, from {min(values):,} to {max(values):,}", flush=True)
+            print(
+                f"  {figure}: mean {mean:,.1f}, median {median:,.1f}, from {min(values):,} to {max(values):,}",
+                flush=True,
+            )

@@ -36,7 +36,11 @@ def test_the_inventory_world_obeys_its_tree():
     steps = play([ORE, ROPE, *[REED] * 5, ROPE, ROPE, FLINT, PICK, TABLE, PICK, ORE])
     assert [step.reward[0] for step in steps] == [0, 0, 1, 0, 0, 0, 0, 1, 0, 1, 0, 1, 1, 1]
     assert steps[-1].obs["inventory"].tolist() == [[0, 0, 0, 1, 1, 1, 0]]
-    assert play([REED, ROPE], kwargs={"skill": 1, "yields": {"reed": 3}})[-1].obs["inventory"][0, :3].tolist() == [1, 0, 1]
+    assert play([REED, ROPE], kwargs={"skill": 1, "yields": {"reed": 3}})[-1].obs["inventory"][0, :3].tolist() == [
+        1,
+        0,
+        1,
+    ]
 
 
 def test_rewards_follow_counts_up_to_their_cap_and_rules_end_episodes():
@@ -133,7 +137,9 @@ def test_the_originals_trees_are_written_back_whole(reference_data):
 
 
 def test_a_guide_may_come_fenced_and_with_remarks():
-    Path("guide.json").write_text('```json\r\n[{"name": "Wood Pickaxe", "tool": "\uff41xe", "note": 1}]\r\n```', "utf-16")
+    Path("guide.json").write_text(
+        '```json\r\n[{"name": "Wood Pickaxe", "tool": "\uff41xe", "note": 1}]\r\n```', "utf-16"
+    )
     tree, faults = read_tree(Path("guide.json"))
     assert tree == {"wood_pickaxe": Node("wood_pickaxe", tool="axe")}
     assert faults == ['node 1: wood_pickaxe has the unknown key "note"']

@@ -82,7 +82,7 @@ def install(monkeypatch):
         games.append(Game(*arguments, **options))
         return games[-1]
 
-    names = SimpleNamespace(ALL_ITEMS=["air", "dirt", "log", "log2", "cobblestone", *RECIPES])
+    names = SimpleNamespace(ALL_ITEMS=["air", "dirt", "log", "log2", "cobblestone", "furnace", *RECIPES])
     names.ALL_CRAFT_SMELT_ITEMS = list(RECIPES)
     monkeypatch.setitem(sys.modules, "minedojo.tasks", SimpleNamespace(_meta_task_make=make))
     monkeypatch.setitem(sys.modules, "minedojo.sim.mc_meta.mc", names)

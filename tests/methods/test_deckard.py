@@ -104,8 +104,8 @@ def test_the_codex_guide_is_quicker_than_none(reference_data):
     shared = {"preset": "inventory", "env.kwargs.tree": trees / "true_techtree.json", "eval.max_steps": 1} | QUICK
     guided = outrider.train("deckard", guide=trees / "codex_techtree.json", **shared)
     assert guided["verified"]["stone_pickaxe"]["how"] == "3 cobblestone + 2 stick at a table"
-    blind = outrider.train("deckard", **shared, steps=2 * guided["exploration_steps"])
-    assert blind["iterations"] > guided["iterations"]
+    blind = outrider.train("deckard", **shared, steps=8_000)
+    assert blind["iterations"] > 1.5 * guided["iterations"]  # it has not even got there
 
 
 def test_the_two_trees_differ_as_counted(reference_data):

@@ -223,6 +223,8 @@ def _plain(value: Any, name: str) -> Any:
     """A value of a free table as TOML will give it back."""
     if hasattr(value, "tolist"):
         value = value.tolist()
+    if hasattr(value, "__fspath__"):
+        return str(value)
     if isinstance(value, list | tuple):
         return [_plain(entry, name) for entry in value]
     if isinstance(value, Mapping):

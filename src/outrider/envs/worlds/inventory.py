@@ -43,7 +43,9 @@ class InventoryWorld(gymnasium.Env):
                 raise InputError(f"{path} has no collectable {name!r}. {suggest(name, collectables)}")
         for name, count in self._options.yields.items():
             if name not in tree or type(count) is not int or not 0 < count <= MAX_COUNT:
-                raise InputError(f"yields must give items of {path} counts up to {MAX_COUNT:,}, not {name} = {count!r}.")
+                raise InputError(
+                    f"yields must give items of {path} counts up to {MAX_COUNT:,}, not {name} = {count!r}."
+                )
         self._around = list(self._options.around or collectables)
         self._actions = ["wander", *self._around, *(name for name in tree if not tree[name].collectable)]
         actions = {name: action for action, name in enumerate(self._actions) if action}
@@ -57,7 +59,9 @@ class InventoryWorld(gymnasium.Env):
             gathers={name: actions[name] for name in self._around if self._options.ready},
         )
         self._places = {name: place for place, name in enumerate(tree)}
-        self.observation_space = spaces.Dict({INVENTORY: spaces.Box(0, MAX_COUNT * self._options.steps, (len(tree),), np.float32)})
+        self.observation_space = spaces.Dict(
+            {INVENTORY: spaces.Box(0, MAX_COUNT * self._options.steps, (len(tree),), np.float32)}
+        )
         self.action_space = spaces.Discrete(len(self._actions))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:

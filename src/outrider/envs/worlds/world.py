@@ -44,7 +44,7 @@ class World:
     """Actions that stand in for sub-policies. With them, `idle` stands in for the base policy."""
 
     def __post_init__(self) -> None:
-        for name in filter(None, [*self.crafts, *self.tools, self.table, self.furnace, *self.placed]):
+        for name in filter(None, [*self.crafts, self.table, self.furnace, *self.placed]):
             self.place_of(name, "A World")
         if self.placed and not self.moves:
             raise InputError("A World whose benches are placed needs the moves that look for room.")
