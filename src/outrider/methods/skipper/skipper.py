@@ -23,13 +23,14 @@ class SkipperPolicy(PlanningPolicy):
 
     def plan(self, memory: Arrays, cells: np.ndarray, states: np.ndarray, streams: Streams) -> None:
         vertices = memory["vertices"]
+        if self._settings.always_select_goal:
+            vertices[:, 0] = states
+            vertices[:, -1] = memory["target"] = self.board.goal(cells)
+            return
         if (new := (vertices[:, 0] == NONE) | (self._settings.rebuild == "always")).any():
             vertices[new] = self.checkpoints(cells[new], states[new], list(compress(streams, new)))
         vertices[:, 0] = states
         vertices[:] = np.where(vertices == NONE, NONE, self.board.canonical(cells, vertices))  # the key may have gone
-        if self._settings.always_select_goal:
-            memory["target"] = vertices[:, -1]
-            return
         chosen = self._solve(cells, vertices)[1].target
         memory["target"] = np.where(chosen == NONE, NONE, vertices[np.arange(len(cells)), chosen])
 
