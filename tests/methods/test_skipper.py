@@ -23,6 +23,29 @@ def success(folder="run", **settings):
     return outrider.evaluate(folder, **settings)["eval"]["test"]["success_rate"]
 
 
+def test_it_learns_distances_and_ends_and_only_suppression_exposes_cut_off_checkpoints():
+    Path("islands.txt").write_text("S...\n.#..\n#.#.\n.#.G")
+    small = {
+        "env": {"count": 32, "kwargs": {"size": 4, "train_layouts": "islands.txt", "train_starts": "fixed"}},
+        "net": {"hidden": [32], "bottleneck.width": 32},
+        "learn": {"batch_size": 32, "lr": 1e-2, "anneal_updates": 600, "target_every": 10},
+        "generator": {"hidden": 32, "bits": 5, "every": 4, "lr": 1e-2},
+        "eval": {"every": 0, "episodes": 1, "train_episodes": 1, "validation_episodes": 1},
+        "explore.random_steps": 2_000,
+    }
+
+    def learn(out, steps=6_000, suppression=0, **settings):
+        settings |= small | {"steps": steps, "learn.suppression": suppression}
+        result = outrider.train("skipper", preset="lava-small", out=out, quiet=True, **settings)
+        return result["eval"]["train"]["success_rate"], result["oracle"]["train"]
+
+    score, errors = learn("run")
+    distances = [errors["by_distance"][steps]["distance"] for steps in "1234"]
+    assert (score, learn("untrained", steps=1)[0]) == (1, 0)
+    assert distances == sorted(distances) and errors["wrong_termination"] == 0 and errors["states_covered"] > 0.6
+    assert learn("suppressed", suppression=0.25, **{"generator.kind": "oracle"})[1]["deluded"] < errors["deluded"] - 0.5
+
+
 @pytest.mark.parametrize("version", ["v1", "v2", "v3", "key"])
 def test_the_oracles_plan_and_policy_always_win_and_an_untrained_policy_does_not(version):
     train(steps=1, **ORACLE, **{"env.kwargs": {"size": 8, "version": version}})
