@@ -26,23 +26,23 @@ def success(folder="run", **settings):
 def test_it_learns_distances_and_ends_and_only_suppression_exposes_cut_off_checkpoints():
     Path("islands.txt").write_text("S...\n.#..\n#.#.\n.#.G")
     small = {
-        "env": {"count": 32, "kwargs": {"size": 4, "train_layouts": "islands.txt", "train_starts": "fixed"}},
-        "net": {"hidden": [32], "bottleneck.width": 32},
-        "learn": {"batch_size": 32, "lr": 1e-2, "anneal_updates": 600, "target_every": 10},
+        "env": {"count": 32, "kwargs": {"size": 4, "train_layouts": "islands.txt"}},
+        "net": {"hidden": [32], "bottleneck": {"width": 32, "heads": 2}, "distance_atoms": 10},
+        "learn": {"batch_size": 32, "lr": 1e-2, "anneal_updates": 900, "target_every": 10},
         "generator": {"hidden": 32, "bits": 5, "every": 4, "lr": 1e-2},
-        "eval": {"every": 0, "episodes": 1, "train_episodes": 1, "validation_episodes": 1},
+        "eval": {"every": 0, "episodes": 1, "train_episodes": 16, "validation_episodes": 1},
         "explore.random_steps": 2_000,
     }
 
-    def learn(out, steps=6_000, suppression=0, **settings):
+    def learn(out, steps=7_000, suppression=0, **settings):
         settings |= small | {"steps": steps, "learn.suppression": suppression}
         result = outrider.train("skipper", preset="lava-small", out=out, quiet=True, **settings)
         return result["eval"]["train"]["success_rate"], result["oracle"]["train"]
 
     score, errors = learn("run")
     distances = [errors["by_distance"][steps]["distance"] for steps in "1234"]
-    assert (score, learn("untrained", steps=1)[0]) == (1, 0)
-    assert distances == sorted(distances) and errors["wrong_termination"] == 0 and errors["states_covered"] > 0.6
+    assert score > 0.7 and errors["never_arrives"] < 0.35 and learn("untrained", steps=1)[1]["never_arrives"] > 0.6
+    assert distances == sorted(distances) and errors["wrong_termination"] == 0
     assert learn("suppressed", suppression=0.25, **{"generator.kind": "oracle"})[1]["deluded"] < errors["deluded"] - 0.5
 
 

@@ -12,10 +12,11 @@ from outrider.core import archive
 from outrider.envs.tasks.lava.board import LAVA, Board
 from outrider.methods.skipper import planning
 from outrider.methods.skipper.estimators import Estimators
-from outrider.methods.skipper.generator import Generator
+from outrider.methods.skipper.generator import Generator, GeneratorLearner
 from outrider.methods.skipper.graphs import estimated_graph
 from outrider.methods.skipper.hindsight import HindsightReplay, OpenEpisodes
 from outrider.methods.skipper.learner import EstimatorLearner, FeatureCache, backup
+from outrider.methods.skipper.pretraining import teach
 from outrider.methods.skipper.settings import EstimatorSettings, GeneratorSettings, HindsightSettings, LearnSettings
 from outrider.nets.bottlenecks import BottleneckSettings
 from outrider.ops.two_hot import two_hot
@@ -222,3 +223,17 @@ def test_leaps_search_evens_out_the_legs_of_a_line():
         return np.abs(np.diff(places[chains])).max(-1).mean()
 
     assert 4 <= longest_leg(rounds=5) < 4.8 < longest_leg(rounds=1)
+
+
+def test_a_code_comes_to_name_the_agents_place():
+    settings, (replay, _) = GeneratorSettings("dense", hidden=32, lr=5e-3), played(steps=100, tasks=2)
+    generator, rows = Generator(BOARD, settings), replay.read(np.arange(replay.size))
+    learner = GeneratorLearner(generator, settings)
+
+    def recovered():
+        return np.mean(generator.decode(generator.encode(rows.obs)[:, None], rows.target_obs)[:, 0] == rows.state)
+
+    before = recovered()
+    for _ in range(400):
+        teach(learner, replay.read(replay.sampler.draw(32)[0]), torch.device("cpu"))
+    assert before < 0.1 and recovered() > 0.25  # there are two dozen places
