@@ -1,6 +1,6 @@
 """Skipper's published settings, shortened, and the floor and ceiling of its task.
 
-python benchmarks/skipper_lava.py cost      # CPU time of an update; each run is then resumed
+python benchmarks/skipper_lava.py cost [N]  # CPU time of an update, in the first N runs; each is then resumed
 python benchmarks/skipper_lava.py bounds    # random play, and the oracle's plan and policy
 """
 
@@ -15,19 +15,20 @@ import outrider
 from outrider.agents.collector import Collector, RandomPolicy
 from outrider.agents.episodes import summarise
 from outrider.agents.evaluation import play
+from outrider.core.memory import reuse_freed_memory
 
 WARM_UP, ROW = 4_800, 96
 BRIEF = {"episodes": 1, "train_episodes": 0, "validation_episodes": 1, "max_steps": 4}
 RUNS = {
-    "skipper without the generator": ("skipper", 10, {"generator.kind": "oracle"}),
+    "skipper without the generator": ("skipper", 20, {"generator.kind": "oracle"}),
     "skipper": ("skipper", 1, {}),
     "leap, second stage": ("leap", 1, {"pretrain.steps": 1}),
     "dqn": ("dqn", 2, {}),
 }
 
 
-def cost(folder):
-    for name, (method, rows, settings) in RUNS.items():
+def cost(folder, count=len(RUNS)):
+    for name, (method, rows, settings) in list(RUNS.items())[: int(count)]:
         out, steps = folder / name, WARM_UP + rows * ROW
         short = {"explore.random_steps": WARM_UP, "log.every": ROW, "eval": BRIEF} | settings
         before = outrider.train(method, preset="lava", steps=steps, out=out, quiet=True, **short)
@@ -50,11 +51,12 @@ def bounds(folder):
         print(f"random play, 8x8, {split}: {summarise(episodes)['success_rate']:.3f}", flush=True)
     oracle = {"optimal_plan": True, "optimal_policy": True, "prune_with_oracle": True}
     for preset in ("lava-small", "lava"):
-        outrider.train(
-            "skipper", preset=preset, steps=1, out=folder / preset, plan=oracle, generator={"kind": "oracle"}
-        )
+        settings = {"plan": oracle, "generator.kind": "oracle", "eval.train_episodes": 0}
+        result = outrider.train("skipper", preset=preset, steps=1, out=folder / preset, quiet=True, **settings)
+        print(f"oracle, {preset}: {result['eval']['test']}", flush=True)
 
 
 if __name__ == "__main__":
+    reuse_freed_memory()  # as the command line does
     with tempfile.TemporaryDirectory() as temporary:
-        {"cost": cost, "bounds": bounds}[sys.argv[1]](Path(temporary))
+        {"cost": cost, "bounds": bounds}[sys.argv[1]](Path(temporary), *sys.argv[2:])

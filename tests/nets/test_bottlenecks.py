@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from outrider.core.errors import InputError
 from outrider.core.spec import ActionSpec, ObsSpec, Spec
+from outrider.nets import repeats
 from outrider.nets.bottlenecks import BottleneckSettings, bottleneck
 from outrider.nets.encoders import Encoder, EncoderSettings
 from outrider.nets.grid_layers import CellEmbedding
@@ -51,6 +52,17 @@ def test_local_attention_equals_attention_over_all_fields_with_only_k_weighted(h
     assert_twins(module, module(grids()), plain)
     with torch.no_grad():
         assert torch.allclose(module(grids()), plain, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["local", "flatten"])
+def test_computing_repeated_grids_and_neighbourhoods_once_changes_nothing(kind, monkeypatch):
+    module = bottleneck(ENTRY, BottleneckSettings(kind, embedding=4, width=8, kernel=3))
+    batch = grids()[[0, 1, 0, 2, 3, 3, 1]]
+    batch[-1, 3, 3] = (batch[-1, 3, 3] + 1) % 3
+    plain = module(batch)
+    monkeypatch.setattr(repeats, "_CELLS", range(1_000))
+    monkeypatch.setattr(module.trunk[1], "forward", None)
+    assert_twins(module, module(batch), plain)
 
 
 def test_a_glimpse_equals_the_weighted_sum_of_its_fields():

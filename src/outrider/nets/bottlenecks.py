@@ -4,14 +4,16 @@ What a network cannot see, it cannot memorise; so one that is trained on few lay
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from outrider.core.errors import InputError
 from outrider.core.settings import setting
 from outrider.core.spec import ObsSpec
+from outrider.nets import repeats
 from outrider.nets.grid_layers import CellEmbedding, CellKinds, Residual, convolution
 from outrider.nets.layers import ACTIVATIONS, Activation
 
@@ -42,11 +44,6 @@ def bottleneck(entry: ObsSpec, settings: BottleneckSettings) -> nn.Module:
     return {"local": LocalAttention, "glimpse": Glimpse, "flatten": Flatten}[settings.kind](entry, settings)
 
 
-def _trunk(entry: ObsSpec, settings: BottleneckSettings) -> nn.Module:
-    embedding = CellEmbedding(entry, settings.embedding, settings.positions)
-    return nn.Sequential(embedding, Residual(settings.embedding, settings.activation))
-
-
 def _norm(settings: BottleneckSettings) -> nn.Module:
     return nn.LayerNorm(settings.width) if settings.layer_norm else nn.Identity()
 
@@ -56,10 +53,31 @@ def _window(kernel: int, columns: int) -> Tensor:
     return (torch.arange(kernel)[:, None] * columns + torch.arange(kernel)).flatten()
 
 
+class Trunk(nn.Sequential):
+    """An embedding and a residual block. For a large batch, each distinct neighbourhood is convolved once."""
+
+    def __init__(self, entry: ObsSpec, settings: BottleneckSettings) -> None:
+        embedding = CellEmbedding(entry, settings.embedding, settings.positions)
+        super().__init__(embedding, Residual(settings.embedding, settings.activation))
+        self._activation, self._positions = ACTIVATIONS[settings.activation], settings.positions
+
+    def forward(self, grids: Tensor) -> Tensor:
+        if self._positions or not repeats.is_worthwhile(grids):
+            return super().forward(grids)
+        embedding, block = cast(tuple[CellEmbedding, Residual], self)
+        kinds, table = embedding.kinds(grids).numpy(), embedding.kinds.values @ embedding.table
+        wide, places = repeats.convolve(block.widen, self._activation(table.clone()), kinds)
+        narrow, places = repeats.convolve(block.narrow, self._activation(wide), places)
+        centres = np.empty(len(narrow), np.int64)
+        centres[places] = kinds
+        cells = narrow + embedding.kinds.values[torch.from_numpy(centres)] @ embedding.table
+        return cells.index_select(0, torch.from_numpy(places.ravel())).view(*kinds.shape, -1).permute(0, 3, 1, 2)
+
+
 class Flatten(nn.Module):
     def __init__(self, entry: ObsSpec, settings: BottleneckSettings) -> None:
         super().__init__()
-        self.trunk, self._activation = _trunk(entry, settings), ACTIVATIONS[settings.activation]
+        self.trunk, self._activation = Trunk(entry, settings), ACTIVATIONS[settings.activation]
         self.output = nn.Linear(entry.shape[0] * entry.shape[1] * settings.embedding, settings.width)
 
     def forward(self, grids: Tensor) -> Tensor:
@@ -84,7 +102,7 @@ class LocalAttention(nn.Module):
             )
         fields = (rows - kernel + 1) * (columns - kernel + 1)
         self._top_k, self._across = min(settings.top_k or fields, fields), columns - kernel + 1
-        self.trunk, self.fields = _trunk(entry, settings), convolution(settings.embedding, width, kernel)
+        self.trunk, self.fields = Trunk(entry, settings), convolution(settings.embedding, width, kernel)
         self.field_norm, self.norm = _norm(settings), _norm(settings)
         # Not 0, which would leave the first choice of fields to the way that ties are broken.
         self.query = nn.Parameter(0.1 * torch.randn(settings.heads, width // settings.heads))
@@ -93,6 +111,12 @@ class LocalAttention(nn.Module):
         self.register_buffer("_window", _window(kernel, columns), persistent=False)
 
     def forward(self, grids: Tensor) -> Tensor:
+        if not repeats.is_worthwhile(grids):
+            return self._attend(grids)
+        distinct, places = repeats.distinct_grids(grids)
+        return self._attend(distinct).index_select(0, places)
+
+    def _attend(self, grids: Tensor) -> Tensor:
         cells, (heads, depth) = self.trunk(grids), self.query.shape
         probe = torch.einsum("hd,hdw->hw", self.query, self.key.weight.unflatten(0, (heads, depth))) / depth**0.5
         with torch.no_grad():
