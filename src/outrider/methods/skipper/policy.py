@@ -112,7 +112,7 @@ class PlanningPolicy(Module):
             return Mind({"target": "none"})
         sketch = self.sketch(cells, vertices, int(target[0]))
         place = "the goal" if target == board.goal(cells) else str(divmod(int(board.cell(target)[0]), board.size))
-        facts: dict[str, str | float] = {"target": place, "steps since the plan": int(decision.carry["timer"][0])}
+        facts: dict[str, str | float] = {"target": place, "plan's age": int(decision.carry["timer"][0])}
         title = self.estimators.settings.policy.replace("distance", "minus distance")
         bars = {f"{title} to the target": self.merits(cells, states, target)[0]}
         return Mind(facts | sketch.facts, bars, partial(drawing.draw, board=board, sketch=sketch))
