@@ -62,6 +62,13 @@ def test_sub_goals_open_a_lock_that_one_controller_does_not_and_every_step_is_co
     assert success(alone) == 0 and alone["subgoals"][0]["mastered_at"] is None
 
 
+@pytest.mark.parametrize("in_turn", [True, False])
+def test_in_turn_a_controller_plays_only_once_the_one_before_is_mastered(in_turn):
+    first, second, _ = (result := train(in_turn=in_turn))["subgoals"]
+    assert success(result) == 1 and second["mastered_at"]
+    assert (first["mastered_at"] == first["steps_to_mastery"]) == in_turn
+
+
 def test_saved_starts_open_it_with_one_controller_from_states_that_it_reached(monkeypatch):
     reached, starts = {0}, []
     spy(monkeypatch, resolve(f"{LOCK}:Lock"), "observe", lambda env: reached.add(env.place))

@@ -64,6 +64,7 @@ class SubgoalsConfig(TrainConfig):
     goals: str = setting("", "the sub-goals: doorkey, montezuma, montezuma-boxes, or your own file.py:name", code=True)
     high: Literal["fixed", "hdqn", "dagger", "planner"] = setting("fixed", "what names the next sub-goal")
     allowance: int = setting(500, "steps of one attempt at a sub-goal", least=1)
+    in_turn: bool = setting(False, "only a mastered controller hands over, so sub-goals are learnt one at a time")
     death_reward: float = setting(-1.0, "what a controller is paid for a lost life; reaching its sub-goal pays 1")
     collect_steps: int = setting(4, "a controller's steps between its rounds of updates", least=1)
     updates: int = setting(1, "updates in a round", least=1)

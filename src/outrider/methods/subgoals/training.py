@@ -145,7 +145,8 @@ class Training:
         if attempt.is_whole:
             done = attempt.reached_before + [goal] * reached
             outcome = Outcome(goal, reached, died, controller.is_mastered, attempt.reward, move.after)
-            if self._high.hear(outcome) and goes_on:
+            may_hand_over = controller.is_mastered or not self._config.in_turn
+            if self._high.hear(outcome) and goes_on and may_hand_over:
                 self._ask_high_level(attempt.place + 1, done)
             else:
                 self._end_episode(done, *move.episodes)
