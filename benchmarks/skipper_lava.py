@@ -27,8 +27,8 @@ RUNS = {
 }
 
 
-def cost(folder, count=len(RUNS)):
-    for name, (method, rows, settings) in list(RUNS.items())[: int(count)]:
+def cost(folder, count=None):
+    for name, (method, rows, settings) in list(RUNS.items())[: count and int(count)]:
         out, steps = folder / name, WARM_UP + rows * ROW
         short = {"explore.random_steps": WARM_UP, "log.every": ROW, "eval": BRIEF} | settings
         before = outrider.train(method, preset="lava", steps=steps, out=out, quiet=True, **short)
@@ -53,7 +53,8 @@ def bounds(folder):
     for preset in ("lava-small", "lava"):
         settings = {"plan": oracle, "generator.kind": "oracle", "eval.train_episodes": 0}
         result = outrider.train("skipper", preset=preset, steps=1, out=folder / preset, quiet=True, **settings)
-        print(f"oracle, {preset}: {result['eval']['test']}", flush=True)
+        scores = {name: task["success_rate"] for name, task in result["eval"]["test"]["tasks"].items()}
+        print(f"oracle, {preset}: {scores}", flush=True)
 
 
 if __name__ == "__main__":

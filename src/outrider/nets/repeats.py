@@ -1,4 +1,4 @@
-"""Computing once what a batch of grids repeats. Few kinds of cell make few neighbourhoods, and few tasks fewer still."""
+"""Computing once what a batch of grids repeats: few kinds of cell and few tasks make few neighbourhoods."""
 
 from typing import cast
 
