@@ -3,6 +3,8 @@
 import json
 import re
 import shlex
+import signal
+import time
 from pathlib import Path
 
 import gymnasium
@@ -53,10 +55,12 @@ def test_a_kill_in_every_stage_changes_no_bit_and_loses_no_count(unbroken):
         "": lambda: support.checkpoints("run"),
     }
     for has_begun in signs.values():
-        process = support.start(*command)
-        support.wait_for(has_begun, process)
+        process = support.in_new_process(*command)
+        while not has_begun() and process.is_alive():
+            time.sleep(0.002)
         process.kill()
-        process.communicate()
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
         assert not Path("run/result.json").exists()
     assert main(list(map(str, command))) == 0
     support.assert_same_run("run", unbroken)
@@ -86,6 +90,13 @@ def test_stages_run_alone_and_are_reused_when_a_later_one_changes(unbroken):
     assert support.same_weights("run/earlier/2", unbroken)
     with pytest.raises(InputError, match="seed is 0 there and 1 here"):
         redone(seed=1)
+
+
+def test_each_copy_of_the_logs_is_mixed_anew(unbroken):
+    collected, mixed = (TrialLogs.read(Dataset(unbroken / f"stages/{name}/dataset")) for name in ("collect", "relabel"))
+    assert np.array_equal(mixed.task, np.tile(collected.task, 2))
+    first, second = np.split(mixed.action[:, :15], 2)
+    assert (first != second).any(1).mean() > 0.9
 
 
 def test_a_run_reports_references_and_a_picture_and_its_policy_plays_in_gymnasium(unbroken):
@@ -142,7 +153,8 @@ def test_the_example_family_is_learnt_but_not_by_a_blind_encoder():
 
 @pytest.mark.parametrize("method", ["ppo", "amago"])
 def test_other_methods_run_on_the_families(method):
-    own = {"net.memory": "gru", "env.feedback": True} if method == "ppo" else {"epoch": {"steps": 12, "updates": 1}}
+    recurrent = {"net.memory": "gru", "env.feedback": True, "preset": "smoke"}
+    own = recurrent if method == "ppo" else {"epoch": {"steps": 12, "updates": 1}}
     settings = {"env": "WindPointRobot", "env.max_episode_steps": 3, "eval.episodes": 2, "steps": 1}
     result = outrider.train(method, out="run", quiet=True, **settings, **own)
     assert len(result["eval"]["test"]["return_by_attempt"]) == 2

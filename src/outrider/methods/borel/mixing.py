@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from outrider.agents.data.trial_logs import TrialLogs
+from outrider.core import memory
 from outrider.core.errors import InputError
 from outrider.envs.tasks.family import TaskFamily
 from outrider.methods.borel.settings import MixSettings
@@ -81,6 +82,14 @@ def earliest(logs: TrialLogs, count: int) -> TrialLogs:
     """The first `count` trials of each task."""
     places = [np.flatnonzero(logs.task == task)[:count] for task in np.unique(logs.task)]
     return logs[np.sort(np.concatenate(places))]
+
+
+def repeated(logs: TrialLogs, copies: int) -> TrialLogs:
+    if copies == 1:
+        return logs
+    needed = 2 * copies * sum(part.nbytes for part in vars(logs).values())  # mixing makes one more of each
+    memory.check_memory(needed, f"Mixing {copies} copies of the logs", "Lower mix.copies.")
+    return TrialLogs.joined([logs] * copies)
 
 
 def repaid(logs: TrialLogs, family: TaskFamily, tasks: np.ndarray) -> TrialLogs:

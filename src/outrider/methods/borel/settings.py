@@ -108,6 +108,7 @@ class MixSettings:
     attempts: Literal["auto", "until_found"] | int = setting(
         "auto", "leading attempts that are replaced: half, or those until one reaches the goal, or so many", least=1
     )
+    copies: int = setting(1, "of each trial, each mixed anew", least=1, most=1_000)
     policies: int = setting(20, "replay: collectors that are run in each task", least=1)
     trials: int = setting(10, "replay: trials of each of them there", least=1)
     replays: str = setting("", "replay: a dataset of such trials, if there are no collectors to run")

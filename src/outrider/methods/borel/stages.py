@@ -64,6 +64,8 @@ class Logs:
         logs, rng = self._read(self._dataset), seeds.stream(config.seed, "mixing")
         if config.mix.first_trials:
             logs = mixing.earliest(logs, config.mix.first_trials)
+        if config.mix.remedy != "none":
+            logs = mixing.repeated(logs, config.mix.copies)
         if config.mix.remedy == "relabel":
             logs = mixing.relabelled(logs, family, tasks, config.mix, rng)
         elif self._replays:
