@@ -54,7 +54,7 @@ class Base(nn.Module):
                 self.network = self._of_policy(file.policy, spec)
         self.requires_grad_(False).eval()
         self.digest = archive.digest(self._source["weights"])
-        self._is_small = sum(tensor.nbytes for tensor in self.parameters()) <= MAX_STORED_BYTES
+        self._is_stored = not settings.path or sum(tensor.nbytes for tensor in self.parameters()) <= MAX_STORED_BYTES
 
     def tuned(self, tune: TuneSettings) -> Network:
         return self.network.tuned(replace(tune, full=True) if self.advisor else tune)
@@ -79,7 +79,7 @@ class Base(nn.Module):
         return self.advisor.remembering(carry, action) if hasattr(self.advisor, "remembering") else carry  # type: ignore[attr-defined]
 
     def stored(self) -> dict[str, Any]:
-        return {"digest": self.digest, "source": self._source if self._is_small else None}
+        return {"digest": self.digest, "source": self._source if self._is_stored else None}
 
     @staticmethod
     def restored(state: dict[str, Any], config: TuningConfig, spec: Spec) -> "Base":
@@ -150,7 +150,7 @@ def open_base(config: TuningConfig, run: Run, spec: Spec) -> Base:
         stage = replace(usual, steps=settings.steps or usual.steps, env=env, eval=tests, **shared)
         folder = run.stage("ppo", stage, registry.find("ppo").train)[1]
         settings = replace(settings, path=str(folder))
-    return Base(read_source(settings), settings, spec, config.env.id).to(run.device)
+    return Base(read_source(settings), config.base, spec, config.env.id).to(run.device)
 
 
 def read_source(settings: BaseSettings) -> dict[str, Any]:
