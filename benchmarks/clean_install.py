@@ -42,7 +42,8 @@ def check(source, folder):
         run("pip", "install", "--no-compile", package)
     assert list(folder.glob("venv/lib/*/site-packages/outrider/py.typed"))
     result = json.loads(run("outrider", "train", "amago", "--preset", "tmaze", "--out", "tmaze", "--json").stdout)
-    assert (score := result["eval"]["test"]["return_mean"]) >= 0.95, score
+    score = result["eval"]["test"]["return_mean"]
+    assert score >= 0.95, score
     run("outrider", "report", "tmaze")
     run("outrider", "data", "record", "tmaze", "data")
     answers = {command: run("outrider", *command.split(), check=False) for command in NEEDS}

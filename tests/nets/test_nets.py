@@ -7,7 +7,7 @@ from torch import nn
 
 from outrider.core.errors import InputError
 from outrider.core.spec import ActionSpec, ObsSpec, Spec
-from outrider.nets import backgrounds, convolutions
+from outrider.nets import convolutions
 from outrider.nets.distributions import CategoricalHead, GaussianHead
 from outrider.nets.encoders import Encoder, EncoderSettings
 from outrider.nets.memory import GRU
@@ -80,18 +80,20 @@ def test_an_encoder_reads_every_entry(kind):
     assert all(not torch.equal(encoder(obs), encoder(obs | {key: obs[key] + 1})) for key in obs)
 
 
-@pytest.mark.parametrize(("shape", "kernel", "stride"), [((84, 84, 4), 8, 4), ((21, 14, 3), 5, 2), ((9, 9, 1), 2, 3)])
+@pytest.mark.parametrize(("shape", "plan"), [((84, 84, 4), convolutions.NATURE), ((41, 30, 3), ((5, 5, 2), (4, 2, 3)))])
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
-@pytest.mark.parametrize("moving", [0.0, 0.02, 0.5])
-def test_a_convolution_over_a_background_equals_the_plain_one(shape, kernel, stride, dtype, moving):
-    background, sprites = torch.randint(256, shape), torch.randint(256, (11, *shape))
+@pytest.mark.parametrize("moving", [0.0, 0.0005, 0.5])
+def test_convolutions_over_a_background_equal_plain_ones(shape, plan, dtype, moving):
+    background, sprites = torch.randint(256, shape), torch.randint(256, (19, *shape))
     images = torch.where(torch.rand(sprites.shape) < moving, sprites, background).to(dtype)
-    layer = nn.Conv2d(shape[2], 5, kernel, stride)
-    ours = backgrounds.convolve(images, layer.weight, layer.bias, stride)
-    plain = layer(images.permute(0, 3, 1, 2).float())
-    assert ("Background" in type(ours.grad_fn).__name__) == (moving < 0.5)
+    trunk = convolutions.plain_trunk(shape[2], plan, nn.Tanh, scale=1 / 255)
+    plain_calls = []
+    trunk[0].register_forward_hook(lambda *_: plain_calls.append(1))
+    ours = trunk(images)
+    assert len(plain_calls) == (moving == 0.5)
+    plain = nn.Sequential(*trunk)(images)
     upstream = torch.randn_like(plain)
-    found = ([y.detach(), *torch.autograd.grad(y.mul_(2), list(layer.parameters()), upstream)] for y in (ours, plain))
+    found = ([y.detach(), *torch.autograd.grad(y, list(trunk.parameters()), upstream)] for y in (ours, plain))
     for one, other in zip(*found, strict=True):
         assert (one - other).abs().max() <= 1e-4 * other.abs().max()
 

@@ -1,6 +1,7 @@
 """Convolutional trunks. Images are [N, height, width, channels], which is the fast layout on a CPU too."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,8 +22,6 @@ class InputConv(nn.Conv2d):
     scale = 1.0
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.padding == (0, 0) and self.bias is not None:
-            return backgrounds.convolve(images, self.weight * self.scale, self.bias, self.stride[0])
         return self._conv_forward(images.permute(0, 3, 1, 2).float(), self.weight * self.scale, self.bias)
 
 
@@ -36,8 +35,17 @@ class Residual(nn.Sequential):
         return x + super().forward(x)
 
 
+class PlainTrunk(nn.Sequential):
+    """Unpadded convolutions, each followed by its activation, and a flattening."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        layers: list[Any] = list(self)
+        features = backgrounds.convolved(zip(layers[:-1:2], layers[1::2], strict=True), images, layers[0].scale)
+        return super().forward(images) if features is None else features.flatten(1)
+
+
 def plain_trunk(channels: int, plan: Plan, activation: Callable[[], nn.Module], scale: float) -> nn.Module:
-    layers = nn.Sequential()
+    layers = PlainTrunk()
     for filters, kernel, stride in plan:
         kind = nn.Conv2d if layers else InputConv
         layers.append(orthogonal(kind(channels, filters, kernel, stride))).append(activation())
