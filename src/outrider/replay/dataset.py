@@ -46,16 +46,6 @@ class Dataset(Store):
         except (KeyError, TypeError, ValueError, AttributeError, IndexError, ArithmeticError) as error:
             raise DamagedFile(f"{self.path / HEADER} is damaged: {type(error).__name__} {error}.") from error
 
-    @property
-    def size(self) -> int:
-        return self.rows
-
-    def index(self, rank: np.ndarray) -> np.ndarray:
-        return rank
-
-    def rank(self, index: np.ndarray) -> np.ndarray:
-        return index
-
     def trials(self) -> Iterator[slice]:
         return map(slice, self._starts.tolist(), (self._ends + 1).tolist())
 

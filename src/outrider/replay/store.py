@@ -31,17 +31,17 @@ class Store(ABC):
     """`action`, `reward`, `last`, `terminal`, `age` (steps since the episode began), and any of the owner's."""
 
     @property
-    @abstractmethod
     def size(self) -> int:
-        """How many steps can be sampled."""
+        """How many steps can be sampled. Unless the store is a ring, that is all its rows, and they lie in order."""
+        return self.rows
 
-    @abstractmethod
     def index(self, rank: np.ndarray) -> np.ndarray:
         """The index of each step, counted from the oldest, 0, to the newest, `size - 1`."""
+        return rank
 
-    @abstractmethod
     def rank(self, index: np.ndarray) -> np.ndarray:
         """The inverse of `index`."""
+        return index
 
     @abstractmethod
     def _finals(self, index: np.ndarray) -> Arrays:

@@ -102,15 +102,5 @@ class TrialStore(Store):
         for name in ("action", "reward", "terminal"):
             self.columns[name] = getattr(logs, name).reshape(len(age), *getattr(logs, name).shape[2:])
 
-    @property
-    def size(self) -> int:
-        return self.rows
-
-    def index(self, rank: np.ndarray) -> np.ndarray:
-        return rank
-
-    def rank(self, index: np.ndarray) -> np.ndarray:
-        return index
-
     def _finals(self, index: np.ndarray) -> Arrays:
         return {PLAIN: self._final_obs[index // self._length]}
