@@ -27,7 +27,7 @@ from outrider.replay.trajectories import Trajectory
 SHORT = {
     "env.max_episode_steps": 15,
     "epoch": {"steps": 32, "updates": 1},
-    "update.batch": 4,
+    "update.batch_size": 4,
     "eval": {"every": 0, "episodes": 48},
 }
 
@@ -36,7 +36,7 @@ def batch():
     """The windows are stretches of random play. Their content changes neither time nor memory."""
     torch.set_num_threads(1)
     config = registry.configure("amago", "procgen-easy")
-    with closing(outrider.make_envs(config.env, config.update.batch)) as envs:
+    with closing(outrider.make_envs(config.env, config.update.batch_size)) as envs:
         collector = Collector(envs, RandomPolicy(envs.spec.action), np.random.default_rng(0))
         rollout = collector.collect(config.memory.context)
     steps = {"action": rollout.action, "reward": rollout.reward}

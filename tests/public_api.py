@@ -18,10 +18,13 @@ MADE_BY_US = {"Run", "Agent", "Evaluator", "Rollout"}
 
 
 def arguments(function):
+    """Their names, and the places of those that may be given by place."""
     try:
-        return list(inspect.signature(function).parameters)
+        parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):  # a property, or an exception
         return []
+    placed = [f"{one.name} at {place}" for place, one in enumerate(parameters) if one.kind is one.POSITIONAL_OR_KEYWORD]
+    return placed + [one.name for one in parameters if one.kind is one.KEYWORD_ONLY]
 
 
 def python_names():

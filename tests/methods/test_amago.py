@@ -24,11 +24,11 @@ TINY = {
     "memory": {"width": 16, "layers": 1, "context": 6, "transformer": {"heads": 2, "dropout": 0}},
     "actor.hidden": 32,
     "critic": {"hidden": 32, "count": 2, "tau": 0.1, "bins": 16, "limit": 100},
-    "update": {"gamma": 0.9, "other_gammas": [], "batch": 32, "lr": 3e-3, "warmup": 0},
+    "update": {"gamma": 0.9, "other_gammas": [], "batch_size": 32, "lr": 3e-3, "warmup_updates": 0},
     "eval": {"every": 0, "episodes": 128, "count": 64, "greedy": True},
     "log.tensorboard": False,
 }
-BRIEF = {"steps": 48, "env.count": 2, "epoch.steps": 12, "epoch.updates": 1, "eval.episodes": 2, "update.batch": 3}
+BRIEF = {"steps": 48, "env.count": 2, "epoch.steps": 12, "epoch.updates": 1, "eval.episodes": 2, "update.batch_size": 3}
 
 
 def train(env, updates=0, out=None, **settings):
@@ -98,7 +98,7 @@ def test_a_time_limit_is_not_a_death(terminates, value):
     ("observation", "action", "settings"),
     [
         ("dict", "discrete", {"encoder.shift": 2, "update.kind": "multitask", "update.online_weight": 1}),
-        ("image", "box", {"encoder.kind": "drq", "env.frames": 2, "update.n_step": 3, "update.bfloat16": True}),
+        ("image", "box", {"encoder.kind": "drq", "env.frames": 2, "update.n_step": 3, "update.bf16": True}),
         ("channels_first", "multi_binary", {"update.kind": "multitask", "update.filter": "exponential"}),
         ("image", "discrete", {"encoder.kind": "mlp", "env.trial": 2, "env.clock": 12, "critic.count": 3}),
         ("tuple", "box", {"actor.continuous": "mixture", "encoder.keys": "1"}),
@@ -195,7 +195,7 @@ def test_kill_9_then_the_same_command_gives_the_same_bits_and_validation_changes
 
 
 def test_two_shot_procgen_learns_resumes_and_scores_each_game():
-    small = {"env.count": 2, "epoch": {"steps": 8, "updates": 1}, "update.batch": 2, "memory.context": 2}
+    small = {"env.count": 2, "epoch": {"steps": 8, "updates": 1}, "update.batch_size": 2, "memory.context": 2}
     small |= {"memory.width": 16, "encoder.width": 16, "replay.memory_gigabytes": 0, "replay.piece": 4}
     small["eval"] = {"episodes": 6, "count": 6, "max_steps": 2}
     run = partial(outrider.train, "amago", preset="procgen-easy-rescaled", quiet=True, **small)

@@ -48,8 +48,10 @@ class Learner:
     def update(self, batch: Batch) -> Metrics:
         settings = self._settings
         self._updates += 1
-        lr = linear(settings.lr, settings.final_lr, settings.anneal, max(self._updates - settings.warmup, 0))
-        self.optimiser.lr = lr * min(self._updates / max(settings.warmup, 1), 1)
+        lr = linear(
+            settings.lr, settings.final_lr, settings.anneal_updates, max(self._updates - settings.warmup_updates, 0)
+        )
+        self.optimiser.lr = lr * min(self._updates / max(settings.warmup_updates, 1), 1)
         self._set_training(True)
         terms = self.terms(batch)
         weights = {"loss/critic": settings.critic_weight, "loss/online": self._online, "loss/cloning": self._cloning}
@@ -63,7 +65,7 @@ class Learner:
     def terms(self, batch: Batch) -> Tensors:
         """The unweighted terms of the loss, under `loss/`, and figures to watch."""
         policy, legal = self._policy, batch.obs.get(MASK)
-        with torch.autocast(policy.device.type, torch.bfloat16, enabled=self._settings.bfloat16):
+        with torch.autocast(policy.device.type, torch.bfloat16, enabled=self._settings.bf16):
             every_state = policy.states(batch.obs, batch.windows).float()
         states = every_state.index_select(0, batch.acted)
         parameters = policy.actor(states, None if legal is None else legal[batch.acted])

@@ -54,7 +54,7 @@ def train(config: AmagoConfig, run: Run) -> Result:
     for _ in run.iterations(config.steps):
         if epoch.updates_left:
             with run.timer("learning"):
-                windows = replay.sample(config.update.batch, run.rng("replay"), relabel)
+                windows = replay.sample(config.update.batch_size, run.rng("replay"), relabel)
                 run.log(learner.update(make_batch(windows, envs.spec.action, config.update, run.device)))
             run.count(updates=1)
             epoch.updates_left -= 1

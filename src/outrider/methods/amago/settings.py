@@ -79,14 +79,14 @@ class UpdateSettings:
     value_samples: Literal["auto"] | int = setting(
         "auto", "actions drawn to value a state; auto sums over up to 8 choices, else draws 1 (multitask: 3)", least=1
     )
-    batch: int = setting(24, "windows in a batch", least=1)
+    batch_size: int = setting(24, "windows in a batch", least=1)
     lr: float = setting(1e-4, "AdamW's step size", above=0)
-    warmup: int = setting(500, "updates over which it rises from 0", least=0)
-    final_lr: float = setting(0.0, "the step size after anneal updates", least=0)
-    anneal: int = setting(0, "updates over which it then falls to final_lr; 0 keeps it constant", least=0)
+    warmup_updates: int = setting(500, "updates over which it rises from 0", least=0)
+    final_lr: float = setting(0.0, "the step size after anneal_updates", least=0)
+    anneal_updates: int = setting(0, "updates over which it then falls to final_lr; 0 keeps it constant", least=0)
     weight_decay: float = setting(1e-3, "AdamW's decay", least=0)
     max_grad_norm: float = setting(1.0, "gradients are clipped to this norm; 0 for no clipping", least=0)
-    bfloat16: bool = setting(False, "run the encoders of an update in mixed precision")
+    bf16: bool = setting(False, "run the encoders of an update in mixed precision")
 
     @property
     def gammas(self) -> tuple[float, ...]:
