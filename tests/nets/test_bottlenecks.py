@@ -11,6 +11,7 @@ from outrider.nets import repeats
 from outrider.nets.bottlenecks import BottleneckSettings, bottleneck
 from outrider.nets.encoders import Encoder, EncoderSettings
 from outrider.nets.grid_layers import CellEmbedding
+from outrider.runtime.compiling import Traced
 
 ENTRY = ObsSpec("categories", (7, 6, 2), (4, 3))
 
@@ -99,3 +100,14 @@ def test_any_method_can_use_one_but_only_on_a_grid():
         Encoder(Spec({"obs": ObsSpec("vector", (3,))}, action), settings)
     with pytest.raises(InputError, match="does not fit a 7x6 grid"):
         bottleneck(ENTRY, BottleneckSettings())
+
+
+def test_a_large_batch_can_still_be_traced_for_compiling(monkeypatch):
+    monkeypatch.setattr(repeats, "_CELLS", range(1_000))
+    module = bottleneck(ENTRY, BottleneckSettings(embedding=4, width=8, kernel=3))
+
+    def gradient(batch):
+        return torch.autograd.grad(module(batch).square().sum(), module.fields.weight)[0]
+
+    traced = Traced(gradient, (grids(),))
+    assert torch.allclose(traced.bound(traced.graph)([grids().flip(1)]), gradient(grids().flip(1)), atol=1e-4)

@@ -4,7 +4,7 @@ What a network cannot see, it cannot memorise; so one that is trained on few lay
 """
 
 from dataclasses import dataclass
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
@@ -84,11 +84,25 @@ class Flatten(nn.Module):
         return self.output(self._activation(self.trunk(grids)).permute(0, 2, 3, 1).flatten(1))
 
 
+class _KnownLinear(torch.autograd.Function):
+    """A linear layer whose result has been computed already, and lacks only its gradient."""
+
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor, result: Tensor) -> Tensor:
+        context.save_for_backward(inputs, weight)
+        return result.to(weight.dtype, copy=True)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        (inputs, weight), rows = context.saved_tensors, gradient.flatten(0, -2)
+        return gradient @ weight, rows.T @ inputs.flatten(0, -2).to(rows.dtype), rows.sum(0), None
+
+
 class LocalAttention(nn.Module):
     """The paper's: a constant query picks the top k of a wide convolution's fields.
 
-    The query is folded into the keys, all fields are scored without gradient, only the chosen are computed with
-    it, and the value map follows the pooling. None of that changes the function.
+    The query is folded into the keys, all fields are scored without gradient, only the chosen pass it
+    back, and the value map follows the pooling. None of that changes the function.
     """
 
     _window: Tensor
@@ -120,25 +134,25 @@ class LocalAttention(nn.Module):
         cells, (heads, depth) = self.trunk(grids), self.query.shape
         probe = torch.einsum("hd,hdw->hw", self.query, self.key.weight.unflatten(0, (heads, depth))) / depth**0.5
         with torch.no_grad():
-            fields = self.field_norm(self.fields(cells).permute(0, 2, 3, 1).flatten(1, 2))
-            chosen = (probe @ fields.mT).topk(self._top_k).indices
-        if torch.is_grad_enabled():
-            fields = self.field_norm(self._fields_at(cells, chosen))
-        else:
+            fields = self.fields(cells).permute(0, 2, 3, 1).flatten(1, 2)
+            chosen = (probe @ self.field_norm(fields).mT).topk(self._top_k).indices
             fields = fields[torch.arange(len(grids), device=grids.device)[:, None, None], chosen]
+        if torch.is_grad_enabled():
+            weight = self.fields.weight.permute(0, 2, 3, 1).flatten(1)
+            fields = _KnownLinear.apply(self._patches(cells, chosen), weight, self.fields.bias, fields)
+        fields = self.field_norm(fields)
         weights = (fields * probe[:, None]).sum(-1, keepdim=True).softmax(-2)
         values = torch.einsum(
             "bhw,hdw->bhd", (weights * fields).sum(-2), self.value.weight.unflatten(0, (heads, depth))
         )
         return self.norm(self.output(values.flatten(1) + self.value.bias)).relu()
 
-    def _fields_at(self, cells: Tensor, chosen: Tensor) -> Tensor:
+    def _patches(self, cells: Tensor, chosen: Tensor) -> Tensor:
         count, width, rows, columns = cells.shape
         corners = chosen // self._across * columns + chosen % self._across
         corners = corners + torch.arange(count, device=cells.device)[:, None, None] * (rows * columns)
         places = (corners[..., None] + self._window).flatten()
-        patches = cells.permute(0, 2, 3, 1).reshape(-1, width).index_select(0, places).view(*chosen.shape, -1)
-        return nn.functional.linear(patches, self.fields.weight.permute(0, 2, 3, 1).flatten(1), self.fields.bias)
+        return cells.permute(0, 2, 3, 1).reshape(-1, width).index_select(0, places).view(*chosen.shape, -1)
 
 
 class Glimpse(nn.Module):
