@@ -15,7 +15,7 @@ if __name__ == "__main__":
     parser.add_argument("guide")
     parser.add_argument("--runs", type=int, default=20)
     options = parser.parse_args()
-    shared = {"preset": "inventory", "env.kwargs.tree": options.tree, "picture": False, "log.tensorboard": False}
+    shared = {"preset": "inventory", "env.kwargs.tree": options.tree, "pictures": False, "log.tensorboard": False}
     for name, guide in (("guided", options.guide), ("no guide", "")):
         results = []
         for seed in range(options.runs):

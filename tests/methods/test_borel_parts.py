@@ -136,7 +136,7 @@ def test_a_trained_decoder_rules_out_visited_cells_and_remembers_the_goal():
         ModelSettings(), outrider.methods.registry.configure("borel", "gridnavi").model.__dict__, {"memory": 48}
     )
     vae, rng = VAE(tasks, model, tasks.tasks), RNG(0)
-    learner = VAELearner(vae, VAESettings(lr=1e-2, task_steps=100, beta=0.005, max_grad_norm=30), rng)
+    learner = VAELearner(vae, VAESettings(lr=1e-2, task_steps=100, kl_weight=0.005, max_grad_norm=30), rng)
     seen, found = tasks.cell_of(logs.obs[:, 1:4]), (logs.reward[:, :3] == 1).any(1)
     lost, goals = ~(logs.reward == 1).any(1), tasks.cell_of(tasks.tasks[logs.task])[:, None]
 

@@ -30,7 +30,7 @@ CRAFTER = {
     "stone": Node("stone", tool="wood_pickaxe"),
     "stone_pickaxe": Node("stone_pickaxe", False, table=True, recipe={"wood": 1, "stone": 1}),
 }
-QUICK = {"picture": False, "quiet": True, "log.tensorboard": False, "eval.episodes": 2, "eval.every": 0}
+QUICK = {"pictures": False, "quiet": True, "log.tensorboard": False, "eval.episodes": 2, "eval.every": 0}
 
 
 def explore(tree=None, **settings):
@@ -122,7 +122,7 @@ def test_the_two_trees_differ_as_counted(reference_data):
 def test_faults_of_a_guide_are_reported_and_survived(capsys):
     nodes = [{"name": "rope", "recipe": [["Table", 1]]}, {"name": "table", "recipe": [["rope", 1], ["moon dust", 2]]}]
     Path("my guide.JSON").write_text(json.dumps([*nodes, 7, {"name": "pick", "recipe": [["ore", -1]]}]), "utf-8-sig")
-    result = explore(guide="my guide.JSON", quiet=False, picture=True)
+    result = explore(guide="my guide.JSON", quiet=False, pictures=True)
     said = capsys.readouterr().out
     assert all(fault in said for fault in ("a cycle", "has no moon_dust", "7 is no node", "takes -1 of ore"))
     assert result["target_verified"]

@@ -28,14 +28,14 @@ def test_it_learns_distances_and_ends_and_only_suppression_exposes_cut_off_check
     small = {
         "env": {"count": 32, "kwargs": {"size": 4, "train_layouts": "islands.txt"}},
         "net": {"hidden": [32], "bottleneck": {"width": 32, "heads": 2}, "distance_atoms": 10},
-        "learn": {"batch_size": 32, "lr": 1e-2, "anneal_updates": 900, "target_every": 10},
+        "update": {"batch_size": 32, "lr": 1e-2, "anneal_updates": 900, "target_every": 10},
         "generator": {"hidden": 32, "bits": 5, "every": 4, "lr": 1e-2},
         "eval": {"every": 0, "episodes": 1, "train_episodes": 16, "validation_episodes": 1},
         "explore.random_steps": 2_000,
     }
 
     def learn(out, steps=7_000, suppression=0, **settings):
-        settings |= small | {"steps": steps, "learn.suppression": suppression}
+        settings |= small | {"steps": steps, "update.suppression": suppression}
         result = outrider.train("skipper", preset="lava-small", out=out, quiet=True, **settings)
         return result["eval"]["train"]["success_rate"], result["oracle"]["train"]
 

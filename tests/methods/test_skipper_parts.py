@@ -17,7 +17,7 @@ from outrider.methods.skipper.graphs import estimated_graph
 from outrider.methods.skipper.hindsight import HindsightReplay, OpenEpisodes
 from outrider.methods.skipper.learner import EstimatorLearner, FeatureCache, backup
 from outrider.methods.skipper.pretraining import teach
-from outrider.methods.skipper.settings import EstimatorSettings, GeneratorSettings, HindsightSettings, LearnSettings
+from outrider.methods.skipper.settings import EstimatorSettings, GeneratorSettings, HindsightSettings, UpdateSettings
 from outrider.nets.bottlenecks import BottleneckSettings
 from outrider.ops.two_hot import two_hot
 from outrider.replay.samplers import ReplaySettings
@@ -111,7 +111,7 @@ def test_targets_when_reached_reached_in_lava_ended_and_going_on(head, changes, 
 def test_lava_can_be_reached_and_a_time_limit_is_no_end():
     replay, moves = played(limit=2)
     rows = replay.read(np.arange(replay.size))
-    batch = EstimatorLearner(estimators(), LearnSettings()).batch(rows, None)
+    batch = EstimatorLearner(estimators(), UpdateSettings()).batch(rows, None)
     in_lava = BOARD.under(*BOARD.read(rows.next_obs)) == LAVA
     assert any((move.after.last & ~move.after.terminal).any() for move in moves)
     assert np.array_equal(rows.terminal, in_lava | (rows.reward > 0)) and batch.reached[in_lava].any()
@@ -119,7 +119,7 @@ def test_lava_can_be_reached_and_a_time_limit_is_no_end():
 
 def test_a_rows_weight_scales_that_rows_gradient_alone():
     net, replay = estimators(), played()[0]
-    learner = EstimatorLearner(net, LearnSettings())
+    learner = EstimatorLearner(net, UpdateSettings())
 
     def gradient(index, weight):
         loss = learner.loss(learner.batch(replay.read(np.array(index)), np.array(weight, np.float32)))[0]
@@ -131,7 +131,7 @@ def test_a_rows_weight_scales_that_rows_gradient_alone():
 
 def test_the_cache_answers_as_the_target_encoder_does_across_copies_overflow_and_saving(tmp_path):
     net, replay = estimators(), played()[0]
-    learner, rng = EstimatorLearner(net, LearnSettings(lr=0.05, target_every=3)), np.random.default_rng(0)
+    learner, rng = EstimatorLearner(net, UpdateSettings(lr=0.05, target_every=3)), np.random.default_rng(0)
     for _ in range(7):
         rows = replay.read(rng.integers(replay.size, size=32))
         batch = learner.batch(rows, None, imagined=rows.obs)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from outrider.core.mind import Mind
-from outrider.core.protocols import Carry, Decision
+from outrider.core.protocols import Carry, Decision, named, within
 from outrider.core.settings import group, setting
 from outrider.core.spec import MASK, Spec
 from outrider.core.step import Arrays, Step, select
@@ -37,7 +37,7 @@ class Tower(nn.Module):
         self.width = (self.memory or self.encoder).width
 
     def initial(self, count: int) -> Carry:
-        return self._named(self.memory.initial(count)) if self.memory else {}
+        return named(self._prefix, self.memory.initial(count)) if self.memory else {}
 
     def forward(self, obs: Tensors, first: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
         return self.remember(self.encoder(obs), first, carry)
@@ -46,12 +46,8 @@ class Tower(nn.Module):
         """Features are [T * B, width], time first, in and out; `first` is [T, B]."""
         if self.memory is None:
             return features, {}
-        ours = {key.removeprefix(self._prefix): value for key, value in carry.items() if key.startswith(self._prefix)}
-        features, ours = self.memory(features.unflatten(0, first.shape), first, ours)
-        return features.flatten(0, 1), self._named(ours)
-
-    def _named(self, carry: Carry) -> Carry:
-        return {self._prefix + key: value for key, value in carry.items()}
+        features, ours = self.memory(features.unflatten(0, first.shape), first, within(self._prefix, carry))
+        return features.flatten(0, 1), named(self._prefix, ours)
 
 
 class _ResidualLayer(nn.Linear):

@@ -27,6 +27,15 @@ def plain(function: Callable) -> Callable:
     return function
 
 
+def named(prefix: str, carry: Carry) -> Carry:
+    """A part's carry, ready to be joined with those of other parts. `within` takes it out again."""
+    return {prefix + key: value for key, value in carry.items()}
+
+
+def within(prefix: str, carry: Carry) -> Carry:
+    return {key.removeprefix(prefix): value for key, value in carry.items() if key.startswith(prefix)}
+
+
 class Stateful(Protocol):
     """State is a tree of dicts and lists whose leaves are arrays, tensors, `Chunk`s or JSON scalars."""
 

@@ -103,7 +103,9 @@ def train_vae(config: VAEStage, run: Run, source: Logs) -> Result:
         with run.timer("learning"):
             for _ in range(min(_UPDATES_PER_ITERATION, config.steps - run.updates)):
                 left = 1 - run.updates / settings.updates
-                learner.optimiser.lr = settings.lr * (left / settings.anneal if left < settings.anneal else 1)
+                learner.optimiser.lr = settings.lr * (
+                    left / settings.anneal_share if left < settings.anneal_share else 1
+                )
                 run.log(learner.update(logs, rng.integers(len(logs), size=settings.batch_size)))
                 run.count(updates=1)
 

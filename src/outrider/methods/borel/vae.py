@@ -230,7 +230,7 @@ class VAE(Module):
 
 
 def total_loss(terms: dict[str, Tensor], settings: VAESettings) -> Tensor:
-    weights = {"kl": settings.beta, "reward": 1.0, "state": settings.state_weight, "task": settings.task_weight}
+    weights = {"kl": settings.kl_weight, "reward": 1.0, "state": settings.state_weight, "task": settings.task_weight}
     return torch.stack([weights[name] * term for name, term in terms.items()]).sum()
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from outrider.core.mind import Mind
-from outrider.core.protocols import Carry, Decision
+from outrider.core.protocols import Carry, Decision, named, within
 from outrider.core.spec import MASK, Spec
 from outrider.core.step import Step, select
 from outrider.methods.deckard.base import Base
@@ -16,14 +16,6 @@ from outrider.methods.deckard.settings import TuningConfig
 from outrider.nets.layers import array, tensors
 
 MEMORY, ADVISOR = "memory.", "advisor."
-
-
-def named(prefix: str, carry: Carry) -> Carry:
-    return {prefix + key: value for key, value in carry.items()}
-
-
-def within(prefix: str, carry: Carry) -> Carry:
-    return {key.removeprefix(prefix): value for key, value in carry.items() if key.startswith(prefix)}
 
 
 class Adapted(nn.Module):

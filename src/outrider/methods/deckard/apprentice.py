@@ -9,12 +9,12 @@ import numpy as np
 from outrider.agents.training_envs import training_envs
 from outrider.core import seeds
 from outrider.core.mind import Mind
-from outrider.core.protocols import Carry, Decision
+from outrider.core.protocols import Carry, Decision, named, within
 from outrider.core.settings import setting
 from outrider.core.spec import MASK
 from outrider.core.step import Step
 from outrider.envs.settings import TaskSettings
-from outrider.methods.deckard.adapted import Adapted, named, within
+from outrider.methods.deckard.adapted import Adapted
 from outrider.methods.deckard.finetune import tune
 from outrider.methods.deckard.settings import DeckardConfig, TuningConfig
 from outrider.methods.deckard.skills import Artisan

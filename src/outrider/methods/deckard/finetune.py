@@ -16,11 +16,11 @@ from outrider.agents.rollout import Rollout
 from outrider.agents.settings import Method
 from outrider.agents.training_envs import training_envs
 from outrider.core import archive
-from outrider.core.protocols import Envs
+from outrider.core.protocols import Envs, within
 from outrider.core.spec import MASK
 from outrider.core.step import Arrays, select
 from outrider.envs.make import frames_per_step
-from outrider.methods.deckard.adapted import MEMORY, Adapted, within
+from outrider.methods.deckard.adapted import MEMORY, Adapted
 from outrider.methods.deckard.base import ADAPTER_FILE, open_base, read_adapter
 from outrider.methods.deckard.network import FEATURES, Network, Tail
 from outrider.methods.deckard.settings import FinetuneConfig, KLSettings, TuningConfig

@@ -77,7 +77,7 @@ def train(config: DeckardConfig, run: Run) -> Result:
 def _findings(config: DeckardConfig, run: Run, graph: Graph, trained: dict[str, Result]) -> Result:
     write_tree(run.folder.path / VERIFIED_FILE, graph.verified)
     try:
-        if config.picture:
+        if config.pictures:
             draw_graph(run.folder.path / "pictures" / "graph.png", graph)
     except InputError as error:
         run.say(f"No picture: {error}")

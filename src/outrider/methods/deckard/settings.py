@@ -92,4 +92,4 @@ class DeckardConfig(TuningConfig):
     guide: GuideSettings = group(GuideSettings(), "the guessed tech tree")
     explore: ExploreSettings = group(ExploreSettings(), "pursuing goals")
     skills: SkillSettings = group(SkillSettings(), "the sub-policies, which gather")
-    picture: bool = setting(True, "draw the graph at the end, if matplotlib is installed")
+    pictures: bool = setting(True, "draw the graph at the end, if matplotlib is installed")

@@ -9,12 +9,12 @@ import torch
 from torch import nn
 
 from outrider.core.mind import Mind
-from outrider.core.protocols import Carry, Decision
+from outrider.core.protocols import Carry, Decision, named, within
 from outrider.core.spec import MASK, ActionSpec, Spec
 from outrider.core.step import Step, select
 from outrider.envs.worlds.tech_tree import Node, Tree
 from outrider.envs.worlds.world import INVENTORY, World
-from outrider.methods.deckard.adapted import ADVISOR, MEMORY, named, within
+from outrider.methods.deckard.adapted import ADVISOR, MEMORY
 from outrider.methods.deckard.base import Base
 from outrider.methods.deckard.network import Network
 from outrider.methods.deckard.planner import ANY, Planner, Pursuit, held_in

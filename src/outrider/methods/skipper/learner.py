@@ -10,7 +10,7 @@ from outrider.agents.value_learning import Learned, weighted_mean
 from outrider.core.protocols import Compiler, plain
 from outrider.methods.skipper.estimators import Estimators, at_action
 from outrider.methods.skipper.hindsight import Rows
-from outrider.methods.skipper.settings import EstimatorSettings, LearnSettings
+from outrider.methods.skipper.settings import EstimatorSettings, UpdateSettings
 from outrider.nets.optimiser import Optimiser
 from outrider.nets.targets import Target
 from outrider.ops import schedules
@@ -87,7 +87,7 @@ class FeatureCache:
 
 
 class EstimatorLearner:
-    def __init__(self, estimators: Estimators, settings: LearnSettings, compiler: Compiler = plain) -> None:
+    def __init__(self, estimators: Estimators, settings: UpdateSettings, compiler: Compiler = plain) -> None:
         self._online, self._settings, self._device = estimators, settings, estimators.lengths.device
         self._optimiser = Optimiser(estimators.parameters(), settings.lr, settings.adam_eps, settings.max_grad_norm)
         self.target = Target(estimators)

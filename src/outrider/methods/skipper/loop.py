@@ -43,7 +43,7 @@ def train(config: PlanningConfig, run: Run, build: Callable[[Spec], PlanningPoli
         return {"env": config.env.id, "eval": {}} | first_stage
 
     steps = config.collect_steps * envs.count
-    learner = EstimatorLearner(policy.estimators, config.learn, run.compiler(config.steps // steps * config.updates))
+    learner = EstimatorLearner(policy.estimators, config.update, run.compiler(config.steps // steps * config.updates))
     explorer = Explorer(policy, envs.spec.action, envs.count, config.explore, greedy=True)
     collector = Collector(envs, Exploring(policy, explorer), run.rng("acting"), run.timer)
     replay = HindsightReplay(policy.board, config.replay, config.hindsight, run.rng("replay"))
@@ -52,9 +52,9 @@ def train(config: PlanningConfig, run: Run, build: Callable[[Spec], PlanningPoli
     run.track(collector=collector, replay=replay, episodes=episodes)
 
     def update() -> None:
-        index, weight = replay.sampler.draw(config.learn.batch_size, run.env_steps)
+        index, weight = replay.sampler.draw(config.update.batch_size, run.env_steps)
         rows = replay.read(index)
-        imagined = imagined_targets(policy, rows, run.rng("imagining")) if config.learn.suppression else None
+        imagined = imagined_targets(policy, rows, run.rng("imagining")) if config.update.suppression else None
         metrics, errors = learner.update(rows, weight, imagined)
         replay.sampler.reweigh(index, array(errors))
         if generator_learner and run.updates % config.generator.every == 0:

@@ -41,7 +41,7 @@ def pretrain(config: PlanningConfig, run: Run, generator: Generator) -> Result:
     ours: dict[str, Any] = {"steps": config.pretrain.steps, "replay": replace(config.replay, beta_steps=0)}
     # The run settles these later, which must not redo this stage.
     ours |= {"compile": False, "cuda_graphs": False, "record": False}
-    stage = GeneratorConfig(**shared | ours, batch_size=config.learn.batch_size, dataset=config.pretrain.dataset)
+    stage = GeneratorConfig(**shared | ours, batch_size=config.update.batch_size, dataset=config.pretrain.dataset)
     result, folder = run.stage(STAGE, stage, _train)
     load_generator(generator, folder)
     return {name: result[name] for name in ("env_steps", "updates", "cpu_seconds", "generator")}

@@ -38,7 +38,7 @@ class EstimatorSettings:
 
 
 @dataclass(frozen=True)
-class LearnSettings:
+class UpdateSettings:
     batch_size: int = setting(64, "rows in an update", least=1)
     lr: float = setting(2.5e-4, "Adam's step size", above=0)
     final_lr: float = setting(0.0, "the step size after anneal_updates", least=0)
@@ -138,7 +138,7 @@ class PlanningConfig(HindsightConfig):
         ExploreSettings(random_steps=20_000, final_epsilon=0.01, epsilon_steps=980_000), "random actions"
     )
     net: EstimatorSettings = group(EstimatorSettings(), "the estimators")
-    learn: LearnSettings = group(LearnSettings(), "their update")
+    update: UpdateSettings = group(UpdateSettings(), "their update")
     pretrain: PretrainSettings = group(PretrainSettings(), "a first stage, for the generator alone")
 
     def __post_init__(self) -> None:
@@ -166,7 +166,7 @@ class SkipperConfig(PlanningConfig):
 class LeapConfig(PlanningConfig):
     explore: ExploreSettings = group(ExploreSettings(random_steps=20_000, final_epsilon=1.0), "random actions")
     net: EstimatorSettings = group(EstimatorSettings(policy="distance"), "the estimators")
-    learn: LearnSettings = group(LearnSettings(suppression=0.25), "their update")
+    update: UpdateSettings = group(UpdateSettings(suppression=0.25), "their update")
     generator: GeneratorSettings = group(GeneratorSettings(every=0, kl_cycle=5_000), "what imagines subgoals")
     pretrain: PretrainSettings = group(PretrainSettings(steps=1_500_000), "the first stage, for the generator alone")
     plan: ChainSettings = group(ChainSettings(), "the chain of subgoals")
