@@ -14,7 +14,7 @@ STUDY = {"methods": ["ppo"], "preset": "smoke", "seeds": 2, "steps": 256, "setti
 
 
 def anonymous(member):
-    return member.replace(uid=0, gid=0, uname="", gname="", mtime=0)
+    return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
 def main():

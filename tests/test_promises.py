@@ -1,0 +1,106 @@
+"""Programs keep working, and stored data keeps opening."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors
+from safetensors.numpy import load_file, save_file
+
+import outrider
+from outrider import datasets
+from outrider.cli.main import main
+from outrider.core import archive
+from tests import public_api
+from tests.support import record, rows, smoke
+
+STORED = sorted(Path(__file__).with_name("stored").glob("format-*.tar.xz"))
+
+
+def unpack(packed, *folders):
+    with tarfile.open(packed) as file:
+        file.extractall(members=[member for member in file if member.name.startswith(folders)], filter="data")
+
+
+def stored_runs():
+    for packed in STORED:
+        with tarfile.open(packed) as file:
+            names = [name for name in file.getnames() if name.count("/") == 1 and name.startswith("runs/")]
+        yield from (pytest.param(packed, name, id=f"{packed.name.partition('.')[0]}/{name}") for name in names)
+
+
+def test_no_public_name_argument_flag_or_setting_has_gone():
+    promised, offered = json.loads(public_api.PROMISED.read_text()), public_api.offered()
+    assert public_api.withdrawn(promised, offered) == []
+    assert public_api.withdrawn(offered, promised) == [], "record what is new: python -m tests.public_api"
+
+
+def test_a_withdrawn_argument_would_be_noticed():
+    offered = public_api.offered()
+    fewer = offered | {"outrider.train": [name for name in offered["outrider.train"] if name != "preset"]}
+    assert public_api.withdrawn(offered, fewer) == ["outrider.train: preset"]
+
+
+@pytest.mark.parametrize(("packed", "folder"), list(stored_runs()))
+def test_a_stored_run_opens_whole_and_goes_on(packed, folder):
+    unpack(packed, f"{folder}/", "data")
+    before, logged = json.loads(Path(folder, "result.json").read_text()), rows(folder)
+
+    archive.write(Path("again.safetensors"), {"weights": outrider.load(folder).policy.state_dict()})
+    stored, loaded = load_file(f"{folder}/policy.safetensors"), load_file("again.safetensors")
+    assert stored and all(np.array_equal(array, loaded[name]) for name, array in stored.items())
+    assert outrider.evaluate(folder, checkpoint="best")["eval"]["test"]["episodes"] == 2
+    assert outrider.resume(folder, quiet=True) == before | {"folder": folder}
+
+    after = outrider.resume(folder, steps=2 * record(folder)["reached"], quiet=True)
+    assert after["updates"] > before["updates"] or after["target_verified"]  # deckard stops at its target
+    assert rows(folder)[: len(logged)] == logged
+    reasons = [reason for resume in record(folder)["resumes"] for reason in resume.get("reason", "").split(";")]
+    assert [reason for reason in reasons if reason and " and is now " not in reason] == []  # but for packages' versions
+
+
+@pytest.mark.parametrize("packed", STORED, ids=lambda packed: packed.name)
+def test_a_stored_dataset_and_study_open(packed):
+    unpack(packed, "data", "study")
+    info = datasets.info("data0")
+    assert info["episodes"] == 8 and info["reward_sum"] == info["steps"] == len(np.load("data0/reward.npy"))
+    assert [run["status"] for run in outrider.report("study")["runs"]] == ["finished"] * 2
+
+
+@pytest.mark.parametrize("packed", STORED, ids=lambda packed: packed.name)
+def test_a_stored_adapter_is_trained_on(packed):
+    unpack(packed, "runs/finetune/")
+    settings = smoke("finetune") | {"base.path": "runs/finetune/stages/ppo", "steps": 1, "quiet": True}
+    fresh, carried = (outrider.train("finetune", adapter=adapter, **settings) for adapter in ("", "runs/finetune"))
+    assert carried["kl_to_base"] > 1e-5 > abs(fresh["kl_to_base"])
+
+
+def raise_in_json(path):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
+
+
+def raise_in_archive(path):
+    with safetensors.safe_open(path, framework="numpy") as file:
+        header = json.loads(file.metadata()["outrider"]) | {"format": 99}
+    save_file(load_file(path), path, {"outrider": json.dumps(header)})
+
+
+@pytest.mark.parametrize(
+    ("pattern", "command"),
+    [
+        ("runs/ppo/run.json", "resume runs/ppo"),
+        ("runs/ppo/policy.safetensors", "eval runs/ppo"),
+        ("runs/ppo/checkpoints/step-*", "resume runs/ppo --steps 1e5"),
+        ("data0/dataset.json", "data info data0"),
+        ("study/study.json", "report study"),
+    ],
+)
+def test_a_newer_format_is_refused_and_left_as_it_is(pattern, command, capfd):
+    unpack(STORED[-1], "runs/ppo/", "data", "study")
+    [path] = Path().glob(pattern)
+    (raise_in_json if path.suffix == ".json" else raise_in_archive)(path)
+    content = path.read_bytes()
+    assert main(command.split()) == 2 and path.read_bytes() == content
+    assert "has format 99, but this Outrider reads up to" in capfd.readouterr().err
