@@ -26,7 +26,9 @@ def train(*arguments):
     with tempfile.TemporaryDirectory() as folder:
         result, seconds, peak = run(sys.executable, "-m", "outrider", "train", *arguments, "--out", folder, "--json")
         rows = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
-    first, *_, last = [row for row in rows if row["updates"] or not result["updates"]]
+    if len(rows := [row for row in rows if row["updates"] or not result["updates"]]) < 2:
+        sys.exit("A speed needs two rows of metrics. Raise --steps, or lower --log.every.")
+    first, last = rows[0], rows[-1]
     unit = "env_steps" if last["env_steps"] else "updates"
     spent = {key[5:-8]: last[key] - first.get(key, 0) for key in last if key.endswith("_seconds")}
     cpu, wall, steps = spent.pop("cpu"), spent.pop("wall"), last[unit] - first[unit]

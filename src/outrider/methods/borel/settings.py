@@ -49,9 +49,7 @@ class VAESettings:
     updates: int = setting(4_000, "borel: in all; varibad: in each iteration", least=1)
     batch_size: int = setting(32, "trials in an update", least=1)
     lr: float = setting(3e-3, "Adam's step size", above=0)
-    anneal_share: float = setting(
-        0.5, "borel: the last share of the updates, over which lr falls to 0", least=0, most=1
-    )
+    anneal_share: float = setting(0.5, "borel: the last share of updates, over which lr falls to 0", least=0, most=1)
     max_grad_norm: float = setting(0.0, "gradients are clipped to this norm; 0 for no clipping", least=0)
     kl_weight: float = setting(0.05, "weight of the KL terms", least=0)
     state_weight: float = setting(1.0, "weight of the state decoder's loss", least=0)
