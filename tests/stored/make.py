@@ -31,8 +31,9 @@ def main():
             for older in sorted(Path(f"runs/{method}").glob("checkpoints/step-*"))[:-1]:
                 older.unlink()
         outrider.run_study(STUDY, out="study", quiet=True, workers=1)
-        for report in [*Path("study").glob("report.*"), *Path("study").glob("output/*")]:
-            report.unlink()
+        for pattern in ("report.*", "output/*", "runs/*/log.txt"):  # these name absolute paths
+            for path in Path("study").glob(pattern):
+                path.unlink()
         with tarfile.open(archive, "w:xz") as packed:
             for entry in sorted(Path().iterdir()):
                 packed.add(entry, filter=anonymous)
