@@ -1,6 +1,8 @@
 """Iterations until the stone pickaxe is verified, with a guide and without, in the inventory world.
 
-python benchmarks/deckard_inventory.py TRUE_TREE.json GUIDE.json [--runs 20]
+python benchmarks/deckard_inventory.py TRUE_TREE.json GUIDE.json [--runs 20] [--steps 7000]
+
+A run that uses up its steps counts the iterations that it has made, so the figures are then lower bounds.
 """
 
 import argparse
@@ -14,8 +16,10 @@ if __name__ == "__main__":
     parser.add_argument("tree")
     parser.add_argument("guide")
     parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=7_000)
     options = parser.parse_args()
     shared = {"preset": "inventory", "env.kwargs.tree": options.tree, "pictures": False, "log.tensorboard": False}
+    shared |= {"steps": options.steps, "eval.episodes": 1, "eval.max_steps": 1}
     for name, guide in (("guided", options.guide), ("no guide", "")):
         results = []
         for seed in range(options.runs):

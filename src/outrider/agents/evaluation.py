@@ -69,7 +69,7 @@ def watch(policy: Policy, spec: Spec, config: TrainConfig, split: Split, episode
 def _frame_rate(env_id: str) -> float:
     """Short episodes are shown slowly enough to follow."""
     task = tasks.find(env_id)
-    return task.fps if task else 8 if env_id.startswith(("MiniGrid-", "BabyAI-")) else 30
+    return task.fps if task else 8 if env_id.startswith(("MiniGrid-", "BabyAI-", "outrider/Crafter-")) else 30
 
 
 @contextmanager

@@ -36,7 +36,7 @@ class Node:
         if self.collectable:
             return f"gathered with {self.tool}" if self.tool else "gathered by hand"
         benches = " and ".join(bench for bench in ("table", "furnace") if getattr(self, bench))
-        parts = " + ".join(f"{count} {item}" for item, count in sorted(self.recipe.items())) or "nothing"
+        parts = " + ".join(f"{count} {item}" for item, count in sorted(self.recipe.items())) or "no ingredients"
         return f"{parts} at a {benches}" if benches else parts
 
 
