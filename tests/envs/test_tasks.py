@@ -24,7 +24,7 @@ def make(name, count=1, **settings):
 
 
 def play(envs, actions):
-    return [envs.step(np.full(envs.count, action)) for action in actions]
+    return [envs.step(np.full((envs.count, *envs.spec.action.shape), action)) for action in actions]
 
 
 @pytest.mark.parametrize("name", SMALL)
