@@ -12,6 +12,7 @@ import outrider
 from outrider import datasets
 from outrider.agents.collector import Collector
 from outrider.core import archive
+from outrider.core.settings import as_table
 from outrider.envs.gym_trials import GymTrials
 from outrider.envs.settings import EnvSettings
 from outrider.methods.amago.demonstrations import Demonstrations
@@ -156,7 +157,7 @@ def test_cloning_learns_from_demonstrations_and_not_without():
 
 def test_demonstrations_get_the_feedback_and_rewards_that_training_would_give():
     env = EnvSettings("MemoryMix", feedback=True, reward_scales={"bandit": 100})
-    datasets.record("random", "shown", episodes=20, env=vars(env) | {"atari": {}, "trial": {}, "procgen": {}})
+    datasets.record("random", "shown", episodes=20, env=as_table(env))
     dataset = Dataset("shown")
     shown = Demonstrations(dataset, dataset.spec, env)
     assert dataset.obs["feedback"].max() == 100
