@@ -73,8 +73,11 @@ def test_a_stored_dataset_and_study_open(packed):
 def test_a_stored_adapter_is_trained_on(packed):
     unpack(packed, "runs/finetune/")
     settings = smoke("finetune") | {"base.path": "runs/finetune/stages/ppo", "steps": 1, "quiet": True}
-    fresh, carried = (outrider.train("finetune", adapter=adapter, **settings) for adapter in ("", "runs/finetune"))
-    assert carried["kl_to_base"] > 1e-5 > abs(fresh["kl_to_base"])
+    stored = load_file("runs/finetune/adapter.safetensors")
+    for adapter in ("runs/finetune", ""):
+        folder = outrider.train("finetune", adapter=adapter, ppo={"lr": 1e-12}, **settings)["folder"]
+        written = load_file(f"{folder}/adapter.safetensors")
+        assert all(np.allclose(written[name], array, atol=1e-8) for name, array in stored.items()) == bool(adapter)
 
 
 def raise_in_json(path):
