@@ -11,7 +11,7 @@ from outrider.agents.settings import Method
 from outrider.agents.training_envs import training_envs
 from outrider.core import ranks
 from outrider.core.spec import Spec
-from outrider.envs.make import frames_per_step, translator_of
+from outrider.envs.make import frames_per_step
 from outrider.methods.amago import exchange, hindsight
 from outrider.methods.amago.actors import Actors
 from outrider.methods.amago.batch import make_batch
@@ -48,7 +48,7 @@ def train(config: AmagoConfig, run: Run) -> Result:
     source = Actors(config, envs, policy, seed, run.timer) if collects else exchange.Inbox(run, policy)
     replay = _open_replay(config, run, envs.spec)
     relabel = None if config.relabel == "none" else partial(hindsight.relabel, strategy=config.relabel)
-    evaluator, epoch = Evaluator(config, run, policy, envs.spec, translator_of(envs)), Epoch()
+    evaluator, epoch = Evaluator.beside(envs, config, run, policy), Epoch()
     run.track(learner=learner, source=source, replay=replay, epoch=epoch)
 
     for _ in run.iterations(config.steps):

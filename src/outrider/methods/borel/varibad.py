@@ -13,7 +13,6 @@ from outrider.agents.settings import Method
 from outrider.agents.training_envs import training_envs
 from outrider.core.protocols import Carry, Decision
 from outrider.core.step import Step
-from outrider.envs.make import translator_of
 from outrider.envs.spaces import PLAIN
 from outrider.methods.borel.beliefs import VAELearner, with_beliefs
 from outrider.methods.borel.buffer import TrialBuffer
@@ -42,7 +41,7 @@ def train(config: VaribadConfig, run: Run) -> Result:
     played, pool = TrialBuffer(online.capacity), TrialStore(policy.spec)
     encoded = None if online.fresh_beliefs else TrialBuffer(online.capacity)
     trainer = ReplayTrainer(learner, settings, pool, Uniform(pool, rng), policy.actor.normaliser, run.device)
-    evaluator = Evaluator(config, run, policy, envs.spec, translator_of(envs))
+    evaluator = Evaluator.beside(envs, config, run, policy)
     run.track(vae=vae_learner, learner=learner, explorer=explorer, collector=collector, played=played, encoded=encoded)
 
     def encode(logs: TrialLogs) -> TrialLogs:

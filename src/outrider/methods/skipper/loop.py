@@ -11,7 +11,6 @@ from outrider.agents.explorer import Explorer
 from outrider.agents.training_envs import training_envs
 from outrider.core.protocols import Split
 from outrider.core.spec import Spec
-from outrider.envs.make import translator_of
 from outrider.envs.tasks.lava.board import LAVA
 from outrider.methods.skipper.diagnostics import estimator_errors, generator_figures, openings
 from outrider.methods.skipper.generator import GeneratorLearner
@@ -30,7 +29,7 @@ _DIAGNOSED_LAYOUTS = 64
 def train(config: PlanningConfig, run: Run, build: Callable[[Spec], PlanningPolicy], max_edge: float) -> Result:
     envs = training_envs(config, run)
     policy = build(envs.spec).to(run.device)
-    evaluator = Evaluator(config, run, policy, envs.spec, translator_of(envs))
+    evaluator = Evaluator.beside(envs, config, run, policy)
     first_stage, generator_learner = {}, None
     if policy.generator is not None:
         if config.pretrain.steps:

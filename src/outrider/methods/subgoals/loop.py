@@ -9,7 +9,6 @@ from outrider.agents.settings import Method
 from outrider.agents.training_envs import training_envs
 from outrider.core.memory import check_memory
 from outrider.core.spec import Spec
-from outrider.envs.make import translator_of
 from outrider.methods.subgoals.controller import Replays
 from outrider.methods.subgoals.dagger import Dagger
 from outrider.methods.subgoals.hdqn import MetaController
@@ -32,7 +31,7 @@ def train(config: SubgoalsConfig, run: Run) -> Result:
     _check_room(config.replay.capacity, len(names), envs.spec)
     high = make_high_level(config, run, policy)
     training = Training(config, run, envs, policy, high)
-    evaluator = Evaluator(config, run, policy, envs.spec, translator_of(envs))
+    evaluator = Evaluator.beside(envs, config, run, policy)
     run.track(high=high, training=training, replay=Replays(training.controllers))
     controllers = dict(zip(names, training.controllers, strict=True))
 
