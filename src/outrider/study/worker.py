@@ -22,6 +22,7 @@ from outrider.agents import evaluation
 from outrider.agents.settings import TrainConfig
 from outrider.core import files
 from outrider.core.errors import InputError, Interrupted, OutriderError
+from outrider.core.memory import reuse_freed_memory
 from outrider.core.settings import named_code, overlay
 from outrider.methods import registry, stored
 from outrider.runtime.folder import Busy, RunFolder
@@ -121,6 +122,7 @@ def _jobs(source: TextIO) -> Iterator[Job]:
 
 
 def main() -> None:
+    reuse_freed_memory()
     # Environments may read and print what they like: the standard streams stop being the line to the study.
     source, answers = os.fdopen(os.dup(0)), os.fdopen(int(sys.argv[1]), "wb", buffering=0)
     os.set_inheritable(answers.fileno(), False)
