@@ -7,11 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from outrider.agents.collector import Collector, RandomPolicy
 from outrider.agents.data import borel_layout, minari_export, minari_import, pearl_import
 from outrider.agents.data.recording import Recorder, Recording, description
+from outrider.agents.evaluation import quotas
 from outrider.agents.explorer import Explorer, ExploreSettings
 from outrider.agents.settings import TrainConfig
 from outrider.core import seeds
@@ -109,7 +108,7 @@ def record(
             check_fit(file.spec, envs.spec, "policy", env.id)
         actor: Any = file.policy if file else RandomPolicy(envs.spec.action, seed) if policy == "random" else policy
         recorder = Recorder(writer, envs)
-        recorder.quota = episodes // envs.count + (np.arange(envs.count) < episodes % envs.count)
+        recorder.quota = quotas(episodes, envs.count)
         explorer = Explorer(actor, envs.spec.action, envs.count, noise, config.eval.greedy)
         collector = Collector(Recording(envs, recorder), explorer, seeds.stream(seed, "acting"))
         while recorder.quota.any():

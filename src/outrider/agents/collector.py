@@ -15,6 +15,13 @@ from outrider.core.spec import MASK, ActionSpec
 from outrider.core.step import Step
 from outrider.ops.sampling import uniform_actions
 
+STEPS_PER_ITERATION = 100
+"""For loops that learn every few steps: after fewer, a run's own bookkeeping would show."""
+
+
+def rounds_per_iteration(steps_per_round: int) -> int:
+    return max(STEPS_PER_ITERATION // steps_per_round, 1)
+
 
 class Collector:
     """Holds what lies between two steps: the current observation, the policy's carry and the open episodes."""

@@ -23,10 +23,13 @@ from outrider.runtime.video import check_encoder, write_video
 from outrider.runtime.window import Window
 
 
+def quotas(episodes: int, slots: int) -> np.ndarray:
+    """Each slot's share is fixed beforehand: taking the first episodes to end would favour short ones."""
+    return episodes // slots + (np.arange(slots) < episodes % slots)
+
+
 def play(collector: Collector, episodes: int, max_steps: int) -> list[Episode]:
-    """Each slot's quota is fixed beforehand: taking the first episodes to end would favour short ones."""
-    count = collector.envs.count
-    quota = episodes // count + (np.arange(count) < episodes % count)
+    quota = quotas(episodes, collector.envs.count)
     played = []
     while quota.any():
         ended = collector.move().episodes

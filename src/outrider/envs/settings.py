@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from outrider.core.errors import InputError
-from outrider.core.settings import group, setting
+from outrider.core.settings import group, overlay, setting
 
+T = TypeVar("T")
 Boundary = Literal["restart", "stale", "idle"]
 LAST_PROCGEN_LEVEL = 10_000_000
 
@@ -93,3 +94,12 @@ class EnvSettings:
                 is_usable = False
             if not is_usable:
                 raise InputError(f"env.reward_scales.{name} must be a number above 0, not {scale!r}.")
+
+
+def options_of(defaults: T, kwargs: dict[str, Any], name: str) -> T:
+    """The `env.kwargs` of a built-in task or world, checked as settings are."""
+    try:
+        return overlay(defaults, kwargs)
+    except InputError as error:
+        known, reason = ", ".join(vars(defaults)) or "nothing", str(error).partition(" `outrider")[0]
+        raise InputError(f"{name} takes {known} as env.kwargs. {reason}") from None

@@ -12,10 +12,9 @@ import numpy as np
 from outrider.core import seeds
 from outrider.core.errors import InputError, suggest
 from outrider.core.protocols import Split
-from outrider.core.settings import overlay
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays, Step, select
-from outrider.envs.settings import Boundary, EnvSettings, TrialSettings
+from outrider.envs.settings import Boundary, EnvSettings, TrialSettings, options_of
 
 TASK = "task/"
 
@@ -121,13 +120,7 @@ class Trials:
 
     @staticmethod
     def of(family: type[Task], settings: EnvSettings, seed: int, split: Split, render: bool = False) -> "Trials":
-        try:
-            options = overlay(family.Options(), settings.kwargs)
-        except InputError as error:
-            known = ", ".join(vars(family.Options())) or "nothing"
-            reason = str(error).partition(" `outrider")[0]
-            raise InputError(f"{settings.id} takes {known} as env.kwargs. {reason}") from None
-        task = family(options, settings, split)
+        task = family(options_of(family.Options(), settings.kwargs, settings.id), settings, split)
         task.limit = settings.max_episode_steps or task.limit
         check_task_names(settings, list(task.names))
         return Trials(task, family.rules.changed(settings.trial), seed, render)

@@ -1,6 +1,5 @@
 """Replay: one [time, environment] ring of named arrays, with each frame stored once."""
 
-import math
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,7 @@ from outrider.core.archive import Chunk
 from outrider.core.memory import check_memory
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays, Step, select, stack
-from outrider.replay.store import Store, newest_frames, stored_shapes
+from outrider.replay.store import Store, newest_frames, stored_bytes, stored_shapes
 
 _CHUNK_BYTES = 16 << 20
 _FEWEST_CHUNKS = 16
@@ -35,7 +34,7 @@ class Ring(Store):
             ("last", "terminal"), ((), "bool")
         )
         layouts = stored_shapes(spec), columns
-        row_bytes = sum(math.prod(shape) * np.dtype(kind).itemsize for part in layouts for shape, kind in part.values())
+        row_bytes = sum(map(stored_bytes, layouts))
         check_memory(rows * (row_bytes + _PRIORITY_BYTES), f"A replay of {capacity:,} steps", "Lower replay.capacity.")
         self.obs, self.columns = (
             {key: np.zeros((rows, *shape), kind) for key, (shape, kind) in part.items()} for part in layouts

@@ -1,5 +1,6 @@
 """What samplers read: steps in flat arrays, whether those of a ring in memory or of a dataset on disk."""
 
+import math
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -14,6 +15,10 @@ def stored_shapes(spec: Spec) -> dict[str, tuple[tuple[int, ...], str]]:
         key: ((*entry.shape[:-1], entry.shape[-1] // entry.frames), entry.dtype) for key, entry in spec.obs.items()
     }
     return shapes | ({MASK: ((spec.action.width,), "bool")} if spec.masked else {})
+
+
+def stored_bytes(shapes: dict[str, tuple[tuple[int, ...], str]]) -> int:
+    return sum(math.prod(shape) * np.dtype(kind).itemsize for shape, kind in shapes.values())
 
 
 def newest_frames(obs: Arrays, spec: Spec) -> Arrays:

@@ -29,6 +29,13 @@ class BonusSettings:
         if self.kind not in _BUILT_IN and not names_code(self.kind):
             raise InputError(f"There is no bonus {self.kind!r}. {suggest(self.kind, _BUILT_IN)}")
 
+    def check_for_replay(self) -> None:
+        if self.episodic or self.warmup_steps:
+            raise InputError(
+                "bonus.episodic and bonus.warmup_steps are PPO's. Here the bonus is always cut with the task's "
+                "reward, and its warm-up is explore.random_steps."
+            )
+
 
 @dataclass(frozen=True)
 class BalanceSettings:

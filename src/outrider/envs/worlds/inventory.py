@@ -10,8 +10,9 @@ from gymnasium import spaces
 
 from outrider.core.errors import InputError, suggest
 from outrider.core.settings import setting
+from outrider.envs.settings import options_of
 from outrider.envs.worlds.tech_tree import MAX_COUNT, Tree, read_tree
-from outrider.envs.worlds.world import INVENTORY, World, options_of
+from outrider.envs.worlds.world import INVENTORY, World
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ from gymnasium import spaces
 
 from outrider.core.errors import InputError
 from outrider.core.settings import setting
+from outrider.envs.settings import options_of
 from outrider.envs.worlds import vpt_actions
-from outrider.envs.worlds.world import INVENTORY, World, options_of
+from outrider.envs.worlds.world import INVENTORY, World
 
 _SCREEN = (160, 256)
 _PICKAXES = [f"{grade}_pickaxe" for grade in ("wooden", "stone", "iron", "golden", "diamond")]

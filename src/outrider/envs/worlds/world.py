@@ -2,18 +2,15 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
 
 import gymnasium
 
 from outrider.core.errors import InputError, suggest
-from outrider.core.settings import overlay
 
 INVENTORY = "inventory"
 """The entry of a world's observation that counts each of its items."""
 
 Action = int | list[int]
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -69,12 +66,3 @@ def world_of(env: gymnasium.Env, name: str) -> World:
     if not isinstance(space[INVENTORY], gymnasium.spaces.Box) or space[INVENTORY].shape != (len(world.items),):
         raise InputError(f"The {INVENTORY} of {name} must be a Box that counts its {len(world.items)} items.")
     return world
-
-
-def options_of(defaults: T, kwargs: dict[str, Any], name: str) -> T:
-    """A world's `env.kwargs`, checked as settings are."""
-    try:
-        return overlay(defaults, kwargs)
-    except InputError as error:
-        reason = str(error).partition(" `outrider")[0]
-        raise InputError(f"{name} takes {', '.join(vars(defaults))} as env.kwargs. {reason}") from None

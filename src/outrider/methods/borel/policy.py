@@ -15,7 +15,7 @@ from outrider.core.spec import ObsSpec, Spec
 from outrider.core.step import Step
 from outrider.envs.spaces import PLAIN
 from outrider.methods.borel.settings import BeliefConfig, NetSettings
-from outrider.methods.borel.vae import Encoder, action_rows
+from outrider.methods.borel.vae import Encoder, as_read
 from outrider.nets.layers import Module, array, tensors
 
 
@@ -49,7 +49,7 @@ class BeliefPolicy(Module):
 
     def remembering(self, carry: Carry, action: np.ndarray) -> Carry:
         """The carry, had this action been taken."""
-        return carry | {"action": torch.from_numpy(action_rows(action, self.spec.action)).to(self.device)}
+        return carry | {"action": torch.from_numpy(as_read(action, self.spec.action)).to(self.device)}
 
 
 def hyper_spec(spec: Spec, latent: int) -> Spec:

@@ -27,7 +27,8 @@ class Steps(NamedTuple):
     next_obs: Tensor
 
 
-def action_rows(action: np.ndarray, spec: ActionSpec) -> np.ndarray:
+def as_read(action: np.ndarray, spec: ActionSpec) -> np.ndarray:
+    """Actions with any leading axes, as the networks take them: a box's as logged, unclipped."""
     return action.astype(np.float32) if spec.kind == "box" else np.eye(spec.width, dtype=np.float32)[action]
 
 
@@ -144,7 +145,7 @@ class VAE(Module):
     def steps(self, logs: TrialLogs, places: tuple[np.ndarray, np.ndarray] | None = None) -> Steps:
         """Each trial's in order, or those at `places`: a trial and a step for each of [T, B]."""
         trial, step = places or (np.arange(len(logs)), np.arange(logs.length)[:, None])
-        action = action_rows(logs.action[trial, step], self._family.spec.action)
+        action = as_read(logs.action[trial, step], self._family.spec.action)
         parts = (logs.obs[trial, step], action, logs.reward[trial, step], logs.obs[trial, step + 1])
         return Steps(*(torch.from_numpy(part).to(self.device) for part in parts))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from outrider.agents.collector import Collector
+from outrider.agents.collector import Collector, rounds_per_iteration
 from outrider.agents.data.offline import UPDATES_PER_ITERATION, fit_normaliser, open_offline
 from outrider.agents.evaluator import Evaluator
 from outrider.agents.explorer import Explorer
@@ -19,8 +19,6 @@ from outrider.methods.offpolicy.settings import OffPolicyConfig
 from outrider.nets.encoders import has_images
 from outrider.replay.samplers import make_sampler
 from outrider.runtime.run import Result, Run
-
-STEPS_PER_ITERATION = 100
 
 
 class Parts(NamedTuple):
@@ -55,7 +53,7 @@ def train_online(config: OffPolicyConfig, run: Run, build: Callable[[Spec], Part
     frames = steps * frames_per_step(config.env)
 
     for _ in run.iterations(config.steps):
-        for _ in range(max(STEPS_PER_ITERATION // steps, 1)):
+        for _ in range(rounds_per_iteration(steps)):
             is_warm_up = run.env_steps < config.explore.random_steps
             moves = list(collector.moves(config.collect_steps))
             replay.add(moves, is_warm_up)
@@ -70,7 +68,7 @@ def train_online(config: OffPolicyConfig, run: Run, build: Callable[[Spec], Part
                         run.log(replay.bonus.learn(index))
             run.count(updates=config.updates)
         run.log(trainer.take_metrics())
-        run.show(collector.scores.metrics() | {"explore/epsilon": explorer.epsilon, "replay/size": replay.ring.size})
+        run.show(collector.scores.metrics() | {"explore/epsilon": explorer.epsilon, "replay/steps": replay.ring.size})
         evaluator.after_iteration()
 
     result = evaluator.finish()

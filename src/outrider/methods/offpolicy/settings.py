@@ -29,8 +29,4 @@ class OffPolicyConfig(OfflineConfig):
         super().__post_init__()
         if self.dataset and self.bonus.kind != "none":
             raise InputError("A bonus rewards exploring, and a run on a dataset cannot explore. Use --bonus none.")
-        if self.bonus.episodic or self.bonus.warmup_steps:
-            raise InputError(
-                "bonus.episodic and bonus.warmup_steps are PPO's. Here the bonus is always cut with the task's "
-                "reward, and its warm-up is explore.random_steps."
-            )
+        self.bonus.check_for_replay()

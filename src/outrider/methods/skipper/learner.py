@@ -159,4 +159,4 @@ class EstimatorLearner:
 
     def _descend(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
         loss, metrics, errors = self.loss(batch)
-        return metrics | {"loss/grad_norm": self._optimiser.step(loss)}, errors
+        return metrics | {"loss/total": loss.detach(), "estimators/grad_norm": self._optimiser.step(loss)}, errors

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from outrider.agents.collector import Collector
+from outrider.agents.collector import Collector, rounds_per_iteration
 from outrider.agents.evaluator import Evaluator
 from outrider.agents.explorer import Explorer
 from outrider.agents.training_envs import training_envs
@@ -17,7 +17,7 @@ from outrider.methods.skipper.generator import GeneratorLearner
 from outrider.methods.skipper.hindsight import HindsightReplay, OpenEpisodes, Rows
 from outrider.methods.skipper.learner import EstimatorLearner
 from outrider.methods.skipper.policy import Exploring, PlanningPolicy
-from outrider.methods.skipper.pretraining import STEPS_PER_ITERATION, load_generator, pretrain, teach
+from outrider.methods.skipper.pretraining import load_generator, pretrain, teach
 from outrider.methods.skipper.settings import PlanningConfig
 from outrider.nets.layers import array
 from outrider.ops.schedules import crossed
@@ -63,7 +63,7 @@ def train(config: PlanningConfig, run: Run, build: Callable[[Spec], PlanningPoli
 
     for _ in run.iterations(config.steps):
         before = run.env_steps
-        for _ in range(max(STEPS_PER_ITERATION // steps, 1)):
+        for _ in range(rounds_per_iteration(steps)):
             is_warm_up = run.env_steps < config.explore.random_steps
             for move in collector.moves(config.collect_steps):
                 episodes.add(move)
@@ -71,7 +71,7 @@ def train(config: PlanningConfig, run: Run, build: Callable[[Spec], PlanningPoli
             with run.timer("learning"):
                 for _ in range(0 if is_warm_up or not replay.size else config.updates):
                     update()
-        run.show(collector.scores.metrics() | {"explore/epsilon": explorer.epsilon, "replay/size": replay.size})
+        run.show(collector.scores.metrics() | {"explore/epsilon": explorer.epsilon, "replay/rows": replay.size})
         if crossed(config.eval.every, before, run.env_steps):
             with run.timer("validation"):
                 figures = _diagnose(policy, config, "validation", max_edge)

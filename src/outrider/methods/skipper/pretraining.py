@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from outrider.agents.collector import Collector, RandomPolicy
+from outrider.agents.collector import Collector, RandomPolicy, rounds_per_iteration
 from outrider.agents.training_envs import training_envs
 from outrider.core import archive
 from outrider.core.errors import InputError
@@ -25,7 +25,6 @@ from outrider.replay.dataset import Dataset
 from outrider.runtime.run import Result, Run
 
 STAGE, FILE = "generator", "generator.safetensors"
-STEPS_PER_ITERATION = 100
 _EPISODES_AT_ONCE = 2_000
 
 
@@ -84,7 +83,7 @@ def _train(config: GeneratorConfig, run: Run) -> Result:
     collect_steps = 0 if config.dataset else config.collect_steps
 
     for _ in run.iterations(config.steps, "updates" if config.dataset else "env_steps"):
-        for _ in range(max(STEPS_PER_ITERATION // (config.collect_steps * envs.count), 1)):
+        for _ in range(rounds_per_iteration(config.collect_steps * envs.count)):
             for move in collector.moves(collect_steps):
                 episodes.add(move)
             run.count(collect_steps * envs.count)

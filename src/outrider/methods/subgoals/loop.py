@@ -1,9 +1,6 @@
 """The method `subgoals`."""
 
-import math
-
-import numpy as np
-
+from outrider.agents.collector import STEPS_PER_ITERATION
 from outrider.agents.evaluator import Evaluator
 from outrider.agents.settings import Method
 from outrider.agents.training_envs import training_envs
@@ -18,10 +15,8 @@ from outrider.methods.subgoals.policy import Hierarchy
 from outrider.methods.subgoals.sets import find_moves
 from outrider.methods.subgoals.settings import SubgoalsConfig
 from outrider.methods.subgoals.training import Training
-from outrider.replay.store import stored_shapes
+from outrider.replay.store import stored_bytes, stored_shapes
 from outrider.runtime.run import Result, Run
-
-STEPS_PER_ITERATION = 100
 
 
 def train(config: SubgoalsConfig, run: Run) -> Result:
@@ -68,7 +63,7 @@ def make_high_level(config: SubgoalsConfig, run: Run, policy: Hierarchy) -> High
 
 def _check_room(capacity: int, goals: int, spec: Spec) -> None:
     """Now and for all of them, since each replay is made only at its sub-goal's first attempt."""
-    row = sum(math.prod(shape) * np.dtype(kind).itemsize for shape, kind in stored_shapes(spec).values())
+    row = stored_bytes(stored_shapes(spec))
     check_memory(goals * capacity * row, f"A replay of {capacity:,} steps for each sub-goal", "Lower replay.capacity.")
 
 

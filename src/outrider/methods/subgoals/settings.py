@@ -92,7 +92,4 @@ class SubgoalsConfig(TrainConfig):
             raise InputError(
                 "subgoals ends an episode at a lost life by itself. Leave env.atari.life_ends_episode off."
             )
-        if self.bonus.episodic or self.bonus.warmup_steps:
-            raise InputError(
-                "bonus.episodic and bonus.warmup_steps are PPO's. Here the warm-up is explore.random_steps."
-            )
+        self.bonus.check_for_replay()

@@ -10,10 +10,11 @@ from gymnasium import spaces
 
 from outrider.core.errors import InputError
 from outrider.core.settings import setting
+from outrider.envs.settings import options_of
 from outrider.envs.worlds.crafter import player, terrain
 from outrider.envs.worlds.crafter import state as s
 from outrider.envs.worlds.crafter.pixels import Painter
-from outrider.envs.worlds.world import INVENTORY, World, options_of
+from outrider.envs.worlds.world import INVENTORY, World
 
 _LENGTH = 10_000
 _FILMED_SIDE = 288
