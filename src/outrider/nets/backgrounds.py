@@ -5,11 +5,11 @@ batch as image 0, and the others are convolved only where they differ. The resul
 """
 
 from collections.abc import Iterable
-from functools import reduce
+from typing import Any
 
+import numba
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 
 _FEWEST_IMAGES = 16
@@ -22,34 +22,75 @@ def convolved(layers: Iterable[tuple[nn.Conv2d, nn.Module]], images: Tensor, sca
     if type(images) is not Tensor or not images.is_cpu or images.requires_grad or len(images) < _FEWEST_IMAGES:
         return None
     (first, activation), *others = layers
-    sample = images.numpy()[:: len(images) // 8]
+    lines, shape = images.contiguous().flatten(2).numpy(), (first.kernel_size[0], first.stride[0], images.shape[3])
+    sample = lines[:: len(lines) // 8].copy()
     median = sample[0].clip(np.minimum(sample[3], sample[6]), np.maximum(sample[3], sample[6]))
-    if _sees(sample != median, first).mean() > _LARGEST_SHARE:
+    if _differing(sample, median, *shape)[1:].mean() > _LARGEST_SHARE:
         return None
-    pixels = np.concatenate([median[None], images.numpy()])
-    differs = _sees(pixels != median, first)
-    differs[0] = True
+    differs = _differing(lines, median, *shape)
     # The table has a row for each place that differs.
-    table = activation(_product(torch.from_numpy(_patches(pixels, first)[differs]).float(), first, scale))
+    table = activation(_product(torch.from_numpy(_patches(lines, median, differs, *shape)), first, scale))
     for conv, activation in others:
-        rows, differs = _rows(differs), _sees(differs[..., None], conv)
-        table = activation(_product(_taken(table, _patches(rows[..., None], conv)[differs]), conv))
-    return _taken(table, _rows(differs)[1:])
+        rows, differs = _read_by(_rows(differs), differs, conv.kernel_size[0], conv.stride[0])
+        table = activation(_product(_Taken.apply(table, rows), conv))
+    return _Taken.apply(table, _rows(differs)[1:])
 
 
-def _patches(grid: np.ndarray, conv: nn.Conv2d) -> np.ndarray:
-    """A view [N, rows, columns, kernel, kernel * channels] of what each output reads."""
-    kernel, stride, channels = conv.kernel_size[0], conv.stride[0], grid.shape[3]
-    lines = grid.reshape(*grid.shape[:2], -1)
-    return sliding_window_view(lines, (kernel, kernel * channels), (1, 2))[:, ::stride, :: stride * channels]
+@numba.njit(cache=True, nogil=True)
+def _differing(lines: np.ndarray, background: np.ndarray, kernel: int, stride: int, channels: int) -> np.ndarray:
+    """From images [N, height, width * channels], which outputs need a row: bool [1 + N, rows, columns]."""
+    count, height, width = lines.shape
+    rows, columns = (height - kernel) // stride + 1, (width // channels - kernel) // stride + 1
+    differs = np.zeros((1 + count, rows, columns), np.bool_)
+    differs[0] = True
+    for image in range(count):
+        for y in range(height):
+            line, usual = lines[image, y], background[y]
+            if _is_unequal(line, usual):
+                for column in range(columns):
+                    left, right = column * stride * channels, (column * stride + kernel) * channels
+                    if _is_unequal(line[left:right], usual[left:right]):
+                        differs[1 + image, max((y - kernel) // stride + 1, 0) : y // stride + 1, column] = True
+    return differs
 
 
-def _sees(marks: np.ndarray, conv: nn.Conv2d) -> np.ndarray:
-    """Which outputs read a marked input. Whole lines are joined first, which is far quicker than patch by patch."""
-    kernel, stride, channels = conv.kernel_size[0], conv.stride[0], marks.shape[3]
-    lines = reduce(np.logical_or, np.moveaxis(sliding_window_view(marks, kernel, 1)[:, ::stride], -1, 0))
-    spans = sliding_window_view(lines.reshape(*lines.shape[:2], -1), kernel * channels, 2)
-    return np.asarray(spans[:, :, :: stride * channels].any(-1))
+@numba.njit(cache=True, inline="always")
+def _is_unequal(one: np.ndarray, other: np.ndarray) -> bool:
+    found = False
+    for place in range(len(one)):  # with no early exit, so that it becomes vector instructions
+        found |= one[place] != other[place]
+    return found
+
+
+@numba.njit(cache=True, nogil=True)
+def _patches(
+    lines: np.ndarray, background: np.ndarray, differs: np.ndarray, kernel: int, stride: int, channels: int
+) -> np.ndarray:
+    """What each of those outputs reads, [K, kernel, kernel * channels]."""
+    images, rows, columns = differs.nonzero()
+    patches = np.empty((len(images), kernel, kernel * channels), np.float32)
+    for patch in range(len(patches)):
+        image = lines[images[patch] - 1] if images[patch] else background
+        for y in range(kernel):
+            line, copy = image[rows[patch] * stride + y, columns[patch] * stride * channels :], patches[patch, y]
+            for place in range(len(copy)):
+                copy[place] = line[place]
+    return patches
+
+
+@numba.njit(cache=True, nogil=True)
+def _read_by(rows: np.ndarray, differs: np.ndarray, kernel: int, stride: int) -> tuple[np.ndarray, np.ndarray]:
+    """For the next layer: the rows [K, kernel, kernel] that its differing outputs read, and which those are."""
+    count, height, width = differs.shape
+    outputs = np.zeros((count, (height - kernel) // stride + 1, (width - kernel) // stride + 1), np.bool_)
+    read, found = np.empty((outputs.size, kernel, kernel), np.int64), 0
+    for image, row, column in np.ndindex(outputs.shape):
+        for y in range(kernel):
+            for x in range(kernel):
+                read[found, y, x] = rows[image, row * stride + y, column * stride + x]
+                outputs[image, row, column] |= differs[image, row * stride + y, column * stride + x]
+        found += outputs[image, row, column]
+    return read[:found], outputs
 
 
 def _rows(differs: np.ndarray) -> np.ndarray:
@@ -58,8 +99,28 @@ def _rows(differs: np.ndarray) -> np.ndarray:
     return np.where(differs, own, own[0])
 
 
-def _taken(table: Tensor, rows: np.ndarray) -> Tensor:
-    return table.index_select(0, torch.from_numpy(rows.ravel())).view(*rows.shape, -1)
+class _Taken(torch.autograd.Function):
+    """`table[rows]`, whose own gradient takes several times as long."""
+
+    @staticmethod
+    def forward(context: Any, table: Tensor, rows: np.ndarray) -> Tensor:
+        context.rows, context.count = rows.ravel(), len(table)
+        return table.index_select(0, torch.from_numpy(context.rows)).view(*rows.shape, -1)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        parts = gradient.reshape(len(context.rows), -1).float().contiguous().numpy()
+        return torch.from_numpy(_summed(parts, context.rows, context.count)).to(gradient.dtype), None
+
+
+@numba.njit(cache=True, nogil=True)
+def _summed(parts: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
+    sums = np.zeros((count, parts.shape[1]), parts.dtype)
+    for index in range(len(rows)):
+        total, part = sums[rows[index]], parts[index]
+        for place in range(len(part)):
+            total[place] += part[place]
+    return sums
 
 
 def _product(patches: Tensor, conv: nn.Conv2d, scale: float = 1.0) -> Tensor:
