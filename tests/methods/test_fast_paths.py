@@ -13,6 +13,7 @@ import outrider
 from outrider.agents import replay_trainer
 from outrider.agents.actor_critic import ActorCritic, ActorCriticSettings
 from outrider.agents.collector import Collector
+from outrider.agents.ppo import PPO
 from outrider.nets.layers import tensors
 from outrider.runtime import compiling
 from tests.support import assert_same_run, same_weights, world
@@ -134,12 +135,28 @@ def test_cuda_graphs_are_refused_elsewhere():
         outrider.train("dqn", device="cpu", compile=True, cuda_graphs=True, **QUICK)
 
 
-@pytest.mark.parametrize("memory", ["none", "gru"])
-def test_overlap_lags_by_one_update_and_resumes_exactly(memory):
-    settings = QUICK | ANNEALED_PPO | {"net.memory": memory, "log.every": 128, "ppo.lr": 0.01}
+def test_overlap_lags_by_one_update_and_resumes_exactly():
+    class Flat(torch.nn.Flatten):  # only this process knows it
+        def __init__(self, spec):
+            super().__init__()
+
+        def forward(self, obs):
+            return super().forward(obs["obs"])
+
+    settings = QUICK | ANNEALED_PPO | {"net.memory": "gru", "net.encoder": Flat, "log.every": 128, "ppo.lr": 0.01}
+    settings |= {"env": "CartPole-v1", "bonus.warmup_steps": 130}
     for steps, is_same in ((128, True), (384, False)):
-        outrider.train("ppo", out="plain", **settings | {"steps": steps})
-        outrider.train("ppo", out="parts", overlap=True, **settings | {"steps": steps})
+        outrider.train("rnd", out="plain", **settings | {"steps": steps})
+        outrider.train("rnd", out="parts", overlap=True, **settings | {"steps": steps})
         assert same_weights("plain", "parts") == is_same
-    outrider.train("ppo", out="whole", overlap=True, **settings | {"steps": 384})
+    outrider.train("rnd", out="whole", overlap=True, **settings | {"steps": 384})
     assert_same_run("whole", "parts")
+
+
+def test_overlap_lends_the_player_a_thread_and_passes_its_errors_on(monkeypatch):
+    threads, descend = [], PPO._descend
+    monkeypatch.setattr(PPO, "_descend", lambda *given: threads.append(torch.get_num_threads()) or descend(*given))
+    settings = QUICK | ANNEALED_PPO | {"env": world("Faulty"), "env.kwargs": {"fault": "nan", "at": 70}}
+    with pytest.raises(outrider.OutriderError, match="is nan"):
+        outrider.train("ppo", overlap=True, threads=2, **settings | {"ppo.epochs": 2, "ppo.minibatches": 4})
+    assert threads == 2 * [1, 1, 1, 1, 1, 2, 2, 2]

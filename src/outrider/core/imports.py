@@ -12,7 +12,8 @@ from typing import Any
 
 from outrider.core.errors import InputError, suggest
 
-_handed_over: dict[str, Any] = {}
+handed_over: dict[str, Any] = {}
+"""Python objects that were given in place of their names, by the names that settings record."""
 
 
 def require(module: str, extra: str) -> ModuleType:
@@ -39,7 +40,7 @@ def name_of(code: Any) -> str:
     name = f"{named.__module__}:{getattr(named, '__qualname__', type(named).__qualname__)}"
     if named is not code or "<" in name:  # or two lambdas would pass for one, and share a run
         name += f"#{hashlib.sha256(_fingerprint(code).encode()).hexdigest()[:8]}"
-    _handed_over[name] = code
+    handed_over[name] = code
     return name
 
 
@@ -61,8 +62,8 @@ def names_of(code: Any) -> set[str]:
 
 def resolve(name: str) -> Any:
     """The object called `package.module:name` or `file.py:name`. This runs the user's code."""
-    if name in _handed_over:
-        return _handed_over[name]
+    if name in handed_over:
+        return handed_over[name]
     source, _, attributes = name.rpartition(":")
     found = import_source(source)
     for attribute in attributes.split("."):

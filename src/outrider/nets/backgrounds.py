@@ -89,7 +89,7 @@ def _read_by(rows: np.ndarray, differs: np.ndarray, kernel: int, stride: int) ->
             for x in range(kernel):
                 read[found, y, x] = rows[image, row * stride + y, column * stride + x]
                 outputs[image, row, column] |= differs[image, row * stride + y, column * stride + x]
-        found += outputs[image, row, column]
+        found += 1 if outputs[image, row, column] else 0
     return read[:found], outputs
 
 

@@ -1,11 +1,10 @@
 """PPO's training loop. With a state bonus it is RND, and with a shift of the logits, action balance."""
 
-from contextlib import nullcontext
-from functools import partial
+from dataclasses import replace
 
 from outrider.agents.actor_critic import ActorCritic
 from outrider.agents.bonuses.action_balance import ActionBalance
-from outrider.agents.collector import Collector
+from outrider.agents.episodes import Scoreboard
 from outrider.agents.evaluator import Evaluator
 from outrider.agents.ppo import PPO, Stream
 from outrider.agents.reward_scale import RewardScale
@@ -13,9 +12,10 @@ from outrider.agents.settings import Method
 from outrider.agents.training_envs import training_envs
 from outrider.core import ranks
 from outrider.core.spec import Spec
-from outrider.envs.make import frames_per_step
+from outrider.envs.make import frames_per_step, make_envs
 from outrider.methods.ppo.exploration import Exploration
 from outrider.methods.ppo.overlap import Overlap
+from outrider.methods.ppo.player import Player
 from outrider.methods.ppo.rare_episodes import RareEpisodes
 from outrider.methods.ppo.settings import PPOConfig, RNDConfig
 from outrider.nets.encoders import has_images
@@ -28,25 +28,31 @@ def make_policy(config: PPOConfig, spec: Spec) -> ActorCritic:
 
 
 def train(config: PPOConfig, run: Run) -> Result:
-    envs = training_envs(config, run, run.data_parallel_seed())
+    seed, count = run.data_parallel_seed(), config.env.count
+    if config.overlap:  # another process plays, and here only the spaces are needed
+        envs = run.closing(make_envs(replace(config.env, count=1, workers=0), seed))
+    else:
+        envs = training_envs(config, run, seed)
     policy = make_policy(config, envs.spec).to(run.device)
     updates = config.ppo.epochs * config.ppo.minibatches
-    planned = config.steps // (envs.count * config.ppo.rollout_steps) * updates
+    planned = config.steps // (count * config.ppo.rollout_steps) * updates
     compiler = run.compiler(0 if has_images(envs.spec) or policy.is_recurrent else planned)
-    learner = PPO(policy, config.ppo, run.rng("minibatches"), compiler=compiler)
-    collector = Collector(envs, policy, run.rng("acting"), run.timer)
-    exploration = Exploration(config, run, policy, collector)
-    scale = RewardScale(envs.count, config.ppo.gamma) if config.ppo.normalise_reward else None
-    rare = RareEpisodes(run.folder.path / "episodes", envs.count) if config.keep_episodes else None
-    overlap = Overlap(policy, collector) if config.overlap else None
-    collect = partial(exploration.collect, config.ppo.rollout_steps)
+    overlap = Overlap(config, run, policy, make_policy, seed) if config.overlap else None
+    collector = overlap or Player(envs, policy, run.rng("acting"), run.timer)
+    learner = PPO(
+        policy, config.ppo, run.rng("minibatches"), compiler=overlap.pacing(compiler) if overlap else compiler
+    )
+    exploration = Exploration(config, run, envs.spec, policy, collector)
+    scale = RewardScale(count, config.ppo.gamma) if config.ppo.normalise_reward else None
+    rare = RareEpisodes(run.folder.path / "episodes", count) if config.keep_episodes else None
     evaluator = Evaluator.beside(envs, config, run, policy)
-    run.track(learner=learner, collector=collector, scale=scale, rare=rare, overlap=overlap)
+    run.track(learner=learner, collector=collector, scale=scale, rare=rare)
 
     for iteration in run.iterations(config.steps):
         if exploration.warm_up(iteration):
             continue
-        with overlap.rollout(collect) if overlap else nullcontext(collect()) as rollout, run.timer("learning"):
+        rollout = exploration.collect(config.ppo.rollout_steps)
+        with run.timer("learning"):
             reward = scale(rollout.reward, rollout.first[:-1]) if scale else rollout.reward
             task = Stream("task", reward, config.ppo.gamma, config.ppo.reward_weight)
             update = learner.update(rollout, [task, *exploration.streams(rollout)], run.env_steps)
@@ -55,19 +61,19 @@ def train(config: PPOConfig, run: Run) -> Result:
         run.count(steps, updates, steps * frames_per_step(config.env))
         run.log(update.metrics)
         run.show(collector.scores.metrics())
-        if rooms := _rooms(collector):
+        if rooms := _rooms(collector.scores):
             run.show({"episode/rooms_ever": len(rooms)})
         if rare:
             run.show(rare.add(rollout, update.trace))
         evaluator.after_iteration()
 
-    rooms = _rooms(collector)
+    rooms = _rooms(collector.scores)
     return evaluator.finish() | ({"rooms": rooms} if rooms else {})
 
 
-def _rooms(collector: Collector) -> list[int]:
+def _rooms(scores: Scoreboard) -> list[int]:
     """Those that any rank has seen."""
-    return sorted(set().union(*ranks.exchange(collector.scores.rooms)))
+    return sorted(set().union(*ranks.exchange(scores.rooms)))
 
 
 PPO_METHOD = Method(PPOConfig, train, make_policy)

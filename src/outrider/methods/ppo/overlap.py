@@ -1,42 +1,132 @@
-"""Playing the next rollout while the learner works on this one."""
+"""Playing the next rollout in another process, while the learner works on this one."""
 
-import copy
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+import math
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
+import torch
+from torch.utils._pytree import tree_map_only
+
 from outrider.agents.actor_critic import ActorCritic
-from outrider.agents.collector import Collector
+from outrider.agents.episodes import Scoreboard
 from outrider.agents.rollout import Rollout
+from outrider.core import clock, imports, memory, remote, seeds
+from outrider.core.protocols import Compiler
+from outrider.core.settings import named_code
+from outrider.core.spec import Spec
+from outrider.core.step import Arrays
+from outrider.envs.make import make_envs
+from outrider.methods.ppo.player import Player
+from outrider.methods.ppo.settings import PPOConfig
+from outrider.runtime import process
+from outrider.runtime.run import Run
+
+MakePolicy = Callable[[PPOConfig, Spec], ActorCritic]
+_SHARED = 5 / 8
+"""Of an update's gradient steps, those during which the player has one of the threads. On Atari that suffices."""
 
 
 class Overlap:
-    """The collector plays a copy of the policy that is exactly one update old, so timing changes no result.
+    """Stands where a `Player` would. It plays the policy from exactly one update before, so timing changes no result.
 
-    PPO's ratio is taken against the stored distribution, which corrects for that lag.
+    PPO's ratio is taken against the stored distribution, which corrects for that lag. A thread would be simpler, but
+    would contend with the learner for the interpreter.
     """
 
-    def __init__(self, policy: ActorCritic, collector: Collector) -> None:
-        self._policy, self._player = policy, copy.deepcopy(policy)
-        collector.policy = self._player
-        self._waiting: Rollout | None = None
+    def __init__(self, config: PPOConfig, run: Run, policy: ActorCritic, make_policy: MakePolicy, seed: int) -> None:
+        self._config, self._run, self._policy = config, run, policy
+        self.scores = Scoreboard()
+        self._next: Future[dict[str, Any]] | None = None
+        self._gradient_steps, self._listener = 0, ThreadPoolExecutor(1)
+        code = {name: imports.handed_over[name] for name in imports.handed_over.keys() & named_code(config).values()}
+        self._remote = remote.Remote("The player", partial(_Served, config, make_policy, code, seed, run.device))
+        run.closing(self)
+        self._remote.receive()
 
-    @contextmanager
-    def rollout(self, collect: Callable[[], Rollout]) -> Iterator[Rollout]:
-        """The one to learn from. The next is collected during the block."""
-        self._player.load_state_dict(self._policy.state_dict())
-        current = self._waiting or collect()
-        with ThreadPoolExecutor(1) as pool:
-            following = pool.submit(collect)
-            yield current
-            self._waiting = following.result()
+    def collect(self, steps: int) -> Rollout:
+        """The one to learn from. The next is begun."""
+        played = (self._next or self._begin(steps)).result()
+        self._next, self._gradient_steps = self._begin(steps), 0
+        torch.set_num_threads(max(self._config.threads - 1, 1))
+        self.scores.load_state_dict(played["scores"])
+        for phase, seconds in played["seconds"].items():
+            self._run.timer.seconds[phase] += seconds
+        rollout = Rollout(**played["rollout"])
+        return replace(rollout, carry={key: tensor.to(self._run.device) for key, tensor in rollout.carry.items()})
+
+    def random_observations(self, steps: int, is_last: bool) -> Arrays:
+        return self._remote.call("random_observations", steps, is_last)
+
+    def pacing(self, compiler: Compiler) -> Compiler:
+        """Takes the player's thread back at a fixed gradient step, since the number of threads changes the rounding."""
+        shared = math.ceil(_SHARED * self._config.ppo.epochs * self._config.ppo.minibatches)
+
+        def paced(descend: Callable, *arguments: Any) -> Any:
+            if self._gradient_steps == shared:
+                torch.set_num_threads(self._config.threads)
+            self._gradient_steps += 1
+            return descend(*arguments)
+
+        return lambda descend: partial(paced, compiler(descend))
 
     def state_dict(self) -> dict[str, Any]:
-        return {field.name: getattr(self._waiting, field.name) for field in fields(Rollout) if self._waiting}
+        played: Any = self._next.result() | {"seconds": {}} if self._next else None
+        return {"next": played, "scores": self.scores.state_dict(), "player": self._remote.call("state_dict")}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state:
-            carry = {key: tensor.to(self._policy.device) for key, tensor in state["carry"].items()}
-            self._waiting = replace(Rollout(**state), carry=carry)
+        if state["next"]:
+            self._next = self._listener.submit(lambda: state["next"])
+        self.scores.load_state_dict(state["scores"])
+        self._remote.call("load_state_dict", state["player"])
+
+    def close(self) -> None:
+        if self._next and not self._next.done():
+            self._remote.process.kill()
+        self._listener.shutdown()
+        remote.close([self._remote])
+
+    def _begin(self, steps: int) -> Future[dict[str, Any]]:
+        weights = tree_map_only(torch.Tensor, lambda part: part.to("cpu", copy=True), dict(self._policy.state_dict()))
+        return self._listener.submit(self._remote.call, "play", weights, steps)
+
+
+class _Served(Player):
+    """In the other process."""
+
+    policy: ActorCritic
+
+    def __init__(
+        self, config: PPOConfig, make_policy: MakePolicy, code: dict[str, Any], seed: int, device: torch.device
+    ) -> None:
+        memory.reuse_freed_memory()
+        imports.handed_over.update(code)
+        self._resources, self._timer = ExitStack(), clock.Stopwatch()
+        self._generators = self._resources.enter_context(process.isolated(seeds.derive(seed, "player"), device, 1))
+        envs = self._resources.enter_context(closing(make_envs(config.env, seed)))
+        self._stream = seeds.stream(seed, "acting")
+        super().__init__(envs, make_policy(config, envs.spec).to(device).eval(), self._stream, self._timer)
+
+    def play(self, weights: dict[str, Any], steps: int) -> dict[str, Any]:
+        self.policy.load_state_dict(weights)
+        self._timer.seconds.clear()
+        rollout = self.collect(steps)
+        parts = {field.name: getattr(rollout, field.name) for field in fields(Rollout)}
+        return {"rollout": parts, "scores": self.scores.state_dict(), "seconds": dict(self._timer.seconds)}
+
+    def state_dict(self) -> dict[str, Any]:
+        random = {"stream": self._stream.bit_generator.state, "generators": self._generators.state_dict()}
+        return super().state_dict() | random
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._stream.bit_generator.state = state["stream"]
+        try:
+            super().load_state_dict(state)
+        finally:  # replaying episodes may have drawn from them
+            self._generators.load_state_dict(state["generators"])
+
+    def close(self) -> None:
+        self._resources.close()

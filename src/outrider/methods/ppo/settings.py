@@ -23,6 +23,8 @@ class PPOConfig(TrainConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_minibatches(self.ppo, self.env.count, self.net.memory.kind != "none")
+        if self.overlap and self.record:
+            raise InputError("A run with overlap cannot record. Use `outrider data record` on it afterwards.")
         if self.overlap and self.bonus.whiten == "step":
             raise InputError(
                 "With overlap, the bonus's statistics cannot move at every step. Use --bonus.whiten rollout."

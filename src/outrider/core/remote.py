@@ -1,0 +1,114 @@
+"""An object that lives in a process of its own. The process ends with its owner, however that ends."""
+
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+
+from outrider.core import clock
+from outrider.core.errors import EnvError, InexactResume, OutriderError
+
+_START = "import sys; from outrider.core.remote import serve; serve(int(sys.argv[1]))"
+
+
+class Remote:
+    """The object is `make()`, and has a `close`. Its making and every `send` are each answered by a `receive`."""
+
+    def __init__(self, name: str, make: Callable[[], Any]) -> None:
+        self._name, request = name, cloudpickle.dumps(make)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            # A session of its own keeps a signal to our process group from reaching it before we have saved.
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _START, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+                start_new_session=True,
+            )
+        self.pipe = Connection(ours.detach())
+        self.pipe.send_bytes(request)
+
+    def send(self, attribute: str, *arguments: Any) -> None:
+        """Asks for a method's result, or for any other attribute."""
+        try:
+            self.pipe.send_bytes(pickle.dumps((attribute, arguments)))
+        except OSError:
+            raise self._died() from None
+
+    def receive(self, timeout: float | None = None) -> Any:
+        try:
+            if not self.pipe.poll(timeout):
+                raise EnvError(f"{self._name} gave no answer within {timeout:g} s (env.timeout).")
+            reply, seconds = pickle.loads(self.pipe.recv_bytes())
+        except (EOFError, OSError):
+            raise self._died() from None
+        clock.add_worker_seconds(seconds)
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def call(self, attribute: str, *arguments: Any) -> Any:
+        self.send(attribute, *arguments)
+        return self.receive()
+
+    def _died(self) -> EnvError:
+        return EnvError(f"{self._name} died with exit status {self.process.wait()}.")
+
+
+def close(remotes: Sequence[Remote]) -> None:
+    """Those that have not closed their object within a few seconds are killed."""
+    for remote in remotes:
+        remote.pipe.close()
+    deadline = time.monotonic() + 3
+    for remote in remotes:
+        try:
+            remote.process.wait(max(deadline - time.monotonic(), 0))
+        except subprocess.TimeoutExpired:
+            remote.process.kill()
+            remote.process.wait()
+
+
+def serve(descriptor: int) -> None:
+    """The process's whole life. It ends when the owner closes the pipe or dies."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_IGN)  # schedulers signal every process of a job
+    threading.Thread(target=_leave_with, args=(os.getppid(),), daemon=True).start()
+    pipe, served, reported = Connection(descriptor), None, 0.0
+    try:
+        while message := pipe.recv_bytes():
+            reply: Any = None
+            try:
+                if served is None:
+                    served = pickle.loads(message)()
+                else:
+                    attribute, arguments = pickle.loads(message)
+                    found = getattr(served, attribute)
+                    reply = found(*arguments) if callable(found) else found
+            except (OutriderError, InexactResume) as error:
+                reply = error
+            except Exception:
+                reply = EnvError(f"An environment raised in its worker process:\n{traceback.format_exc()}")
+            used = clock.cpu_seconds()
+            pipe.send_bytes(pickle.dumps((reply, used - reported), pickle.HIGHEST_PROTOCOL))
+            reported = used
+    except (EOFError, OSError):
+        if served is not None:
+            served.close()
+
+
+def _leave_with(parent: int) -> None:
+    """A process whose environment hangs would never see the pipe close."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
