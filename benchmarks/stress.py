@@ -33,8 +33,10 @@ KILLED = {
     "ppo": PPO,
     "rnd": ("train", "rnd", *COMMON, "--ppo.rollout_steps=16"),
     "dqn": ("train", "dqn", *COMMON, "--replay.prioritised", "--replay.capacity=500"),
-    "amago": ("train", "amago", *COMMON),
-    "borel": ("train", "borel", *COMMON),
+}
+KILLED |= {
+    method: ("train", method, *COMMON)
+    for method in ("sac", "amago", "borel", "varibad", "skipper", "leap", "subgoals", "finetune", "deckard")
 }
 NOBODY = 65534
 
@@ -109,7 +111,7 @@ def kills(root, wanted, rng):
         method = list(KILLED)[counts["runs"] % len(KILLED)]
         command, unbroken, folder = KILLED[method], root / method, root / f"killed{counts['runs']}"
         seconds = json.loads((unbroken / "result.json").read_text())["wall_seconds"]
-        for _ in range(min(20, wanted - counts["kills"])):
+        for _ in range(min(16, wanted - counts["kills"])):
             process = Command(*command, "--out", folder)
             time.sleep(rng.expovariate(15 / seconds))
             if rng.random() < 0.5:
@@ -197,16 +199,16 @@ def faulty_environments(root, unbroken, rng):
 
 
 def dead_workers(root, unbroken, rng):
-    command = *PPO, "--env.workers=2"
-    Command(*command, "--out", root / "workers").expect(0)
-    for victim in ("worker", "learner"):
-        folder = root / victim
-        process = Command(*command, "--out", folder).until(partial(checkpoints, folder))
-        worker = int(subprocess.getoutput(f"pgrep -P {process.pid}").split()[0])
-        os.kill(worker if victim == "worker" else process.pid, signal.SIGKILL)
-        process.expect(*((1, "died") if victim == "worker" else (-signal.SIGKILL,)))
-        finish(command, folder, root / "workers")
-    return "a killed worker, and a killed learner with workers: no process was left, and the run kept its bits"
+    for kind, flag in {"workers": "--env.workers=2", "player": "--overlap"}.items():
+        Command(*PPO, flag, "--out", root / kind).expect(0)
+        for victim in ("worker", "learner"):
+            folder = root / f"{kind}-{victim}"
+            process = Command(*PPO, flag, "--out", folder).until(partial(checkpoints, folder))
+            worker = int(subprocess.getoutput(f"pgrep -P {process.pid}").split()[0])
+            os.kill(worker if victim == "worker" else process.pid, signal.SIGKILL)
+            process.expect(*((1, "died") if victim == "worker" else (-signal.SIGKILL,)))
+            finish((*PPO, flag), folder, root / kind)
+    return "a killed worker, a killed player, and a killed learner beside each: no process was left, and no bit changed"
 
 
 def main():
