@@ -18,7 +18,7 @@ NEEDS = {
     "train ppo --preset crafter": "crafter",
     "train rnd --preset keycorridor": "envpool",
     "train amago --preset procgen-easy": "envpool",
-    "train deckard --preset inventory --target bell --guide.model some/model": "llm",
+    "train deckard --preset smoke --guide= --guide.model some/model": "llm",
     "data export data exported": "minari",
     "train ppo --env MiniGrid-Empty-5x5-v0": "minigrid",
     "train ppo --env Hopper-v5": "mujoco",
