@@ -101,7 +101,7 @@ def check_checkpoints(folder):
 def finish(command, folder, unbroken, text=""):
     Command(*command, "--out", folder).expect(0, text)
     assert_same_run(folder, unbroken)
-    assert not is_writing(folder)
+    assert not is_writing(folder), list(folder.glob("**/*.partial"))
 
 
 def kills(root, wanted, rng):

@@ -9,6 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import outrider
 from outrider.core.errors import DamagedFile, NonFiniteError
+from outrider.runtime.folder import RunFolder
 from tests import support
 from tests.support import assert_same_run, checkpoints, record, rows, same_weights, world
 
@@ -148,3 +149,14 @@ def test_a_signal_to_the_group_saves_and_leaves_no_process(number, workers):
     for child in children:
         with pytest.raises(ProcessLookupError):
             os.kill(child, 0)
+
+
+def test_what_a_killed_learner_was_writing_is_removed_and_what_others_write_is_not():
+    ours = [".run.json", "checkpoints/chunks/.a.safetensors", "pictures/.trial-1.png", "videos/.test.mp4"]
+    theirs = ["exchange/inbox/.1.safetensors", "videos/.test-last.mp4"]
+    for name in ours + theirs:
+        (path := Path("run", f"{name}.7.partial")).parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    Path("run/run.json").touch()
+    with RunFolder("run").locked():
+        assert sorted(Path("run").glob("**/*.partial")) == [Path("run", f"{name}.7.partial") for name in theirs]

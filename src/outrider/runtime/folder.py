@@ -19,6 +19,8 @@ from outrider.runtime import provenance
 from outrider.runtime.settings import RunConfig, identity
 
 FORMAT = 1
+_LEARNERS_FILES = (".", "checkpoints/**/.", "ranks/**/.", "dataset/.", "episodes/.", "pictures/.", "videos/.test.mp4.")
+"""How the names begin of what a killed learner may have half written. Collectors and `eval` may be writing others."""
 
 Config = TypeVar("Config", bound=RunConfig)
 
@@ -89,8 +91,8 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         with claimed(self.record, "run"):
-            for place in ("", "checkpoints/**/", "ranks/**/"):
-                for leftover in self.path.glob(f"{place}.*{files.PARTIAL}"):
+            for start in _LEARNERS_FILES:
+                for leftover in self.path.glob(f"{start}*{files.PARTIAL}"):
                     leftover.unlink()
             yield
 
