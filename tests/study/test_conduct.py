@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 from concurrent.futures import Future
 from pathlib import Path
@@ -114,14 +115,29 @@ def test_a_lost_run_is_tried_again_while_it_gets_further(advances, attempts, sta
     assert (len(submitted), outcome.status) == (attempts, status)
 
 
+def table_of(board):
+    board.refresh()
+    console = Console(width=100, record=True)
+    console.print(board.table(10))
+    return console.export_text()
+
+
 def test_the_live_table_follows_the_folders():
     members = [Member(f"s{seed}", "[bold]ours", "Task", "ppo", seed, 2000) for seed in range(4)]
     board = Board(StudyFolder("study"), members, members[1:], quiet=True)
     make_run("study/runs/s1", 7, status="running")
     board.end(members[2], "it fell over")
-    board.refresh()
-    console = Console(width=100, record=True)
-    console.print(board.table(10))
-    shown = console.export_text()
+    shown = table_of(board)
     for text in ("[bold]ours", "1/4 1 failed", "return 7.00", "1 finished, 1 running, 1 waiting, 1 failed; 62%"):
         assert text in shown
+
+
+def test_the_live_table_names_the_stage_that_a_pipeline_is_in():
+    members = [Member("s0", "ours", "Task", "borel", 0, 2000)]
+    board = Board(StudyFolder("study"), members, members, quiet=True)
+    make_run("study/runs/s0", 7, status="running")
+    make_run("study/runs/s0/stages/collect", 3, status="running")
+    os.utime("study/runs/s0/metrics.jsonl", (1, 1))
+    assert "collect: return 3.00" in table_of(board)
+    os.utime("study/runs/s0/stages/collect/metrics.jsonl", (0, 0))
+    assert "return 7.00" in (shown := table_of(board)) and "collect" not in shown

@@ -70,6 +70,13 @@ class RunFolder:
         """Where a rank other than 0 keeps its checkpoints: it has environments, streams and replay of its own."""
         return RunFolder(self.path / "ranks" / str(rank))
 
+    def with_stages(self, prefix: str = "") -> Iterator[tuple[str, "RunFolder"]]:
+        """The run itself, under an empty name, and then its child runs."""
+        yield prefix, self
+        for child in sorted(self.path.glob("stages/*")):
+            if child.is_dir() and not child.is_symlink():
+                yield from RunFolder(child).with_stages(f"{prefix}/{child.name}".lstrip("/"))
+
     def read_record(self) -> dict[str, Any]:
         if not self.record.exists():
             what = "is not a run folder: it has no run.json" if self.path.exists() else "does not exist"

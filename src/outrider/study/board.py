@@ -82,12 +82,20 @@ class Board:
             states = Counter(self._states[member] for member in members)
             done = Text(f"{states['finished']}/{len(members)}")
             done.append(f" {states['failed']} failed" if states["failed"] else "", "red")
-            started = [member for member in members if self._rows[member]]
+            started = [member for member in members if self._states[member] == "running" or self._rows[member]]
             latest = max(started, key=lambda member: (self._states[member] == "running", member.seed), default=None)
-            score = Text(progress.score(self._rows[latest]) if latest else "")
+            score = Text(self._latest(latest) if latest else "")
             style = "bold" if states["running"] else "dim"
             table.add_row(Text(arm), Text(task), done, ProgressBar(1, self._share(members)), score, style=style)
         return table
+
+    def _latest(self, member: Member) -> str:
+        """The run's score, or that of the stage that a pipeline is in."""
+        if self._states[member] == "running":
+            stage, folder = max(self._study.run(member).with_stages(), key=lambda pair: _changed(pair[1].metrics))
+            if stage:
+                return f"{stage}: {progress.score(_last_row(folder.metrics))}"
+        return progress.score(self._rows[member])
 
     def _summary(self) -> str:
         if signals.received():
@@ -111,9 +119,13 @@ class Board:
 
     def _stamp(self, member: Member) -> int:
         """A run rewrites its record when it starts. Comparing stamps needs no clock that the nodes agree on."""
-        with suppress(OSError):
-            return self._study.run(member).record.stat().st_mtime_ns
-        return 0
+        return _changed(self._study.run(member).record)
+
+
+def _changed(path: Path) -> int:
+    with suppress(OSError):
+        return path.stat().st_mtime_ns
+    return 0
 
 
 def _last_row(path: Path) -> Row:

@@ -12,7 +12,7 @@ import numpy as np
 
 from outrider.core.errors import InputError, suggest
 from outrider.study import statistics
-from outrider.study.report.records import Collection, Record, number, stages
+from outrider.study.report.records import Collection, Record, number
 
 Axis = Literal["steps", "time"]
 Columns = dict[str, np.ndarray]
@@ -60,7 +60,7 @@ def panels(collection: Collection) -> list[Panel]:
     found: dict[tuple[str, str, str], Panel] = {}
     for (task, arm), records in collection.cells().items():
         for record in records:
-            for stage, folder in stages(record.folder):
+            for stage, folder in record.folder.with_stages():
                 if columns := read_columns(folder.metrics):
                     unit = "env_steps" if np.nansum(columns.get("env_steps", 0)) else "updates"
                     if (key := (task, stage, unit)) not in found:

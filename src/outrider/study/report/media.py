@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from outrider.study.report.records import Collection, Record, stages
+from outrider.study.report.records import Collection, Record
 
 BUDGET_BYTES = 30 << 20
 _TYPES = {"pictures": {".png": "image/png", ".svg": "image/svg+xml"}, "videos": {".mp4": "video/mp4"}}
@@ -42,7 +42,7 @@ def data_address(kind: str, content: bytes) -> str:
 
 def _files(record: Record) -> Iterator[tuple[str, Path, str]]:
     """Links are not followed: a page is made to be passed on, and must hold nothing from outside the run."""
-    for stage, folder in stages(record.folder):
+    for stage, folder in record.folder.with_stages():
         for part, types in _TYPES.items():
             for path in sorted(folder.path.glob(f"{part}/[!.]*")):
                 if (

@@ -120,14 +120,6 @@ def number(value: Any) -> float | None:
     return float(value) if is_number else None
 
 
-def stages(folder: RunFolder, prefix: str = "") -> Iterator[tuple[str, RunFolder]]:
-    """The run itself, under an empty name, and then its child runs."""
-    yield prefix, folder
-    for child in sorted(folder.path.glob("stages/*")):
-        if child.is_dir() and not child.is_symlink():
-            yield from stages(RunFolder(child), f"{prefix}/{child.name}".lstrip("/"))
-
-
 def _search(path: Path, collection: Collection, depth: int) -> Iterator[Record]:
     if (study := StudyFolder(path)).manifest.exists():
         manifest = study.read()
