@@ -1,7 +1,8 @@
 """Outrider beside Stable-Baselines3 and SBX on the same work: one thread, interleaved, in steps per CPU-second.
 
 The peers are installed into .venv-peers on first use. Our speed includes logs and checkpoints. Imports, set-up and
-compiling are shown apart, as start-up. It exits with 1 if our scores are clearly below a peer's.
+compiling are shown apart, as start-up. Beside a ratio of medians stands its range over the rounds.
+It exits with 1 if our scores are clearly below a peer's.
 """
 
 import argparse
@@ -70,7 +71,11 @@ def compare(name, repeats):
     scores = {side: [one["score"] for one in ones] for side, ones in runs.items()}
     for side in sides:
         speed = median(side, "speed")
-        speeds = f"{speed:,.0f} | {speed / median('SB3', 'speed'):.2f} | {speed / statistics.median(limits):.0%}"
+        ratios = [one["speed"] / sb3["speed"] for one, sb3 in zip(runs[side], runs["SB3"], strict=True)]
+        spread = "" if side == "SB3" else f" ({min(ratios):.1f} to {max(ratios):.1f})"
+        speeds = (
+            f"{speed:,.0f} | {speed / median('SB3', 'speed'):.2f}{spread} | {speed / statistics.median(limits):.0%}"
+        )
         costs = f"{median(side, 'start'):.0f} s | {median(side, 'peak'):.2f} GB"
         print(f"| `{name}` | {side} | {speeds} | {costs} | {', '.join(f'{x:.0f}' for x in scores[side])} |", flush=True)
     return [f"{name}: we score below {p}" for p in peers if falls_short(scores["Outrider"], scores[p.upper()])]
