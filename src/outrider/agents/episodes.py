@@ -40,7 +40,7 @@ class Tally:
         info, totals = step.info, self._open
         reward = info.get("raw_reward", step.reward)
         totals["return"] += reward
-        totals["discounted_return"] += reward * self._gamma ** totals["length"]
+        totals["discounted_return"] += reward if self._gamma == 1 else reward * self._gamma ** totals["length"]
         totals["length"] += 1
         if "success" in info:
             totals["success"] = np.logical_or(totals.get("success", False), info["success"])

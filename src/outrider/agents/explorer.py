@@ -56,19 +56,21 @@ class Explorer:
     def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
         assert rng is not None
         is_random, random_actions = self.choose(step, rng)
-        if is_random.all() and not carry:  # with nothing to remember, the network need not run
+        random_count = np.count_nonzero(is_random)
+        if random_count == len(is_random) and not carry:  # with nothing to remember, the network need not run
             return Decision(random_actions, carry, {})
         action, carry, _ = self._policy.act(carry, step, None if self._greedy else rng)
-        action[is_random] = random_actions[is_random]
+        if random_count:
+            action[is_random] = random_actions[is_random]
         return Decision(action, carry, {})
 
     def choose(self, step: Step, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Which slots act at random at this step, and with what. It moves the clocks, so ask once for each step."""
-        count, mask = len(step.first), step.obs.get(MASK)
-        if self.steps > self._settings.random_steps:
+        settings, count, mask = self._settings, len(step.first), step.obs.get(MASK)
+        if settings.schedule == "episodes" and self.steps > settings.random_steps:
             self._episodes += int(np.count_nonzero(step.last))
         is_random = starting = rng.random(count) < self.epsilon
-        if np.count_nonzero(self._remaining):
+        if settings.max_hold > 1 and np.count_nonzero(self._remaining):
             holding = (self._remaining > 0) & ~step.first
             if mask is not None:
                 holding &= self._spec.allowed(self._held, mask)

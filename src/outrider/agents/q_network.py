@@ -1,6 +1,8 @@
 """Action values: plain or dueling, as numbers or as histograms."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -86,6 +88,15 @@ class QPolicy(Module):
             raise InputError(f"DQN needs Discrete actions, and these are {spec.action.kind}. Try {other}.")
         self._spec, self._settings = spec.action, settings
         self.normaliser, self.network = Normaliser(spec, settings.normalise), QNetwork(spec, settings)
+        # Looked up once: for a small network, finding the submodules would cost a third of acting.
+        encoder, (hidden, output) = self.network.encoder, self.network.head.advantage
+        self._suits_host = encoder.suits_host
+        self._host_path: tuple[Any, ...] = (
+            self.normaliser.on_host,
+            encoder.on_host,
+            hidden.on_host,
+            partial(host.linear, output),
+        )
 
     def initial(self, count: int) -> Carry:
         return {}
@@ -110,8 +121,7 @@ class QPolicy(Module):
 
     def _preferences(self, obs: Arrays, count: int) -> np.ndarray:
         """Q, or anything that ranks the actions as Q does: a plain advantage will do."""
-        encoder = self.network.encoder
-        if self._settings.atoms or not encoder.suits_host(count):
+        if self._settings.atoms or not self._suits_host(count):
             return self.values(obs)
-        hidden, output = self.network.head.advantage
-        return host.linear(output, hidden.on_host(encoder.on_host(self.normaliser.on_host(obs))))  # type: ignore[operator]
+        normalise, encode, hidden, output = self._host_path
+        return output(hidden(encode(normalise(obs))))

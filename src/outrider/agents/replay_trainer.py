@@ -30,9 +30,9 @@ class ReplayTrainer:
         rewards: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
         self._learner, self._settings, self._store, self._sampler = learner, settings, store, sampler
-        self._normaliser, self._device, self._rewards = normaliser, device, rewards
+        self._normaliser, self._rewards = normaliser, rewards
         self._figures: defaultdict[str, list[torch.Tensor]] = defaultdict(list)
-        self._is_on_cpu = device.type == "cpu"
+        self._tensor = torch.from_numpy if device.type == "cpu" else lambda values: torch.from_numpy(values).to(device)
         numbers = settings.batch_size * sum(entry.size for entry in store.spec.obs.values())
         self._gathered_together = max(_NUMBERS_AT_ONCE // numbers, 1)
 
@@ -65,12 +65,9 @@ class ReplayTrainer:
     def _batches(self, indices: list[np.ndarray], weight: np.ndarray | None) -> list[Batch]:
         settings, normalise = self._settings, self._normaliser.forward
         batch = n_step_batch(self._store, np.concatenate(indices), settings.gamma, settings.n_step, self._rewards)
-        obs, action, ahead, weight = batch._replace(weight=weight).converted(self._tensor)
+        obs, action, ahead, weight = Batch(batch.obs, batch.action, batch.lookaheads, weight).converted(self._tensor)
         batch = Batch(normalise(obs), action, [Lookahead(r, d, normalise(reached)) for r, d, reached in ahead], weight)
         if len(indices) == 1:
             return [batch]
         size = len(indices[0])
         return [batch.converted(itemgetter(slice(at, at + size))) for at in range(0, len(action), size)]
-
-    def _tensor(self, values: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(values) if self._is_on_cpu else torch.from_numpy(values).to(self._device)

@@ -43,7 +43,7 @@ class ClassicEnvs:
         original = gymnasium.make(settings.id, disable_env_checker=True)
         self.translator = Translator.of(original.observation_space, original.action_space)
         self.spec = self.translator.spec
-        self._limit = settings.max_episode_steps or gymnasium.spec(settings.id).max_episode_steps
+        self._limit = settings.max_episode_steps or gymnasium.spec(settings.id).max_episode_steps or 0
         self._low, self._span = np.array(self._problem.low), np.subtract(self._problem.high, self._problem.low)
         self._rng = seeds.stream(seed, "starts")
         self.states, self._ages = np.zeros((self.count, len(self._low))), np.zeros(self.count, np.int64)
@@ -57,8 +57,7 @@ class ClassicEnvs:
         if self.spec.action.kind == "box":
             actions = self.translator.actions(actions)
         obs, reward, terminal = self._problem.move(self.states, actions)
-        self._ages += 1
-        last = terminal | (self._ages == self._limit)
+        last = control.grow_older(self._ages, self._limit, terminal)
         if not (ended := last.nonzero()[0]).size:
             return Step({PLAIN: obs}, reward, last, last, terminal, {}, {})
         finals = obs[ended]

@@ -62,8 +62,8 @@ class Normaliser(nn.Module):
         return obs | {key: moments.on_host(obs[key]) for key, moments in zip(self._keys, self.moments, strict=True)}  # type: ignore[operator]
 
     def update(self, obs: Arrays) -> None:
-        for key, moments in zip(self._keys, self.moments, strict=True):
-            moments.update(obs[key])  # type: ignore[operator]
+        for place, key in enumerate(self._keys):
+            self.moments[place].update(obs[key])  # type: ignore[operator]
 
 
 class Encoder(Module):
@@ -98,10 +98,10 @@ class Encoder(Module):
 
     def suits_host(self, count: int) -> bool:
         """Whether `on_host` exists for this network, and is the faster way for so many observations."""
-        return self._has_host_twin and count <= host.MAX_BATCH and self.device.type == "cpu"
+        return self._has_host_twin and count <= host.MAX_BATCH and self.is_on_cpu
 
     def on_host(self, obs: Arrays) -> np.ndarray:
-        return self.dense.on_host(obs[self._keys[0]])
+        return self._modules["dense"].on_host(obs[self._keys[0]])  # type: ignore[union-attr, operator]
 
     def forward(self, obs: Tensors) -> Tensor:
         if not self._bf16:

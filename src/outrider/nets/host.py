@@ -1,6 +1,7 @@
 """Acting in NumPy, on views of the same weights: for a small network on a CPU, torch's cost is all overhead."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from torch import Tensor, nn
@@ -8,7 +9,10 @@ from torch import Tensor, nn
 MAX_BATCH = 32
 """Beyond this many rows, torch is as fast."""
 
-ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"tanh": np.tanh, "relu": lambda x: np.maximum(x, 0)}
+ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "tanh": np.tanh,
+    "relu": partial(np.maximum, np.zeros((), np.float32)),
+}
 
 
 def view(tensor: Tensor) -> np.ndarray:

@@ -54,6 +54,10 @@ class Module(nn.Module):
     def device(self) -> torch.device:
         return self._buffers["_anchor"].device  # type: ignore[union-attr]
 
+    @property
+    def is_on_cpu(self) -> bool:
+        return self._buffers["_anchor"].is_cpu  # type: ignore[union-attr]
+
 
 def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
     nn.init.orthogonal_(layer.weight, gain)

@@ -10,6 +10,13 @@ Outcome = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @numba.njit(cache=True)
+def grow_older(ages: np.ndarray, limit: int, terminal: np.ndarray) -> np.ndarray:
+    """Counts a step of each episode, and gives those that it ends."""
+    ages += 1
+    return terminal | (ages == limit)
+
+
+@numba.njit(cache=True)
 def cart_pole(states: np.ndarray, actions: np.ndarray) -> Outcome:
     """Barto, Sutton and Anderson 1983: a cart of 1 kg, and a pole of 0.1 kg and 1 m."""
     fallen = np.empty(len(states), np.bool_)

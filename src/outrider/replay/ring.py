@@ -58,21 +58,22 @@ class Ring(Store):
         """One step of every environment. `extras` fills the further columns, and may replace `reward`."""
         columns, here = self.columns, self._rows_at(self._added)
         if not self._added:
-            self._write_observation(before.obs, 0)
+            self._write_observation(here, before.obs, 0)
         elif np.count_nonzero(before.first):  # the episode need not be the one that followed the last step stored
             if (abandoned := before.first & (columns["age"][here] > 0)).any():
                 self._cut(abandoned)
-            self._write_observation(before.obs, np.where(before.first, 0, columns["age"][here]))
-        values = {"action": action, "reward": after.reward, "last": after.last, "terminal": after.terminal} | extras
-        for key, value in values.items():
+            self._write_observation(here, before.obs, np.where(before.first, 0, columns["age"][here]))
+        columns["action"][here], columns["reward"][here] = action, after.reward
+        columns["last"][here], columns["terminal"][here] = after.last, after.terminal
+        for key, value in extras.items():
             columns[key][here] = value
         if after.final_obs:
             self._keep_finals(here.start + np.flatnonzero(after.last), newest_frames(after.final_obs, self.spec))
         self._touch(here)
         self._added += 1
-        self._forget_finals(self._rows_at(self._added))
-        age = columns["age"][here] + 1
-        self._write_observation(after.obs, np.where(after.last, 0, age) if after.final_obs else age)
+        following, age = self._rows_at(self._added), columns["age"][here] + 1
+        self._forget_finals(following)
+        self._write_observation(following, after.obs, np.where(after.last, 0, age) if after.final_obs else age)
 
     def state_dict(self) -> dict[str, Any]:
         """In chunks, so that a checkpoint writes only those that have changed."""
@@ -100,8 +101,7 @@ class Ring(Store):
         start = time * self.stride % self.rows
         return slice(start, start + self.stride)
 
-    def _write_observation(self, obs: Arrays, age: np.ndarray | int) -> None:
-        rows = self._rows_at(self._added)
+    def _write_observation(self, rows: slice, obs: Arrays, age: np.ndarray | int) -> None:
         for key, array in self.obs.items():
             array[rows] = obs[key][..., -array.shape[-1] :]
         self.columns["age"][rows] = age

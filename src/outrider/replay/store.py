@@ -74,16 +74,20 @@ class Store(ABC):
 
     def observations(self, index: np.ndarray) -> Arrays:
         """What was acted on at these steps, [N, ...], with frames stacked again."""
-        return self._completed({key: array[index] for key, array in self.obs.items()}, index, skipped=1)
+        return self._completed(self._stored_at(index), index, skipped=1)
 
     def next_observations(self, index: np.ndarray) -> Arrays:
         """Where these steps led."""
         return self._completed(self._reached(index), index, skipped=0)
 
+    def _stored_at(self, index: np.ndarray) -> Arrays:
+        """`take` is five times as fast on short rows, but would first copy the whole of an array that is scattered."""
+        return {key: rows.take(index, 0) if rows.flags.c_contiguous else rows[index] for key, rows in self.obs.items()}
+
     def _reached(self, index: np.ndarray) -> Arrays:
         following, last = (index + self.stride) % self.rows, self.columns["last"][index]
-        reached = {key: array[following] for key, array in self.obs.items()}
-        if last.any():
+        reached = self._stored_at(following)
+        if np.count_nonzero(last):
             for key, finals in self._finals(index[last]).items():
                 reached[key][last] = finals
         return reached
