@@ -7,6 +7,8 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 demo: .venv/demo-installed
 	$(BIN)/outrider study studies/demo.toml --out runs/demo
 
+# The tests start many processes, which should not each compile the source.
+test: export PYTHONDONTWRITEBYTECODE =
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 

@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import signal
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ from safetensors.numpy import load_file
 
 from outrider import datasets
 from outrider.cli.main import main
+from outrider.methods import registry
 
 COMMAND = [sys.executable, "-m", "outrider"]
 BRIEF = {"eval.episodes": 2, "eval.count": 2, "eval.validation_episodes": 1, "eval.max_steps": 60}
@@ -24,6 +26,8 @@ def world(name):
 
 def smoke(method, env="CartPole-v1", **env_settings):
     """The settings of a short run; those that learn from data alone are given some."""
+    if method in ("borel", "varibad"):
+        return {"preset": "smoke", "pictures": 0} | BRIEF
     if method != "bc":
         return {"preset": "smoke"} | BRIEF
     datasets.record("random", data := f"data{len(list(Path().glob('data*')))}", episodes=8, env=env, **env_settings)
@@ -36,9 +40,10 @@ def start(*arguments, **options):
 
 
 def in_new_process(*arguments):
-    """The command, started from a server that has imported torch already, which saves seconds."""
+    """The command, started from a server that has imported the methods already, which saves seconds."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["outrider.api"])
+    methods = [f"outrider.methods.{entry.module}" for entry in registry.METHODS.values()]
+    context.set_forkserver_preload(["outrider.api", *methods])
     process = context.Process(target=main, args=(list(map(str, arguments)),))
     process.start()
     return process
@@ -56,14 +61,26 @@ def checkpoints(folder):
     return sorted(Path(folder).glob("checkpoints/step-*.safetensors"))
 
 
-def kill_after(steps, folder, *arguments):
-    """Runs the command until it has saved `steps` or more, then kill -9."""
-    process = start(*arguments, "--out", folder)
+def kill_when(condition, *arguments):
+    """Runs the command until the condition holds, then kill -9."""
+    process = in_new_process(*arguments)
     try:
-        wait_for(lambda: any(int(path.name.split("-")[1]) >= steps for path in checkpoints(folder)), process)
+        while not condition():
+            assert process.is_alive()
+            process.join(0.005)
     finally:
         process.kill()
-        process.communicate()
+        process.join()
+    assert process.exitcode == -signal.SIGKILL
+
+
+def kill_after(steps, folder, *arguments):
+    """As soon as it has saved `steps` or more."""
+
+    def has_saved():
+        return any(int(path.name.split("-")[1]) >= steps for path in checkpoints(folder))
+
+    kill_when(has_saved, *arguments, "--out", folder)
     assert not (Path(folder) / "result.json").exists(), "the run ended before it could be killed"
 
 

@@ -1,33 +1,17 @@
 """What every method promises, checked on its `smoke` preset. A method is tested here by being registered."""
 
 import json
-import time
 from pathlib import Path
 
 import pytest
 
 import outrider
 from outrider.methods import registry
-from tests.support import assert_same_run, in_new_process, record, same_weights, smoke, world
+from tests.support import assert_same_run, in_new_process, kill_after, record, same_weights, smoke, world
 from tests.worlds import ACTION_SPACES, OBSERVATION_SPACES
 
 SPACES = [{"observation": name} for name in OBSERVATION_SPACES] + [{"action": name} for name in ACTION_SPACES]
 WITH_OWN_TEST_OF_SPACES = {"ppo", "rnd", "dqn", "sac", "amago"}
-
-
-def has_saved(folder):
-    return any(int(path.name.split("-")[1]) for path in Path(folder).glob("checkpoints/step-*"))
-
-
-def kill_when(condition, arguments):
-    process = in_new_process(*arguments)
-    try:
-        while not condition():
-            assert process.is_alive()
-            time.sleep(0.002)
-    finally:
-        process.kill()
-        process.join()
 
 
 @pytest.mark.parametrize("method", registry.METHODS)
@@ -35,10 +19,9 @@ def test_seeds_kills_evaluation_and_the_saved_policy(method):
     settings = smoke(method) | {"checkpoint.seconds": 0}
     unbroken = outrider.train(method, out="unbroken", quiet=True, **settings)
 
-    command = ["train", method, "--out", "killed", *(f"--{name}={value}" for name, value in settings.items())]
-    kill_when(lambda: has_saved("killed"), command)
-    assert not Path("killed/result.json").exists()
-    in_new_process(*command).join()
+    command = ["train", method, *(f"--{name}={value}" for name, value in settings.items())]
+    kill_after(1, "killed", *command)
+    in_new_process(*command, "--out", "killed").join()
     assert_same_run("killed", "unbroken")
     assert all(resume["exact"] for resume in record("killed")["resumes"])
     assert json.loads(Path("killed/result.json").read_text())["updates"] == unbroken["updates"] > 0

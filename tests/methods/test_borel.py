@@ -3,8 +3,6 @@
 import json
 import re
 import shlex
-import signal
-import time
 from pathlib import Path
 
 import gymnasium
@@ -55,12 +53,7 @@ def test_a_kill_in_every_stage_changes_no_bit_and_loses_no_count(unbroken):
         "": lambda: support.checkpoints("run"),
     }
     for has_begun in signs.values():
-        process = support.in_new_process(*command)
-        while not has_begun() and process.is_alive():
-            time.sleep(0.002)
-        process.kill()
-        process.join()
-        assert process.exitcode == -signal.SIGKILL
+        support.kill_when(has_begun, *command)
         assert not Path("run/result.json").exists()
     assert main(list(map(str, command))) == 0
     support.assert_same_run("run", unbroken)

@@ -19,7 +19,7 @@ from outrider.methods.deckard.graph import Graph
 from outrider.methods.deckard.planner import ANY, Plan, Planner
 from tests.methods import minecraft
 from tests.methods.workshop import workshop_base
-from tests.support import assert_same_run, checkpoints, in_new_process, record, same_arrays, smoke
+from tests.support import assert_same_run, checkpoints, kill_when, record, same_arrays, smoke
 
 WORKSHOP = read_tree(Path(inventory.__file__).with_name("workshop.json"))[0]
 WORLD = inventory.InventoryWorld().world
@@ -169,12 +169,7 @@ def test_a_kill_inside_a_sub_training_carries_on_and_adapters_can_be_reused():
     first, second, *_ = (Path("stages", f"gather-{item}") for item in result["sub_policies"])
 
     command = ["train", "deckard", "--out", "killed", *(f"--{name}={value}" for name, value in settings.items())]
-    process = in_new_process(*command)
-    while not checkpoints("killed" / second):
-        assert process.is_alive()
-        process.join(0.002)
-    process.kill()
-    process.join()
+    kill_when(lambda: checkpoints("killed" / second), *command)
     assert not ("killed" / second / "result.json").exists()
     outrider.train("deckard", out="killed", quiet=True, **settings)
     assert_same_run("killed", "unbroken")

@@ -60,7 +60,8 @@ def test_a_traced_update_equals_the_plain_one(case, graphs):
     assert largest_gap("plain", "traced") < 3e-5  # one missed step of Adam would be 3e-4
 
 
-def test_a_compiled_run_equals_the_plain_one_and_resumes_exactly():
+def test_a_compiled_run_equals_the_plain_one_and_resumes_exactly(monkeypatch):
+    monkeypatch.setattr(torch._inductor.config.cpp, "vec_isa_ok", True)  # probing the compiler takes half a minute
     settings = QUICK | REPLAYED | {"steps": 400, "log.every": 100}
     outrider.train("dqn", out="plain", compile=False, **settings)
     outrider.train("dqn", out="whole", compile=True, **settings)

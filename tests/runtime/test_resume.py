@@ -131,7 +131,7 @@ def test_a_loss_that_overflows_is_named():
 @pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, 2), (signal.SIGTERM, 1), (signal.SIGUSR1, 0)])
 def test_a_signal_to_the_group_saves_and_leaves_no_process(number, workers):
     settings = SMALL | {"steps": 10**8, "env.workers": workers, "eval.every": 0, "checkpoint.seconds": 999}
-    process = support.start("train", "ppo", *flags(settings), "--out", "run", start_new_session=True)
+    process = support.start("train", "ppo", *flags(settings), "--compile=false", "--out", "run", start_new_session=True)
     try:
         support.wait_for(
             lambda: Path("run/metrics.jsonl").exists() and Path("run/metrics.jsonl").stat().st_size, process

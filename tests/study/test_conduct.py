@@ -59,6 +59,7 @@ def test_a_killed_study_ends_with_the_same_weights(smoke):
 
 def test_a_signal_saves_the_trials_and_exits_with_75():
     flags = "--seed 4 --trials 3 --workers 1 --steps 1e9 --checkpoint.seconds 1e6 --log.every 1 --out study"
+    flags += " --compile false"
     process = start("train", "ppo", "--env", "CartPole-v1", *flags.split())
     try:
         wait_for(lambda: any(path.stat().st_size for path in Path("study").glob("runs/*/*.jsonl")), process)
