@@ -2,15 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench stress
+.PHONY: demo test pytest lint bench stress
 
 demo: .venv/demo-installed
 	$(BIN)/outrider study studies/demo.toml --out runs/demo
 
+test: .venv/dev-installed
+	$(MAKE) --jobs 2 lint pytest
+
 # The tests start many processes, which should not each compile the source.
-test: export PYTHONDONTWRITEBYTECODE =
-test: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+pytest: .venv/dev-installed
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 bench: .venv/dev-installed
 	$(BIN)/python benchmarks/bench.py

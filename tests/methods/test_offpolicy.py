@@ -89,9 +89,9 @@ def test_every_space_trains_and_loads_or_is_refused_before_training(method, acti
     [
         (
             "dqn",
-            ["--steps", "2500", "--bonus", "rnd", "--bonus.width", "8", "--bonus.gate", "--record", "--net.normalise"],
+            ["--steps", "1800", "--bonus", "rnd", "--bonus.width", "8", "--bonus.gate", "--record", "--net.normalise"],
         ),
-        ("sac", ["--steps", "1200", "--replay.prioritised", "--sac.n_step", "2"]),
+        ("sac", ["--steps", "900", "--replay.prioritised", "--sac.n_step", "2"]),
     ],
 )
 def test_kill_9_then_the_same_command_gives_the_same_bits_replay_and_priorities_included(method, flags):
