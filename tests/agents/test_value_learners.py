@@ -176,3 +176,11 @@ def test_random_actions_last_for_zipf_lengths_but_never_become_illegal():
     assert (
         exploring("Masked", 4, max_hold=50, hold_exponent=0)[1].collect(100).last.any()
     )  # it raises on an illegal one
+
+
+@pytest.mark.parametrize("init", ["orthogonal", "uniform"])
+def test_uniform_initial_weights_have_torchs_bounds_and_biases(init):
+    network = QPolicy(CHOICES, QNetworkSettings(streams=(8,), init=init)).network
+    layers = [layer for layer in network.modules() if isinstance(layer, torch.nn.Linear)]
+    assert [bool(layer.bias.any()) for layer in layers] == [init == "uniform"] * 6
+    assert all(layer.weight.abs().max() <= layer.in_features**-0.5 for layer in layers) == (init == "uniform")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -28,6 +28,7 @@ class QNetworkSettings(EncoderSettings):
     atoms: int = setting(0, "values are two-hot histograms over this many atoms; 0 for plain numbers", least=0)
     value_min: float = setting(-10.0, "the lowest atom")
     value_max: float = setting(10.0, "the highest atom")
+    init: Literal["orthogonal", "uniform"] = setting("orthogonal", "of the dense layers; uniform is torch's default")
     epsilon: float = setting(0.05, "chance of a random action when evaluated with eval.greedy off", least=0, most=1)
 
     def __post_init__(self) -> None:
@@ -67,6 +68,10 @@ class QNetwork(nn.Module):
         super().__init__()
         self.encoder = Encoder(spec, settings)
         self.head = QHead(self.encoder.width, spec.action.width, settings)
+        if settings.init == "uniform":
+            for layer in (*self.encoder.dense.modules(), *self.head.modules()):
+                if isinstance(layer, nn.Linear):
+                    layer.reset_parameters()
 
     @property
     def atoms(self) -> Tensor | None:
