@@ -15,10 +15,10 @@ pytest: .venv/dev-installed
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 bench: .venv/dev-installed
-	$(BIN)/python benchmarks/bench.py
+	$(BIN)/python benchmarks/speed/bench.py
 
 stress: .venv/dev-installed
-	$(BIN)/python benchmarks/stress.py
+	$(BIN)/python benchmarks/checks/stress.py
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -6,11 +6,10 @@ import json
 from pathlib import Path
 
 import outrider
-from outrider import datasets, parts
+from outrider import datasets, parts, registry
 from outrider.cli.main import build_parser
 from outrider.core.settings import walk
 from outrider.envs.tasks import TASKS
-from outrider.methods import registry
 
 PROMISED = Path(__file__).with_name("public_api.json")
 MANUAL = "".join(page.read_text() for page in Path(__file__).parents[1].glob("docs/**/*.md"))

@@ -11,9 +11,8 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
-from outrider import datasets
+from outrider import datasets, registry
 from outrider.cli.main import main
-from outrider.methods import registry
 
 COMMAND = [sys.executable, "-m", "outrider"]
 BRIEF = {"eval.episodes": 2, "eval.count": 2, "eval.validation_episodes": 1, "eval.max_steps": 60}

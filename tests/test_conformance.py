@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import outrider
-from outrider.methods import registry
+from outrider import registry
 from tests.support import assert_same_run, in_new_process, kill_after, record, same_weights, smoke, world
 from tests.worlds import ACTION_SPACES, OBSERVATION_SPACES
 

@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 
 import outrider
-from outrider import parts
+from outrider import parts, registry
 from outrider.cli.flags import read_settings
 from outrider.cli.main import build_parser, main
-from outrider.methods import registry
 from tests.support import assert_same_run
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -7,23 +7,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from outrider.agents.agent import Agent
-    from outrider.agents.bonuses.intrinsic import Bonus
-    from outrider.agents.rollout import Transitions
-    from outrider.agents.settings import Method, TrainConfig
     from outrider.api import evaluate, load, make_envs, resume, train
+    from outrider.collection.rollout import Transitions
+    from outrider.config import Method, TrainConfig
     from outrider.core.errors import InputError, Interrupted, OutriderError
-    from outrider.core.mind import Mind
     from outrider.core.protocols import Decision, Envs, Policy
     from outrider.core.spec import ActionSpec, ObsSpec, Spec
     from outrider.core.step import Step
     from outrider.envs.gym_trials import GymTrials
     from outrider.envs.tasks.family import TaskFamily
     from outrider.envs.worlds.world import World
+    from outrider.exploration.intrinsic import Bonus
     from outrider.methods.subgoals.goals import SubGoal, SymbolicMove
+    from outrider.policies.agent import Agent
     from outrider.runtime.run import Run
-    from outrider.study.conduct import run_study
     from outrider.study.report.write import report
+    from outrider.study.runner import run_study
+    from outrider.viz.mind import Mind
 
 __all__ = [
     "ActionSpec",
@@ -58,13 +58,13 @@ __all__ = [
 ]
 
 _HOMES = {
-    "agents.agent": ["Agent"],
-    "agents.bonuses.intrinsic": ["Bonus"],
-    "agents.rollout": ["Transitions"],
-    "agents.settings": ["Method", "TrainConfig"],
+    "policies.agent": ["Agent"],
+    "exploration.intrinsic": ["Bonus"],
+    "collection.rollout": ["Transitions"],
+    "config": ["Method", "TrainConfig"],
     "api": ["evaluate", "load", "make_envs", "resume", "train"],
     "core.errors": ["InputError", "Interrupted", "OutriderError"],
-    "core.mind": ["Mind"],
+    "viz.mind": ["Mind"],
     "core.protocols": ["Decision", "Envs", "Policy"],
     "core.spec": ["ActionSpec", "ObsSpec", "Spec"],
     "core.step": ["Step"],
@@ -73,7 +73,7 @@ _HOMES = {
     "envs.worlds.world": ["World"],
     "methods.subgoals.goals": ["SubGoal", "SymbolicMove"],
     "runtime.run": ["Run"],
-    "study.conduct": ["run_study"],
+    "study.runner": ["run_study"],
     "study.report.write": ["report"],
 }
 

@@ -5,16 +5,17 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, get_args
 
-from outrider.agents import evaluation
-from outrider.agents.agent import Agent
-from outrider.agents.settings import Method, TrainConfig
+from outrider import registry
+from outrider.config import Method, TrainConfig
 from outrider.core.errors import InputError
 from outrider.core.imports import name_of, names_of
 from outrider.core.protocols import Envs, Split
 from outrider.core.settings import overlay
 from outrider.envs import make
 from outrider.envs.settings import EnvSettings
-from outrider.methods import registry, stored
+from outrider.evaluation import scoring
+from outrider.policies import stored
+from outrider.policies.agent import Agent
 from outrider.runtime.folder import RunFolder
 from outrider.runtime.run import Result, execute
 from outrider.runtime.settings import digest
@@ -72,13 +73,13 @@ def evaluate(
     result: Result = {"method": file.method, "env": config.env.id, "seed": config.seed, "checkpoint": checkpoint}
     shown = config.eval.videos or min(config.eval.episodes, 5)
     if watch:
-        evaluation.watch(file.policy, file.spec, config, split, shown)
+        scoring.watch(file.policy, file.spec, config, split, shown)
     if video:  # first, so that a missing encoder is known at once
         videos = path.parent if path.is_file() else RunFolder(path).videos
         task = "" if config.env.id == file.config.env.id else f"-{_slug(config.env.id)}"
         result["video"] = str(videos / f"{split}-{checkpoint}{task}.mp4")
-        evaluation.film(file.policy, file.spec, config, split, shown, Path(result["video"]))
-    return result | {"eval": {split: evaluation.score(file.policy, file.spec, config, split, config.eval.episodes)}}
+        scoring.film(file.policy, file.spec, config, split, shown, Path(result["video"]))
+    return result | {"eval": {split: scoring.score(file.policy, file.spec, config, split, config.eval.episodes)}}
 
 
 def load(

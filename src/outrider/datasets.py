@@ -7,23 +7,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from outrider.agents.collector import Collector, RandomPolicy
-from outrider.agents.data import borel_layout, minari_export, minari_import, pearl_import
-from outrider.agents.data.recording import Recorder, Recording, description
-from outrider.agents.evaluation import quotas
-from outrider.agents.explorer import Explorer, ExploreSettings
-from outrider.agents.settings import TrainConfig
+from outrider.collection.collector import Collector, RandomPolicy
+from outrider.config import TrainConfig
 from outrider.core import seeds
 from outrider.core.errors import InputError
 from outrider.core.imports import names_of
 from outrider.core.protocols import Policy
 from outrider.core.settings import overlay
 from outrider.core.spec import check_fit
+from outrider.data.dataset import HEADER, Dataset
+from outrider.data.dataset_writer import new_dataset, new_folder
+from outrider.data.formats import borel_layout, minari_export, minari_import, pearl_import
+from outrider.data.recording import Recorder, Recording, description
 from outrider.envs.make import make_envs
-from outrider.methods import stored
+from outrider.evaluation.scoring import quotas
+from outrider.exploration.epsilon_greedy import EpsilonGreedy, ExploreSettings
 from outrider.methods.borel import beliefs, original_vae
-from outrider.replay.dataset import HEADER, Dataset
-from outrider.replay.dataset_writer import new_dataset, new_folder
+from outrider.policies import stored
 from outrider.runtime import process
 
 __all__ = ["export_borel", "export_minari", "import_data", "import_minari", "info", "record"]
@@ -109,7 +109,7 @@ def record(
         actor: Any = file.policy if file else RandomPolicy(envs.spec.action, seed) if policy == "random" else policy
         recorder = Recorder(writer, envs)
         recorder.quota = quotas(episodes, envs.count)
-        explorer = Explorer(actor, envs.spec.action, envs.count, noise, config.eval.greedy)
+        explorer = EpsilonGreedy(actor, envs.spec.action, envs.count, noise, config.eval.greedy)
         collector = Collector(Recording(envs, recorder), explorer, seeds.stream(seed, "acting"))
         while recorder.quota.any():
             collector.move()

@@ -1,13 +1,13 @@
 """The shared parts from which a method of the user's own is made (docs/api.md)."""
 
-from outrider.agents.collector import Collector
-from outrider.agents.evaluator import Evaluator
-from outrider.agents.rollout import Rollout
-from outrider.agents.training_envs import training_envs
+from outrider.collection.collector import Collector
+from outrider.collection.rollout import Rollout
 from outrider.core.settings import group, setting
+from outrider.evaluation.evaluator import Evaluator
 from outrider.nets.encoders import Encoder, EncoderSettings
 from outrider.nets.layers import tensors
 from outrider.nets.optimiser import Optimiser
+from outrider.training.envs import training_envs
 
 __all__ = [
     "Collector",

@@ -3,10 +3,10 @@ from typing import Any, Literal
 
 import pytest
 
+from outrider import registry
+from outrider.core.config_files import read_table
 from outrider.core.errors import InputError
 from outrider.core.settings import as_table, group, overlay, setting, walk
-from outrider.core.tables import read_table
-from outrider.methods import registry
 
 
 @dataclass(frozen=True)

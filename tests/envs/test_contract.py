@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import outrider
-from outrider.agents.collector import Collector, RandomPolicy
+from outrider.collection.collector import Collector, RandomPolicy
 from outrider.core import archive
 from outrider.core.errors import InexactResume
-from outrider.envs import pool_envs
+from outrider.envs.backends import pool_envs
 from tests.support import world
 from tests.worlds import Counter
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import outrider
-from outrider.agents.collector import Collector, RandomPolicy
-from outrider.agents.episodes import summarise
-from outrider.agents.evaluation import play
+from outrider.collection.collector import Collector, RandomPolicy
+from outrider.collection.episodes import summarise
 from outrider.core.spec import ActionSpec
 from outrider.envs.gym_trials import GymTrials
-from outrider.envs.history import action_rows
 from outrider.envs.tasks.single import TaskEnv
+from outrider.envs.wrappers.history import action_rows
+from outrider.evaluation.scoring import play
 from tests import worlds
 from tests.support import world
 

@@ -3,13 +3,13 @@ import pytest
 import torch
 
 import outrider
-from outrider.agents.actor_critic import ActorCritic, ActorCriticSettings
-from outrider.agents.collector import Collector
-from outrider.agents.ppo import PPO, PPOSettings, Stream
+from outrider.collection.collector import Collector
 from outrider.core.settings import overlay
+from outrider.learners.ppo import PPO, PPOSettings, Stream
 from outrider.methods.amago.memories import FeedForward, StackedGRU
 from outrider.nets.transformer import SpectralLinear, Transformer, TransformerSettings
 from outrider.nets.windows import Windows
+from outrider.policies.actor_critic import ActorCritic, ActorCriticSettings
 from tests.support import world
 
 PLAIN = {"extra_norms": False, "head_scales": False, "spectral": False}

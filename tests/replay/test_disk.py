@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import outrider
-from outrider.agents.collector import Collector, RandomPolicy
+from outrider.collection.collector import Collector, RandomPolicy
 from outrider.core import archive
 from outrider.core.errors import DamagedFile
 from outrider.replay.disk import DiskReplay, DiskSettings

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import outrider
-from outrider.agents.collector import Collector, RandomPolicy
+from outrider.collection.collector import Collector, RandomPolicy
 from outrider.core import archive
 from outrider.core.spec import ActionSpec, ObsSpec, Spec
 from outrider.core.step import select
@@ -79,13 +79,13 @@ rings = st.builds(
 def test_n_step_batches_equal_the_naive_twins(filled, steps, n):
     ring, batch = filled.play(steps).ring, filled.everything((1, n))
     for rank in range(ring.size):
-        for horizon, lookahead in zip((1, n), batch.lookaheads, strict=True):
+        for horizon, n_step in zip((1, n), batch.n_step_targets, strict=True):
             window, slot = filled.naive_window(rank, horizon)
             assert_same(select(batch.obs, rank), select(window[0].before.obs, slot))
-            assert_same(select(lookahead.obs, rank), select(window[-1].after.next_obs(), slot))
+            assert_same(select(n_step.obs, rank), select(window[-1].after.next_obs(), slot))
             assert batch.action[rank] == window[0].decision.action[slot]
-            assert lookahead.reward[rank] == sum(0.5**k * move.after.reward[slot] for k, move in enumerate(window))
-            assert lookahead.discount[rank] == 0.5 ** len(window) * (not window[-1].after.terminal[slot])
+            assert n_step.reward[rank] == sum(0.5**k * move.after.reward[slot] for k, move in enumerate(window))
+            assert n_step.discount[rank] == 0.5 ** len(window) * (not window[-1].after.terminal[slot])
 
 
 @given(rings, st.integers(1, 75), st.integers(1, 6))
@@ -110,7 +110,7 @@ def test_a_termination_inside_an_episode_cuts_the_sum_too():
     filled = Filled(40, count=1, seed=3)
     for move in filled.collector.moves(30):
         filled.ring.add(move.before, move.decision.action, replace(move.after, terminal=np.ones(1, bool)))
-    one, three = filled.everything().lookaheads
+    one, three = filled.everything().n_step_targets
     assert np.array_equal(one.reward, three.reward) and not three.discount.any()
 
 
@@ -119,9 +119,9 @@ def test_an_abandoned_episode_ends_in_a_time_limit():
     assert not filled.moves[-1].after.last.all()
     filled.collector.restart()
     batch = filled.play(7).everything()
-    for lookahead in batch.lookaheads:
-        assert np.array_equal(lookahead.obs["count"][:, 0], batch.obs["count"][:, 0])
-    assert_same(select(batch.lookaheads[0].obs, slice(18, 21)), filled.moves[6].after.next_obs())
+    for n_step in batch.n_step_targets:
+        assert np.array_equal(n_step.obs["count"][:, 0], batch.obs["count"][:, 0])
+    assert_same(select(batch.n_step_targets[0].obs, slice(18, 21)), filled.moves[6].after.next_obs())
     assert_same(select(batch.obs, slice(21, 24)), filled.moves[7].before.obs)
 
 
@@ -172,7 +172,7 @@ def test_frequencies_follow_the_priorities_and_weights_undo_them(alpha):
     filled = Filled(4, count=1).play(9)
     sampler = Prioritised(filled.ring, ReplaySettings(alpha=alpha, beta_steps=100), np.random.default_rng(0))
     errors, held = np.array([1.0, 2, 4, 8]), filled.ring.index(np.arange(4))
-    sampler.reweigh(held, errors)
+    sampler.update_priorities(held, errors)
     chances = errors**alpha / (errors**alpha).sum()
     for steps, beta in ((0, 0.4), (50, 0.7), (500, 1.0)):
         index, weight = sampler.draw(10_000, steps)

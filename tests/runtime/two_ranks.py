@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import outrider
-from outrider.agents.settings import Method
+from outrider.config import Method
 from outrider.core import archive
 from outrider.methods.ppo import loop
 from outrider.nets.moments import RunningMoments

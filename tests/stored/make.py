@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import outrider
-from outrider.methods import registry
+from outrider import registry
 from tests.support import smoke
 
 STUDY = {"methods": ["ppo"], "preset": "smoke", "seeds": 2, "steps": 256, "settings": {"net.hidden": [4]}}

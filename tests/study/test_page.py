@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import outrider
-from outrider.runtime.video import write_video
+from outrider.viz.video import write_video
 from tests.study.browser import PROGRAM, Browser
 from tests.study.folders import make_run, make_runs
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from outrider.core.config_files import read_table
 from outrider.core.errors import InputError
-from outrider.core.tables import read_table
 from outrider.study.design import read_design
 from outrider.study.plan import plan
 

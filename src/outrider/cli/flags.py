@@ -6,9 +6,9 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from outrider.core.config_files import parse_value
 from outrider.core.errors import InputError
 from outrider.core.settings import describe, walk
-from outrider.core.tables import parse_value
 
 
 class Parser(argparse.ArgumentParser):

@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
+from outrider import registry
 from outrider.cli.flags import refuse_extra
-from outrider.methods import registry
 
 
 def add_commands(commands: Any) -> None:
@@ -16,8 +16,8 @@ def add_commands(commands: Any) -> None:
 def _list(options: argparse.Namespace, rest: list[str]) -> None:
     refuse_extra(rest)
     if options.what == "envs":
-        from outrider.envs.catalogue import gymnasium_ids
-        from outrider.envs.procgen import game_ids
+        from outrider.envs.backends.catalogue import gymnasium_ids
+        from outrider.envs.backends.procgen import game_ids
         from outrider.envs.tasks import TASKS
 
         print(_columns({name: entry.summary for name, entry in TASKS.items()}), end="\n\n")

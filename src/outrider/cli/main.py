@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from outrider.cli import data, listing, runs, studies
 from outrider.cli.flags import Parser
 from outrider.core.errors import OutriderError
-from outrider.core.memory import reuse_freed_memory
+from outrider.core.ram import reuse_freed_memory
 
 
 def build_parser() -> argparse.ArgumentParser:

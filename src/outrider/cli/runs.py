@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import outrider
+from outrider import registry
 from outrider.cli.flags import read_settings, settings_help
 from outrider.cli.output import describe_result, show
 from outrider.cli.studies import add_placement, show_study
 from outrider.core.errors import InputError
 from outrider.core.settings import checked
-from outrider.methods import registry
 from outrider.runtime import signals
 
 _ENV = "a Gymnasium id, a built-in task, module:factory or file.py:factory"
@@ -77,7 +77,7 @@ def _train(options: argparse.Namespace, rest: list[str]) -> int:
         raise InputError(f"Name a method: {', '.join(registry.METHODS)}. See `outrider train --help`.")
     settings = read_settings(rest) | _given(options, "env", "steps", "seed")
     if options.trials is not None:
-        from outrider.study.conduct import run_trials
+        from outrider.study.runner import run_trials
 
         config = registry.configure(options.method, options.preset, options.config, settings)
         placement = options.out, options.ray, options.workers

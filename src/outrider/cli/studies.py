@@ -10,7 +10,7 @@ from typing import Any
 import outrider
 from outrider.cli.flags import read_settings, refuse_extra
 from outrider.cli.output import show
-from outrider.core.tables import parse_value
+from outrider.core.config_files import parse_value
 
 _EXAMPLE = """A study file, in TOML or YAML (docs/studies.md has the rest):
 
@@ -61,10 +61,10 @@ def add_placement(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ray", metavar="ADDRESS", help="train on Ray: HOST:PORT, auto, or local to start it here")
 
 
-def show_study(conduct: Callable[[], dict[str, Any]], as_json: bool) -> int:
+def show_study(run: Callable[[], dict[str, Any]], as_json: bool) -> int:
     """The exit status is 1 if a run failed."""
     result: dict[str, Any] = {}
-    show(lambda: result.update(conduct()) or result, as_json, _describe)
+    show(lambda: result.update(run()) or result, as_json, _describe)
     if failed := sum(run["status"] == "failed" for run in result["runs"]):
         where = Path(result["folder"]) / "output"
         print(f"outrider: {failed} runs failed; see {where}. Repeating the command tries them again.", file=sys.stderr)

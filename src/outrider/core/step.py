@@ -40,7 +40,7 @@ class Step:
     terminal: np.ndarray
     """bool [N]: it ended with nothing to follow, so no value is bootstrapped. Implies `last`."""
     info: Arrays = field(default_factory=dict)
-    """Facts about the transition that networks never see, [N, ...]. `agents.episodes` lists those reported."""
+    """Facts about the transition that networks never see, [N, ...]. `collection.episodes` lists those reported."""
     final_obs: Arrays = field(default_factory=dict)
     """One row for each slot that is `last`, in slot order; empty when none is."""
 

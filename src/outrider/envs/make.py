@@ -6,18 +6,19 @@ from outrider.core.errors import InputError
 from outrider.core.imports import names_code
 from outrider.core.protocols import Envs, Split
 from outrider.core.seeds import derive
-from outrider.envs import atari, procgen, tasks
-from outrider.envs.catalogue import gymnasium_factory
-from outrider.envs.classic import ClassicEnvs
-from outrider.envs.gym_envs import GymEnvs
-from outrider.envs.history import AttemptMarks, Clock, Feedback
-from outrider.envs.pool_envs import PoolEnvs
+from outrider.envs import tasks
+from outrider.envs.backends import atari, procgen
+from outrider.envs.backends.catalogue import gymnasium_factory
+from outrider.envs.backends.classic import ClassicEnvs
+from outrider.envs.backends.gym_envs import GymEnvs
+from outrider.envs.backends.pool_envs import PoolEnvs
+from outrider.envs.backends.workers import WorkerEnvs
 from outrider.envs.settings import EnvSettings
 from outrider.envs.spaces import Translator, gymnasium_spaces
 from outrider.envs.trials import Rules, Trials
-from outrider.envs.watchdog import Watched
-from outrider.envs.workers import WorkerEnvs
-from outrider.envs.wrappers import Finite, FrameStack, LifeEndsEpisode, ScaledReward, SignedReward, innermost
+from outrider.envs.wrappers.common import Finite, FrameStack, LifeEndsEpisode, ScaledReward, SignedReward, innermost
+from outrider.envs.wrappers.history import AttemptMarks, Clock, Feedback
+from outrider.envs.wrappers.watchdog import Watched
 
 
 def make_envs(settings: EnvSettings, seed: int, split: Split = "train", render: bool = False) -> Envs:

@@ -9,7 +9,7 @@ from outrider.core.step import Arrays
 from outrider.replay.store import Store
 
 
-class Lookahead(NamedTuple):
+class NStepTarget(NamedTuple):
     """A value's target is reward + discount * V(obs). The fields are arrays, or tensors once on a device."""
 
     reward: Any
@@ -20,7 +20,7 @@ class Lookahead(NamedTuple):
 class Batch(NamedTuple):
     obs: dict[str, Any]
     action: Any
-    lookaheads: list[Lookahead]
+    n_step_targets: list[NStepTarget]
     weight: Any = None
     """Importance weights, if the draw was not uniform."""
 
@@ -28,7 +28,9 @@ class Batch(NamedTuple):
         def each(obs: dict[str, Any]) -> dict[str, Any]:
             return {key: convert(value) for key, value in obs.items()}
 
-        ahead = [Lookahead(convert(reward), convert(discount), each(obs)) for reward, discount, obs in self.lookaheads]
+        ahead = [
+            NStepTarget(convert(reward), convert(discount), each(obs)) for reward, discount, obs in self.n_step_targets
+        ]
         return Batch(each(self.obs), convert(self.action), ahead, None if self.weight is None else convert(self.weight))
 
 
@@ -51,14 +53,14 @@ def n_step_batch(
     horizons: Sequence[int] = (1,),
     rewards: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Batch:
-    """One lookahead for each horizon. A sum stops early at a termination, an episode's end or the newest step.
+    """One target for each horizon. A sum stops early at a termination, an episode's end or the newest step.
 
     `rewards` maps indices to rewards, where they are not simply the stored ones.
     """
     if tuple(horizons) == (1,):  # the same in a fifth of the calls
         reward = store.columns["reward"][index] if rewards is None else rewards(index)
         discount = np.float32(gamma) * ~store.columns["terminal"][index]
-        ahead = Lookahead(reward.astype(np.float32, copy=False), discount, store.next_observations(index))
+        ahead = NStepTarget(reward.astype(np.float32, copy=False), discount, store.next_observations(index))
         return Batch(store.observations(index), store.actions(index), [ahead])
     steps, real = store.windows(index, max(horizons))
     reward = store.columns["reward"][steps] if rewards is None else rewards(steps.ravel()).reshape(steps.shape)
@@ -66,15 +68,15 @@ def n_step_batch(
     discounts = np.cumprod(np.where(real, gamma * ~store.columns["terminal"][steps], 1.0), axis=0)
     terms = np.where(real, reward, 0.0)
     terms[1:] *= discounts[:-1]
-    lookaheads = [
-        Lookahead(
+    n_step_targets = [
+        NStepTarget(
             terms[:n].sum(0).astype(np.float32),
             discounts[n - 1].astype(np.float32),
             store.next_observations(steps[n - 1]),
         )
         for n in horizons
     ]
-    return Batch(store.observations(index), store.actions(index), lookaheads)
+    return Batch(store.observations(index), store.actions(index), n_step_targets)
 
 
 def sequence_batch(store: Store, index: np.ndarray, length: int, aligned: bool = False) -> Sequences:

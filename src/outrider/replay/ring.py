@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from outrider.core.archive import Chunk
-from outrider.core.memory import check_memory
+from outrider.core.ram import check_memory
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays, Step, select, stack
 from outrider.replay.store import Store, newest_frames, stored_bytes, stored_shapes

@@ -45,7 +45,7 @@ class Sampler(Stateful, Protocol):
     def admit(self, count: int) -> None:
         """To be told that the store has gained `count` steps."""
 
-    def reweigh(self, index: np.ndarray, errors: np.ndarray) -> None: ...
+    def update_priorities(self, index: np.ndarray, errors: np.ndarray) -> None: ...
 
 
 def make_sampler(store: Ranked, settings: ReplaySettings, rng: np.random.Generator) -> Sampler:
@@ -62,7 +62,7 @@ class Uniform:
     def admit(self, count: int) -> None:
         pass
 
-    def reweigh(self, index: np.ndarray, errors: np.ndarray) -> None:
+    def update_priorities(self, index: np.ndarray, errors: np.ndarray) -> None:
         pass
 
     def state_dict(self) -> dict[str, Any]:
@@ -95,7 +95,7 @@ class Prioritised:
         new = np.arange(max(store.size - count, 0), store.size)
         self._tree.set(store.index(new), np.full(len(new), self._top))
 
-    def reweigh(self, index: np.ndarray, errors: np.ndarray) -> None:
+    def update_priorities(self, index: np.ndarray, errors: np.ndarray) -> None:
         if not np.isfinite(errors).all():  # it would spread through the tree, and surface as a bad index
             raise NonFiniteError("A value's error is not finite. The last checkpoint is from before that.")
         priorities = (errors.astype(np.float64) + self._settings.epsilon) ** self._settings.alpha

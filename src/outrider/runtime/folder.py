@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import tomli_w
 
 from outrider.core import files
+from outrider.core.config_files import read_table
 from outrider.core.errors import InputError, Interrupted
 from outrider.core.settings import as_table, overlay
-from outrider.core.tables import read_table
 from outrider.runtime import provenance
 from outrider.runtime.settings import RunConfig, identity
 

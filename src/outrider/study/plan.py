@@ -5,11 +5,11 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
-from outrider.agents.settings import TrainConfig
+from outrider import registry
 from outrider.api import default_folder
+from outrider.config import TrainConfig
 from outrider.core.errors import InputError
 from outrider.core.settings import checked
-from outrider.methods import registry
 from outrider.study.design import Arm, Design, Table, Task
 from outrider.study.folder import Member, TaskNotes, shown
 

@@ -32,7 +32,7 @@ class Job:
     """The study's working folder, from which the user's files are found."""
     command: list[str]
     gap: bool
-    rehearsal: bool
+    dry_run: bool
     """Only set the run up, to find out whether its settings can be used."""
 
 

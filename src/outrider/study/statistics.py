@@ -12,7 +12,7 @@ import numpy as np
 Scores = Sequence[np.ndarray]
 
 FEW_RUNS = 10
-"""With fewer runs on a task, the intervals are too narrow: `benchmarks/interval_coverage.py` measures by how much."""
+"""With fewer runs on a task, the intervals are too narrow, as `benchmarks/checks/interval_coverage.py` shows."""
 RESAMPLES = 10_000
 _BAND_RESAMPLES = 1_000
 _TAILS = (2.5, 97.5)

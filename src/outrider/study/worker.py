@@ -18,13 +18,14 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
-from outrider.agents import evaluation
-from outrider.agents.settings import TrainConfig
+from outrider import registry
+from outrider.config import TrainConfig
 from outrider.core import files
 from outrider.core.errors import InputError, Interrupted, OutriderError
-from outrider.core.memory import reuse_freed_memory
+from outrider.core.ram import reuse_freed_memory
 from outrider.core.settings import named_code, overlay
-from outrider.methods import registry, stored
+from outrider.evaluation import scoring
+from outrider.policies import stored
 from outrider.runtime.folder import Busy, RunFolder
 from outrider.runtime.run import Result, Run, execute
 from outrider.study.pool import Job, Outcome
@@ -36,14 +37,14 @@ class _Ready(Exception):
     """The method has set its parts up, and would now begin to train."""
 
 
-class _Rehearsal(Run):
+class _DryRun(Run):
     """Lets a method open its environments and data and build its networks, and stops it there."""
 
     def iterations(self, *_: Any, **__: Any) -> NoReturn:
         raise _Ready
 
     def stage(self, name: str, config: Any, work: Callable[[Any, Run], Result]) -> NoReturn:
-        _rehearse(name, config, work)
+        _dry_run(name, config, work)
         raise _Ready
 
 
@@ -52,8 +53,8 @@ def perform(job: Job) -> Outcome:
         _enter(job)
         method = registry.find(job.method)
         config = overlay(method.config(), job.settings)
-        if job.rehearsal:
-            _rehearse(job.method, config, method.train)
+        if job.dry_run:
+            _dry_run(job.method, config, method.train)
         else:
             _train(job, config, method.train)
     except Interrupted as error:
@@ -83,9 +84,9 @@ def _enter(job: Job) -> None:
         os.dup2(output.fileno(), 2)
 
 
-def _rehearse(method: str, config: Any, work: Callable[[Any, Run], Result]) -> None:
+def _dry_run(method: str, config: Any, work: Callable[[Any, Run], Result]) -> None:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as resources, suppress(_Ready):
-        work(config, _Rehearsal(RunFolder(folder), method, config, resources, quiet=True))
+        work(config, _DryRun(RunFolder(folder), method, config, resources, quiet=True))
 
 
 def _train(job: Job, config: TrainConfig, work: Callable[[Any, Run], Result]) -> None:
@@ -100,7 +101,7 @@ def _train(job: Job, config: TrainConfig, work: Callable[[Any, Run], Result]) ->
             time.sleep(0.2)
     if job.gap and lacks_training_score(result):
         file = stored.load_policy(Path(job.folder), "last", config.device, {job.method, *named_code(config).values()})
-        result["eval"]["train"] = evaluation.score(file.policy, file.spec, config, "train", config.eval.episodes)
+        result["eval"]["train"] = scoring.score(file.policy, file.spec, config, "train", config.eval.episodes)
         files.write_json(RunFolder(job.folder).result, result)
 
 

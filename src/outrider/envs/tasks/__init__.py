@@ -57,6 +57,6 @@ def own(env_id: str) -> type[Task] | None:
     return found if isinstance(found, type) and issubclass(found, Task) else None
 
 
-gymnasium.register(gymnasium_id("MontezumaRoom"), "outrider.envs.montezuma:MontezumaRoom")
+gymnasium.register(gymnasium_id("MontezumaRoom"), "outrider.envs.backends.montezuma:MontezumaRoom")
 for _name in TASKS:
     gymnasium.register(gymnasium_id(_name), f"{__name__}.single:TaskEnv", kwargs={"name": _name})

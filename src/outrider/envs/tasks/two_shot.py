@@ -11,7 +11,7 @@ from outrider.core.protocols import Split
 from outrider.core.settings import setting
 from outrider.core.spec import ActionSpec, ObsSpec, Spec
 from outrider.core.step import Arrays
-from outrider.envs import procgen
+from outrider.envs.backends import procgen
 from outrider.envs.settings import EnvSettings
 from outrider.envs.spaces import PLAIN
 from outrider.envs.trials import Progress, Rules, Task

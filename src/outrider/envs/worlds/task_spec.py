@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from outrider.core.config_files import read_table
 from outrider.core.errors import InputError, suggest
 from outrider.core.settings import group, overlay, setting
-from outrider.core.tables import read_table
 from outrider.envs.settings import TaskSettings
 from outrider.envs.worlds.tech_tree import item_name
 

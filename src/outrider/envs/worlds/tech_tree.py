@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from outrider.core import files
+from outrider.core.config_files import read_text
 from outrider.core.errors import DamagedFile
-from outrider.core.tables import read_text
 
 MAX_COUNT = 1_000
 _MAX_BYTES = 64 << 20

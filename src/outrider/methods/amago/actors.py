@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from outrider.agents.collector import Collector
-from outrider.agents.rollout import Rollout
+from outrider.collection.collector import Collector
+from outrider.collection.rollout import Rollout
 from outrider.core import ranks, seeds
 from outrider.core.clock import Stopwatch
 from outrider.core.errors import InexactResume
@@ -20,7 +20,7 @@ from outrider.replay.trajectories import Cutter
 SEPARATE = "separate collectors decide what is learnt from"
 
 
-class Harvest(NamedTuple):
+class CollectedEpoch(NamedTuple):
     trajectories: dict[str, Any]
     """Those that were finished, as `shards.pack` lays them out."""
     env_steps: int
@@ -39,7 +39,7 @@ class Actors:
         piece = config.replay.piece or 4 * window
         self._cutter = Cutter(envs.count, piece, window if window < piece else 0, self._rng)
 
-    def gather(self, env_steps: int) -> Harvest:
+    def gather(self, env_steps: int) -> CollectedEpoch:
         """`env_steps` is the run's count so far."""
         collector, moves = self._collector, []
         for step in range(self._config.epoch.steps):
@@ -52,7 +52,7 @@ class Actors:
         if self._config.relabel != "none":
             steps[hindsight.ACHIEVED] = np.stack([info[hindsight.ACHIEVED] for info in rollout.infos])
         finished = self._cutter.add(rollout.obs, steps, rollout.last, rollout.terminal, rollout.final_obs)
-        return Harvest(shards.pack(finished), rollout.reward.size, collector.scores.metrics())
+        return CollectedEpoch(shards.pack(finished), rollout.reward.size, collector.scores.metrics())
 
     def state_dict(self) -> dict[str, Any]:
         parts = {"collector": self._collector.state_dict(), "cutter": self._cutter.state_dict()}

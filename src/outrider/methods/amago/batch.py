@@ -9,14 +9,14 @@ from torch import Tensor
 
 from outrider.core.spec import ActionSpec
 from outrider.core.step import concatenate
-from outrider.envs.history import action_rows
+from outrider.envs.wrappers.history import action_rows
 from outrider.methods.amago.settings import UpdateSettings
 from outrider.nets.layers import Tensors, tensors
 from outrider.nets.windows import Windows
 from outrider.replay.trajectories import Trajectory
 
 
-class Batch(NamedTuple):
+class WindowBatch(NamedTuple):
     """Windows end to end, without padding: N observations, of which M were acted on. G is the discounts."""
 
     obs: Tensors
@@ -33,7 +33,9 @@ class Batch(NamedTuple):
     """[M, G]: of the value there; 0 after a termination."""
 
 
-def make_batch(parts: Sequence[Trajectory], spec: ActionSpec, settings: UpdateSettings, device: torch.device) -> Batch:
+def make_batch(
+    parts: Sequence[Trajectory], spec: ActionSpec, settings: UpdateSettings, device: torch.device
+) -> WindowBatch:
     lengths, gammas = np.array([len(part) for part in parts]), np.array(settings.gammas)
     action, reward = (np.concatenate([part.steps[name] for part in parts]) for name in ("action", "reward"))
     window = np.repeat(np.arange(len(parts)), lengths)
@@ -50,4 +52,4 @@ def make_batch(parts: Sequence[Trajectory], spec: ActionSpec, settings: UpdateSe
         "discount": (gammas ** ahead[:, None] * goes_on[:, None]).astype(np.float32),
     }
     windows = Windows(lengths + 1, np.array([part.start for part in parts]), device)
-    return Batch(tensors(concatenate([part.obs for part in parts]), device), windows, **tensors(arrays, device))
+    return WindowBatch(tensors(concatenate([part.obs for part in parts]), device), windows, **tensors(arrays, device))

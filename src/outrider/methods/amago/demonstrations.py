@@ -5,9 +5,9 @@ import numpy as np
 from outrider.core.errors import InputError
 from outrider.core.spec import Spec
 from outrider.core.step import concatenate
-from outrider.envs.history import FEEDBACK, action_rows
+from outrider.data.dataset import Dataset
 from outrider.envs.settings import EnvSettings
-from outrider.replay.dataset import Dataset
+from outrider.envs.wrappers.history import FEEDBACK, action_rows
 from outrider.replay.trajectories import Trajectory
 
 

@@ -1,6 +1,6 @@
 """The actor's distributions. Each is a set of functions of its parameters [..., size].
 
-Actions are rows, as `envs.history.action_rows` makes them: one-hot, bits, or a point of [-1, 1]^A.
+Actions are rows, as `envs.wrappers.history.action_rows` makes them: one-hot, bits, or a point of [-1, 1]^A.
 """
 
 import numpy as np

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from outrider.core.errors import InputError, suggest
 from outrider.core.imports import names_code
 from outrider.core.spec import ObsSpec, Spec
-from outrider.envs.history import FEEDBACK
+from outrider.envs.wrappers.history import FEEDBACK
 from outrider.methods.amago.images import Trunk, random_shift
 from outrider.methods.amago.settings import StepEncoderSettings
 from outrider.methods.amago.statistics import InputNorm

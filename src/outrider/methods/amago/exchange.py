@@ -11,13 +11,13 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from outrider.agents.policy_file import load_weights
 from outrider.core import archive, clock, files, seeds
 from outrider.core.errors import DamagedFile, InexactResume, InputError, Interrupted
 from outrider.envs.make import make_envs
-from outrider.methods.amago.actors import SEPARATE, Actors, Harvest
+from outrider.methods.amago.actors import SEPARATE, Actors, CollectedEpoch
 from outrider.methods.amago.policy import AmagoPolicy
 from outrider.methods.amago.settings import AmagoConfig
+from outrider.policies.policy_file import load_weights
 from outrider.runtime import process, progress, signals
 from outrider.runtime.folder import RunFolder
 from outrider.runtime.run import Result, Run
@@ -53,7 +53,7 @@ class Inbox:
         self._published = -1
         self._has_waited = False
 
-    def gather(self, env_steps: int) -> Harvest | None:
+    def gather(self, env_steps: int) -> CollectedEpoch | None:
         """The oldest epoch that is waiting; if there is none, None after a short while."""
         if env_steps != self._published:
             archive.write(self._exchange.latest, {"weights": self._policy.state_dict(), "env_steps": env_steps})
@@ -61,7 +61,7 @@ class Inbox:
             self._sweep()
         for path in self._exchange.waiting():
             try:
-                return Harvest(**archive.read(path))
+                return CollectedEpoch(**archive.read(path))
             except DamagedFile as fault:
                 self._run.say(f"{fault} It is left out.")
             finally:
@@ -122,9 +122,9 @@ def _serve(config: AmagoConfig, folder: RunFolder) -> Generator[int, None, None]
                 continue
             latest = archive.read(exchange.latest)
             load_weights(policy, latest["weights"])
-            harvest = actors.gather(latest["env_steps"])
-            archive.write(exchange.inbox / f"{time.time_ns()}-{number}.safetensors", harvest._asdict())
-            yield harvest.env_steps
+            collected = actors.gather(latest["env_steps"])
+            archive.write(exchange.inbox / f"{time.time_ns()}-{number}.safetensors", collected._asdict())
+            yield collected.env_steps
 
 
 def _await_learner(config: AmagoConfig, folder: RunFolder) -> bool:

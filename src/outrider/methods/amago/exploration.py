@@ -6,7 +6,7 @@ import torch
 from outrider.core.protocols import Carry, Decision
 from outrider.core.spec import MASK
 from outrider.core.step import Step
-from outrider.envs.history import action_rows
+from outrider.envs.wrappers.history import action_rows
 from outrider.methods.amago.policy import AmagoPolicy, stretched
 from outrider.methods.amago.settings import NoiseSettings
 from outrider.ops.sampling import uniform_actions

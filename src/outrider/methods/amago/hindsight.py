@@ -11,7 +11,7 @@ import numpy as np
 from outrider.core.errors import InputError
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays
-from outrider.envs.history import FEEDBACK
+from outrider.envs.wrappers.history import FEEDBACK
 from outrider.replay.trajectories import Trajectory
 
 GOALS, ACHIEVED = "goals", "achieved"

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from outrider.core.errors import InputError
 from outrider.core.protocols import Metrics
 from outrider.core.spec import MASK
-from outrider.methods.amago.batch import Batch
+from outrider.methods.amago.batch import WindowBatch
 from outrider.methods.amago.critics import ActionCritics, ChoiceCritics, Classification, Regression
 from outrider.methods.amago.distributions import Discrete
 from outrider.methods.amago.policy import AmagoPolicy
@@ -45,7 +45,7 @@ class Learner:
         self._layers = list(policy.modules())
         self._updates = 0
 
-    def update(self, batch: Batch) -> Metrics:
+    def update(self, batch: WindowBatch) -> Metrics:
         settings = self._settings
         self._updates += 1
         lr = linear(
@@ -62,7 +62,7 @@ class Learner:
         self.target_critics.follow(self._tau)
         return dict(zip(terms, torch.stack(list(terms.values())).tolist(), strict=True))
 
-    def terms(self, batch: Batch) -> Tensors:
+    def terms(self, batch: WindowBatch) -> Tensors:
         """The unweighted terms of the loss, under `loss/`, and figures to watch."""
         policy, legal = self._policy, batch.obs.get(MASK)
         with torch.autocast(policy.device.type, torch.bfloat16, enabled=self._settings.bf16):
@@ -96,7 +96,7 @@ class Learner:
         return terms
 
     @torch.no_grad()
-    def target(self, every_state: Tensor, batch: Batch) -> Tensor:
+    def target(self, every_state: Tensor, batch: WindowBatch) -> Tensor:
         """y = r + discount * V(s') for each transition and discount, [M, G]. There is no target encoder."""
         states, legal = every_state.index_select(0, batch.reached), batch.obs.get(MASK)
         parameters = self.target_actor.network(states, None if legal is None else legal[batch.reached])

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from outrider.agents.evaluator import Evaluator
-from outrider.agents.settings import Method
-from outrider.agents.training_envs import training_envs
+from outrider.config import Method
 from outrider.core import ranks
 from outrider.core.spec import Spec
+from outrider.data.dataset import Dataset
 from outrider.envs.make import frames_per_step
+from outrider.evaluation.evaluator import Evaluator
 from outrider.methods.amago import exchange, hindsight
 from outrider.methods.amago.actors import Actors
 from outrider.methods.amago.batch import make_batch
@@ -19,9 +19,9 @@ from outrider.methods.amago.demonstrations import Demonstrations
 from outrider.methods.amago.learner import Learner
 from outrider.methods.amago.policy import AmagoPolicy
 from outrider.methods.amago.settings import AmagoConfig
-from outrider.replay.dataset import Dataset
 from outrider.replay.disk import DiskReplay
 from outrider.runtime.run import Result, Run
+from outrider.training.envs import training_envs
 
 
 @dataclass
@@ -58,13 +58,13 @@ def train(config: AmagoConfig, run: Run) -> Result:
                 run.log(learner.update(make_batch(windows, envs.spec.action, config.update, run.device)))
             run.count(updates=1)
             epoch.updates_left -= 1
-        elif harvest := source.gather(run.env_steps):
+        elif collected := source.gather(run.env_steps):
             with run.timer("saving"):
-                replay.add(harvest.trajectories)
-            run.show(harvest.scores | {"replay/steps": replay.steps, "replay/gigabytes": replay.size / 1e9})
-            arrived, empty = ranks.total(harvest.env_steps, replay.is_empty)  # ranks must agree on when to learn
+                replay.add(collected.trajectories)
+            run.show(collected.scores | {"replay/steps": replay.steps, "replay/gigabytes": replay.size / 1e9})
+            arrived, empty = ranks.total(collected.env_steps, replay.is_empty)  # ranks must agree on when to learn
             is_ready = not empty and run.env_steps + arrived >= config.epoch.learn_after
-            epoch.env_steps, epoch.updates_left = harvest.env_steps, config.epoch.updates * is_ready
+            epoch.env_steps, epoch.updates_left = collected.env_steps, config.epoch.updates * is_ready
         if epoch.env_steps and not epoch.updates_left:
             run.count(epoch.env_steps, frames=epoch.env_steps * frames_per_step(config.env))
             epoch.env_steps = 0

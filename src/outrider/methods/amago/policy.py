@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from outrider.core.mind import Mind
 from outrider.core.protocols import Carry, Decision
 from outrider.core.spec import MASK, ActionSpec, Spec
 from outrider.core.step import Step
@@ -14,6 +13,7 @@ from outrider.methods.amago.memories import make_memory
 from outrider.methods.amago.settings import AmagoConfig
 from outrider.nets.layers import Module, Tensors, array, tensors
 from outrider.nets.windows import Windows
+from outrider.viz.mind import Mind
 
 
 class Actor(nn.Module):

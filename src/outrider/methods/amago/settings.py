@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from outrider.agents.settings import EvalSettings, TrainConfig
+from outrider.config import EvalSettings, TrainConfig
 from outrider.core.errors import InputError, suggest
 from outrider.core.imports import names_code
 from outrider.core.settings import group, setting

@@ -4,24 +4,24 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from outrider.agents.actor_critic import ActorCritic, ActorCriticSettings
-from outrider.agents.data.offline import UPDATES_PER_ITERATION, OfflineConfig, fit_normaliser, open_offline
-from outrider.agents.evaluator import Evaluator
-from outrider.agents.settings import EvalSettings, Method
+from outrider.config import EvalSettings, Method
 from outrider.core.errors import InputError
-from outrider.core.mind import Mind
 from outrider.core.protocols import Carry, Decision
 from outrider.core.settings import group, setting
 from outrider.core.spec import MASK, Spec
 from outrider.core.step import Step
+from outrider.evaluation.evaluator import Evaluator
 from outrider.nets.layers import tensors
 from outrider.nets.optimiser import Optimiser
 from outrider.ops import schedules
 from outrider.ops.losses import masked_mean
+from outrider.policies.actor_critic import ActorCritic, ActorCriticSettings
 from outrider.replay.batches import Sequences, sequence_batch
 from outrider.replay.samplers import Uniform
 from outrider.runtime.run import Result, Run
 from outrider.runtime.settings import LogSettings
+from outrider.training.offline import UPDATES_PER_ITERATION, OfflineConfig, fit_normaliser, open_offline
+from outrider.viz.mind import Mind
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from outrider.agents.data.trial_logs import TrialLogs
 from outrider.core import archive
 from outrider.core.errors import InputError
 from outrider.core.settings import as_table, overlay
 from outrider.envs.tasks.family import TaskFamily
 from outrider.methods.borel.mixing import trials_of
 from outrider.methods.borel.settings import BeliefRewardSettings, ModelSettings, VAESettings
+from outrider.methods.borel.trial_logs import TrialLogs
 from outrider.methods.borel.vae import VAE, total_loss
 from outrider.nets.layers import Tensors, array
 from outrider.nets.optimiser import Optimiser

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from outrider.agents.data.trial_logs import TrialLogs
-from outrider.core import memory
+from outrider.core import ram
 from outrider.core.archive import Chunk
+from outrider.methods.borel.trial_logs import TrialLogs
 
 
 class TrialBuffer:
@@ -48,7 +48,7 @@ class TrialBuffer:
     def _store(self, logs: TrialLogs) -> np.ndarray:
         if self._ring is None:
             needed = self.capacity * sum(part[0].nbytes for part in vars(logs).values())
-            memory.check_memory(needed, f"Keeping {self.capacity:,} trials", "Keep fewer.")
+            ram.check_memory(needed, f"Keeping {self.capacity:,} trials", "Keep fewer.")
             self._ring = TrialLogs(*(np.zeros((self.capacity, *a.shape[1:]), a.dtype) for a in vars(logs).values()))
         places = np.arange(self.added, self.added + len(logs)) % self.capacity
         for name, part in vars(logs).items():

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from outrider.agents.collector import Collector
-from outrider.agents.data.recording import description
-from outrider.agents.data.trial_logs import TrialLogs
+from outrider.collection.collector import Collector
 from outrider.core import archive
 from outrider.core.protocols import Envs
 from outrider.core.settings import group, setting
+from outrider.data.dataset_writer import DatasetWriter
+from outrider.data.recording import description
 from outrider.envs.make import make_envs
 from outrider.envs.settings import EnvSettings
 from outrider.envs.spaces import PLAIN
@@ -21,9 +21,9 @@ from outrider.methods.borel.buffer import TrialBuffer
 from outrider.methods.borel.collectors import Collectors
 from outrider.methods.borel.families import family_of, open_family, trial_length, with_terminals
 from outrider.methods.borel.settings import CollectSettings
+from outrider.methods.borel.trial_logs import TrialLogs
 from outrider.ops import schedules
-from outrider.replay.batches import Batch, Lookahead
-from outrider.replay.dataset_writer import DatasetWriter
+from outrider.replay.batches import Batch, NStepTarget
 from outrider.runtime import signals
 from outrider.runtime.run import Result, Run
 from outrider.runtime.settings import RunConfig
@@ -127,6 +127,6 @@ def _batch(
     trial = rng.integers(len(logs) // count, size=shape) * count + np.arange(count)[:, None]
     step = rng.integers(logs.length, size=shape)
     discount = np.float32(settings.gamma) * ~logs.terminal[trial, step]
-    ahead = Lookahead(logs.reward[trial, step], discount, {PLAIN: logs.obs[trial, step + 1]})
+    ahead = NStepTarget(logs.reward[trial, step], discount, {PLAIN: logs.obs[trial, step + 1]})
     batch = Batch({PLAIN: logs.obs[trial, step]}, logs.action[trial, step], [ahead])
     return batch.converted(lambda part: torch.from_numpy(part).to(device))

@@ -4,18 +4,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from outrider.agents.dqn import DQN, DQNSettings
-from outrider.agents.sac import SAC, SACSettings
-from outrider.agents.sac_networks import LOG_STD_RANGE
-from outrider.agents.value_learning import Learner
 from outrider.core.protocols import Carry, Decision
 from outrider.core.spec import Spec
 from outrider.core.step import Step
 from outrider.envs.spaces import PLAIN
+from outrider.learners.dqn import DQN, DQNSettings
+from outrider.learners.sac import SAC, SACSettings
+from outrider.learners.value_learning import Learner
 from outrider.methods.borel.settings import CollectSettings
 from outrider.nets.layers import Module, Tensors, array
 from outrider.nets.stacked import StackedMLP
 from outrider.ops.sampling import uniform_actions
+from outrider.policies.sac_networks import LOG_STD_RANGE
 
 
 class Collectors(Module):

@@ -5,7 +5,6 @@ from typing import cast
 
 import numpy as np
 
-from outrider.agents.data.trial_logs import TrialLogs
 from outrider.core.errors import InputError
 from outrider.core.protocols import Envs, Split
 from outrider.envs import tasks
@@ -13,8 +12,9 @@ from outrider.envs.make import make_envs
 from outrider.envs.settings import EnvSettings
 from outrider.envs.tasks.family import TaskFamily
 from outrider.envs.trials import Trials
-from outrider.envs.wrappers import innermost
+from outrider.envs.wrappers.common import innermost
 from outrider.methods.borel.settings import BeliefConfig
+from outrider.methods.borel.trial_logs import TrialLogs
 
 
 def family_of(envs: Envs) -> TaskFamily:

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from outrider.agents.data.trial_logs import TrialLogs
-from outrider.core import memory
+from outrider.core import ram
 from outrider.core.errors import InputError
 from outrider.envs.tasks.family import TaskFamily
 from outrider.methods.borel.settings import MixSettings
+from outrider.methods.borel.trial_logs import TrialLogs
 
 
 def relabelled(
@@ -88,7 +88,7 @@ def repeated(logs: TrialLogs, copies: int) -> TrialLogs:
     if copies == 1:
         return logs
     needed = 2 * copies * sum(part.nbytes for part in vars(logs).values())  # mixing makes one more of each
-    memory.check_memory(needed, f"Mixing {copies} copies of the logs", "Lower mix.copies.")
+    ram.check_memory(needed, f"Mixing {copies} copies of the logs", "Lower mix.copies.")
     return TrialLogs.joined([logs] * copies)
 
 

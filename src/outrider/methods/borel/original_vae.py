@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from outrider.agents.data.borel_layout import CONFIG, OUR_IDS
-from outrider.agents.data.inert_pickle import fault
 from outrider.core import files
 from outrider.core.errors import DamagedFile, InputError
 from outrider.core.settings import as_table, overlay
+from outrider.data.formats.borel_layout import CONFIG, OUR_IDS
+from outrider.data.formats.inert_pickle import fault
 from outrider.methods.borel.settings import ModelSettings
 from outrider.nets.layers import Tensors
 

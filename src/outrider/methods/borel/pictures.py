@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from outrider.agents.data.trial_logs import TrialLogs
 from outrider.core import files
 from outrider.core.imports import require
 from outrider.envs.tasks import grid_navi, locomotion, point_robots
 from outrider.envs.tasks.family import TaskFamily
+from outrider.methods.borel.trial_logs import TrialLogs
 from outrider.methods.borel.vae import VAE, Steps
 from outrider.nets.layers import array
 

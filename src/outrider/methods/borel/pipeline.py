@@ -10,15 +10,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from outrider.agents.data import borel_layout
-from outrider.agents.data.offline import UPDATES_PER_ITERATION, fit_normaliser
-from outrider.agents.evaluator import Evaluator
-from outrider.agents.replay_trainer import ReplayTrainer
-from outrider.agents.settings import Method
+from outrider.config import Method
 from outrider.core import seeds
 from outrider.core.errors import InputError
+from outrider.data.dataset import Dataset
+from outrider.data.formats import borel_layout
 from outrider.envs.spaces import Translator, gymnasium_spaces
 from outrider.envs.tasks.family import TaskFamily
+from outrider.evaluation.evaluator import Evaluator
 from outrider.methods.borel import collection, mixing, stages
 from outrider.methods.borel.beliefs import VAE_FILE, built_vae, read_vae
 from outrider.methods.borel.collection import COLLECTORS, DATASET, CollectStage, ReplayStage
@@ -28,11 +27,12 @@ from outrider.methods.borel.report import finish
 from outrider.methods.borel.settings import BorelConfig
 from outrider.methods.borel.vae import VAE
 from outrider.nets.denormals import FlushingDenormals
-from outrider.replay.dataset import Dataset
 from outrider.replay.samplers import Uniform
 from outrider.runtime import process
 from outrider.runtime.run import Result, Run
 from outrider.runtime.settings import RunConfig
+from outrider.training.offline import UPDATES_PER_ITERATION, fit_normaliser
+from outrider.training.replay_trainer import ReplayTrainer
 
 Stage = TypeVar("Stage", bound=RunConfig)
 

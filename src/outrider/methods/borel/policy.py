@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from outrider.agents.dqn import DQN
-from outrider.agents.q_network import QNetworkSettings, QPolicy
-from outrider.agents.sac import SAC
-from outrider.agents.sac_networks import Critics, SACNetworkSettings, SquashedPolicy
-from outrider.agents.value_learning import Learner, ValueSettings
 from outrider.core.protocols import Carry, Compiler, Decision
 from outrider.core.spec import ObsSpec, Spec
 from outrider.core.step import Step
 from outrider.envs.spaces import PLAIN
+from outrider.learners.dqn import DQN
+from outrider.learners.sac import SAC
+from outrider.learners.value_learning import Learner, ValueSettings
 from outrider.methods.borel.settings import BeliefConfig, NetSettings
 from outrider.methods.borel.vae import Encoder, as_read
 from outrider.nets.layers import Module, array, tensors
+from outrider.policies.q_network import QNetworkSettings, QPolicy
+from outrider.policies.sac_networks import Critics, SACNetworkSettings, SquashedPolicy
 
 
 class BeliefPolicy(Module):

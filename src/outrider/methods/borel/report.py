@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from outrider.agents.collector import Collector
-from outrider.agents.data.trial_logs import TrialLogs
-from outrider.agents.evaluator import Evaluator
+from outrider.collection.collector import Collector
 from outrider.core import seeds
 from outrider.core.errors import InputError
 from outrider.envs.make import make_envs
+from outrider.evaluation.evaluator import Evaluator
 from outrider.methods.borel.families import family_of, trial_length
 from outrider.methods.borel.pictures import draw_trial
 from outrider.methods.borel.policy import BeliefPolicy
 from outrider.methods.borel.references import references
 from outrider.methods.borel.settings import BeliefConfig
+from outrider.methods.borel.trial_logs import TrialLogs
 from outrider.methods.borel.vae import VAE
 from outrider.runtime import signals
 from outrider.runtime.run import Result, Run

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from outrider.agents.dqn import DQNSettings
-from outrider.agents.explorer import ExploreSettings
-from outrider.agents.sac import SACSettings
-from outrider.agents.settings import EvalSettings, TrainConfig
+from outrider.config import EvalSettings, TrainConfig
 from outrider.core.errors import InputError
 from outrider.core.settings import group, setting
 from outrider.envs.settings import EnvSettings
 from outrider.envs.tasks.family import Starts
+from outrider.exploration.epsilon_greedy import ExploreSettings
+from outrider.learners.dqn import DQNSettings
+from outrider.learners.sac import SACSettings
 from outrider.runtime.settings import LogSettings
 
 

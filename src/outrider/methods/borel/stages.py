@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from outrider.agents.data.trial_logs import TrialLogs
 from outrider.core import seeds
 from outrider.core.errors import InputError
 from outrider.core.settings import group, setting
 from outrider.core.spec import check_fit
+from outrider.data.dataset import Dataset
+from outrider.data.dataset_writer import DatasetWriter
 from outrider.envs.settings import EnvSettings
 from outrider.envs.spaces import PLAIN
 from outrider.envs.tasks.family import TaskFamily
@@ -20,9 +21,8 @@ from outrider.methods.borel.collection import DATASET
 from outrider.methods.borel.families import with_terminals
 from outrider.methods.borel.policy import hyper_spec
 from outrider.methods.borel.settings import BeliefRewardSettings, BorelConfig, MixSettings, ModelSettings, VAESettings
+from outrider.methods.borel.trial_logs import TrialLogs
 from outrider.methods.borel.vae import VAE
-from outrider.replay.dataset import Dataset
-from outrider.replay.dataset_writer import DatasetWriter
 from outrider.runtime import signals
 from outrider.runtime.run import Result, Run
 from outrider.runtime.settings import RunConfig

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, linear, one_hot, softplus
 
-from outrider.agents.data.trial_logs import TrialLogs
 from outrider.core.errors import InputError
 from outrider.core.spec import ActionSpec, Spec
 from outrider.envs.spaces import PLAIN
 from outrider.envs.tasks.family import TaskFamily
 from outrider.methods.borel.settings import ModelSettings, VAESettings
+from outrider.methods.borel.trial_logs import TrialLogs
 from outrider.nets.gru import gru_states
 from outrider.nets.layers import Module, orthogonal
 

@@ -4,16 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from outrider.agents.collector import Collector
-from outrider.agents.data.trial_logs import TrialLogs, TrialStore
-from outrider.agents.evaluator import Evaluator
-from outrider.agents.explorer import Explorer
-from outrider.agents.replay_trainer import ReplayTrainer
-from outrider.agents.settings import Method
-from outrider.agents.training_envs import training_envs
+from outrider.collection.collector import Collector
+from outrider.config import Method
 from outrider.core.protocols import Carry, Decision
 from outrider.core.step import Step
 from outrider.envs.spaces import PLAIN
+from outrider.evaluation.evaluator import Evaluator
+from outrider.exploration.epsilon_greedy import EpsilonGreedy
 from outrider.methods.borel.beliefs import VAELearner, with_beliefs
 from outrider.methods.borel.buffer import TrialBuffer
 from outrider.methods.borel.families import checked_family, family_of, trial_length, with_terminals
@@ -21,10 +18,13 @@ from outrider.methods.borel.mixing import trials_of
 from outrider.methods.borel.policy import BeliefPolicy, make_learner
 from outrider.methods.borel.report import finish
 from outrider.methods.borel.settings import VaribadConfig
+from outrider.methods.borel.trial_logs import TrialLogs, TrialStore
 from outrider.methods.borel.vae import VAE
 from outrider.nets.denormals import FlushingDenormals
 from outrider.replay.samplers import Uniform
 from outrider.runtime.run import Result, Run
+from outrider.training.envs import training_envs
+from outrider.training.replay_trainer import ReplayTrainer
 
 
 def train(config: VaribadConfig, run: Run) -> Result:
@@ -74,7 +74,7 @@ def train(config: VaribadConfig, run: Run) -> Result:
     return finish(config, run, evaluator, policy, vae)
 
 
-class _RememberingExplorer(Explorer):
+class _RememberingExplorer(EpsilonGreedy):
     """The encoder must read the action that was taken, not the one that a random action replaced."""
 
     _policy: BeliefPolicy

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from outrider.core.mind import Mind
 from outrider.core.protocols import Carry, Decision, named, within
 from outrider.core.spec import MASK, Spec
 from outrider.core.step import Step, select
@@ -14,6 +13,7 @@ from outrider.methods.deckard.base import Base
 from outrider.methods.deckard.network import FEATURES, Network
 from outrider.methods.deckard.settings import TuningConfig
 from outrider.nets.layers import array, tensors
+from outrider.viz.mind import Mind
 
 MEMORY, ADVISOR = "memory.", "advisor."
 

@@ -6,9 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from outrider.agents.training_envs import training_envs
 from outrider.core import seeds
-from outrider.core.mind import Mind
 from outrider.core.protocols import Carry, Decision, named, within
 from outrider.core.settings import setting
 from outrider.core.spec import MASK
@@ -17,8 +15,10 @@ from outrider.envs.settings import TaskSettings
 from outrider.methods.deckard.adapted import Adapted
 from outrider.methods.deckard.finetune import tune
 from outrider.methods.deckard.settings import DeckardConfig, TuningConfig
-from outrider.methods.deckard.skills import Artisan
+from outrider.methods.deckard.skills import DeckardPolicy
 from outrider.runtime.run import Result, Run
+from outrider.training.envs import training_envs
+from outrider.viz.mind import Mind
 
 _HELPER = "helper."
 
@@ -28,13 +28,13 @@ class SkillStage(TuningConfig):
     inputs: str = setting("", "the digest of the base")
 
 
-class Apprentice(Adapted):
+class SubPolicyTrainee(Adapted):
     """Nothing is handed to it: in each episode the sub-policies so far first make the tool that its item needs.
 
     On those steps its mask leaves one choice, so that they move neither its policy nor its divergence.
     """
 
-    helper: Artisan
+    helper: DeckardPolicy
 
     def initial(self, count: int) -> Carry:
         return super().initial(count) | named(_HELPER, self.helper.initial(count))
@@ -53,7 +53,7 @@ class Apprentice(Adapted):
         return self.helper.explain({}, step, decision._replace(carry=within(_HELPER, decision.carry)))
 
 
-def train_skill(config: DeckardConfig, run: Run, policy: Artisan, item: str) -> tuple[Result, Path]:
+def train_skill(config: DeckardConfig, run: Run, policy: DeckardPolicy, item: str) -> tuple[Result, Path]:
     """A finished stage returns at once, and one that was cut off goes on."""
     assert policy.skills.base is not None
     skill = config.skills
@@ -71,9 +71,9 @@ def train_skill(config: DeckardConfig, run: Run, policy: Artisan, item: str) -> 
     return run.stage(f"gather-{item}", stage, partial(_train, parent=replace(config, target=item), policy=policy))
 
 
-def _train(config: SkillStage, run: Run, parent: DeckardConfig, policy: Artisan) -> Result:
+def _train(config: SkillStage, run: Run, parent: DeckardConfig, policy: DeckardPolicy) -> Result:
     assert policy.skills.base is not None
     envs = training_envs(config, run)
-    apprentice = Apprentice(config, envs.spec)
-    apprentice.helper = Artisan(parent, envs.spec).on(policy.skills, policy.verified)
+    apprentice = SubPolicyTrainee(config, envs.spec)
+    apprentice.helper = DeckardPolicy(parent, envs.spec).on(policy.skills, policy.verified)
     return tune(config, run, envs, apprentice.on(policy.skills.base))

@@ -8,10 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from outrider.agents.actor_critic import ActorCritic
-from outrider.agents.policy_file import PolicyFile
-from outrider.agents.q_network import QPolicy
-from outrider.agents.sac_networks import SquashedPolicy
+from outrider import registry
 from outrider.core import archive, files
 from outrider.core.errors import DamagedFile, InputError
 from outrider.core.protocols import Carry
@@ -19,12 +16,16 @@ from outrider.core.settings import as_table, overlay
 from outrider.core.spec import ActionSpec, Spec, check_fit
 from outrider.core.step import Step
 from outrider.envs.settings import TaskSettings
-from outrider.methods import registry, stored
 from outrider.methods.deckard import networks_of, vpt_files
 from outrider.methods.deckard.network import Network
 from outrider.methods.deckard.settings import BaseSettings, TuneSettings, TuningConfig
 from outrider.nets.layers import action_features, array, tensors
 from outrider.nets.vpt import Sizes
+from outrider.policies import stored
+from outrider.policies.actor_critic import ActorCritic
+from outrider.policies.policy_file import PolicyFile
+from outrider.policies.q_network import QPolicy
+from outrider.policies.sac_networks import SquashedPolicy
 from outrider.runtime import process
 from outrider.runtime.run import Run
 

@@ -31,7 +31,7 @@ class _Slot:
     """The inventory with which the blind crafts under way began."""
 
 
-class Explorer:
+class GoalExplorer:
     """It acts as a policy does, but keeps a state and changes the graph, so it serves training alone."""
 
     def __init__(self, graph: Graph, skills: Skills, settings: ExploreSettings, count: int) -> None:

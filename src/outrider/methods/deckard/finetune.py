@@ -7,19 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from outrider.agents.collector import Collector
-from outrider.agents.evaluation import score
-from outrider.agents.evaluator import Evaluator
-from outrider.agents.ppo import PPO, Minibatch, Stream, check_minibatches
-from outrider.agents.reward_scale import RewardScale
-from outrider.agents.rollout import Rollout
-from outrider.agents.settings import Method
-from outrider.agents.training_envs import training_envs
+from outrider.collection.collector import Collector
+from outrider.collection.reward_scale import RewardScale
+from outrider.collection.rollout import Rollout
+from outrider.config import Method
 from outrider.core import archive
 from outrider.core.protocols import Envs, within
 from outrider.core.spec import MASK
 from outrider.core.step import Arrays, select
 from outrider.envs.make import frames_per_step
+from outrider.evaluation.evaluator import Evaluator
+from outrider.evaluation.scoring import score
+from outrider.learners.ppo import PPO, Minibatch, Stream, check_minibatches
 from outrider.methods.deckard.adapted import MEMORY, Adapted
 from outrider.methods.deckard.base import ADAPTER_FILE, open_base, read_adapter
 from outrider.methods.deckard.network import FEATURES, Network, Tail
@@ -27,6 +26,7 @@ from outrider.methods.deckard.settings import FinetuneConfig, KLSettings, Tuning
 from outrider.nets.layers import Tensors, array, tensors
 from outrider.ops.divergences import categorical_kl, gaussian_kl
 from outrider.runtime.run import Result, Run
+from outrider.training.envs import training_envs
 
 
 def train(config: FinetuneConfig, run: Run) -> Result:
@@ -49,7 +49,7 @@ def tune(config: TuningConfig, run: Run, envs: Envs, policy: Adapted) -> Result:
     updates = settings.epochs * settings.minibatches
     is_small = network.memory is None and network.cut > 0
     compiler = run.compiler(is_small * config.steps // (envs.count * settings.rollout_steps) * updates)
-    anchor = Anchor(policy, config.kl, envs.count)
+    anchor = KLPenalty(policy, config.kl, envs.count)
     learner = PPO(Tail(network, envs.spec), settings, run.rng("minibatches"), [anchor.loss], compiler)
     collector = Collector(envs, policy, run.rng("acting"), run.timer)
     scale = RewardScale(envs.count, settings.gamma) if settings.normalise_reward else None
@@ -90,7 +90,7 @@ def in_features(rollout: Rollout, network: Network) -> Rollout:
     return replace(rollout, obs=obs, final_obs=finals, action=action, extras=extras, carry=carry)
 
 
-class Anchor:
+class KLPenalty:
     """The loss term coef * KL(policy || base). The base passes over each rollout once, with a memory of its own."""
 
     def __init__(self, policy: Adapted, settings: KLSettings, count: int) -> None:

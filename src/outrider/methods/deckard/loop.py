@@ -5,27 +5,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from outrider.agents.collector import Collector
-from outrider.agents.evaluator import Evaluator
-from outrider.agents.ppo import check_minibatches
-from outrider.agents.settings import Method
-from outrider.agents.training_envs import training_envs
+from outrider.collection.collector import Collector
+from outrider.config import Method
 from outrider.core import ranks
 from outrider.core.errors import InputError
 from outrider.core.spec import Spec
-from outrider.envs.catalogue import gymnasium_factory
+from outrider.envs.backends.catalogue import gymnasium_factory
 from outrider.envs.settings import TaskSettings
 from outrider.envs.worlds.tech_tree import Tree, item_name, read_tree, write_tree
 from outrider.envs.worlds.world import INVENTORY, World, world_of
+from outrider.evaluation.evaluator import Evaluator
+from outrider.learners.ppo import check_minibatches
 from outrider.methods.deckard.apprentice import train_skill
 from outrider.methods.deckard.base import open_base, read_adapter
-from outrider.methods.deckard.explorer import Explorer
+from outrider.methods.deckard.explorer import GoalExplorer
 from outrider.methods.deckard.graph import Graph
 from outrider.methods.deckard.guide import cleaned, open_guide
 from outrider.methods.deckard.picture import draw_graph
 from outrider.methods.deckard.settings import DeckardConfig
-from outrider.methods.deckard.skills import Artisan, Skills
+from outrider.methods.deckard.skills import DeckardPolicy, Skills
 from outrider.runtime.run import Result, Run
+from outrider.training.envs import training_envs
 
 VERIFIED_FILE = "verified.json"
 _FAULTS_SHOWN = 10
@@ -40,9 +40,9 @@ def train(config: DeckardConfig, run: Run) -> Result:
     for fault in faults[:_FAULTS_SHOWN] + [f"{len(faults)} faults in all"] * (len(faults) > _FAULTS_SHOWN):
         run.say(f"In the guide: {fault}.")
     skills = _ready_skills(config, run, world, envs.spec)
-    policy = Artisan(config, envs.spec).on(skills, verified)
+    policy = DeckardPolicy(config, envs.spec).on(skills, verified)
     graph = Graph(world, guide, verified, config.target, skills.skilled)
-    explorer = Explorer(graph, skills, config.explore, envs.count)
+    explorer = GoalExplorer(graph, skills, config.explore, envs.count)
     collector = Collector(envs, explorer, run.rng("exploring"), run.timer)
     evaluator = Evaluator.beside(envs, _testing(config), run, policy)
     trained: dict[str, Result] = {}
@@ -161,4 +161,4 @@ def _ready_skills(config: DeckardConfig, run: Run, world: World, spec: Spec) -> 
     return skills
 
 
-METHOD = Method(DeckardConfig, train, Artisan)
+METHOD = Method(DeckardConfig, train, DeckardPolicy)

@@ -7,7 +7,6 @@ from itertools import islice
 import numpy as np
 from torch import Tensor, nn
 
-from outrider.agents.actor_critic import ActorCritic
 from outrider.core.protocols import Carry
 from outrider.core.spec import Spec
 from outrider.methods.deckard.settings import TuneSettings
@@ -15,6 +14,7 @@ from outrider.nets.distributions import CategoricalHead, GaussianHead
 from outrider.nets.encoders import Normaliser
 from outrider.nets.layers import Module, Tensors, orthogonal
 from outrider.nets.vpt import Socket
+from outrider.policies.actor_critic import ActorCritic
 
 FEATURES = "features"
 

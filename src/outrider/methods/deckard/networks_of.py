@@ -4,15 +4,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from outrider.agents.actor_critic import ActorCritic
-from outrider.agents.q_network import QPolicy, values_of
-from outrider.agents.sac_networks import LOG_STD_RANGE, SquashedPolicy
 from outrider.core.spec import ActionSpec, Spec
 from outrider.methods.deckard.network import Network
 from outrider.nets.distributions import CategoricalHead, GaussianHead
 from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser
 from outrider.nets.layers import ACTIVATIONS, Dense, Tensors, array
 from outrider.nets.vpt import VPT, Socket, VPTMemory
+from outrider.policies.actor_critic import ActorCritic
+from outrider.policies.q_network import QPolicy, values_of
+from outrider.policies.sac_networks import LOG_STD_RANGE, SquashedPolicy
 
 
 def of_vpt(vpt: VPT, image: str) -> Network:

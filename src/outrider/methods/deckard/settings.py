@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from outrider.agents.ppo import PPOSettings
-from outrider.agents.settings import TrainConfig
+from outrider.config import TrainConfig
 from outrider.core.errors import InputError
 from outrider.core.settings import group, setting
 from outrider.envs.settings import EnvSettings
+from outrider.learners.ppo import PPOSettings
 
 
 @dataclass(frozen=True)

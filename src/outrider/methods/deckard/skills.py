@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from outrider.core.mind import Mind
 from outrider.core.protocols import Carry, Decision, named, within
 from outrider.core.spec import MASK, ActionSpec, Spec
 from outrider.core.step import Step, select
@@ -20,6 +19,7 @@ from outrider.methods.deckard.network import Network
 from outrider.methods.deckard.planner import ANY, Planner, Pursuit, held_in
 from outrider.methods.deckard.settings import DeckardConfig
 from outrider.nets.layers import array, rows, tensors
+from outrider.viz.mind import Mind
 
 _PURSUIT = "pursuit"
 
@@ -100,7 +100,7 @@ class Skills(nn.Module):
         return chosen, named(MEMORY, later) | named(ADVISOR, base.heard(advisor, chosen))
 
 
-class Artisan(nn.Module):
+class DeckardPolicy(nn.Module):
     """The policy of `deckard`: it makes the target from the verified nodes alone; without one, the latest of them.
 
     It is empty until it is given its parts or a stored state.
@@ -113,7 +113,7 @@ class Artisan(nn.Module):
         self._config, self._spec, self.target = config, spec, config.target
         self.verified: Tree = {}
 
-    def on(self, skills: Skills, verified: Tree) -> "Artisan":
+    def on(self, skills: Skills, verified: Tree) -> "DeckardPolicy":
         self.skills, self.verified = skills, verified
         self._names = ["", ANY, *skills.world.items]
         self._numbers = {name: number for number, name in enumerate(self._names)}

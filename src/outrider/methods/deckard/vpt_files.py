@@ -9,10 +9,10 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from outrider.agents.data.inert_pickle import plain, read_pickle
+from outrider.core.config_files import MAX_BYTES, read_text
 from outrider.core.errors import DamagedFile, InputError
 from outrider.core.spec import ActionSpec
-from outrider.core.tables import MAX_BYTES, read_text
+from outrider.data.formats.inert_pickle import plain, read_pickle
 from outrider.envs.worlds import vpt_actions
 from outrider.nets.layers import Tensors
 from outrider.nets.vpt import CHANNELS, VPT, Sizes

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from outrider.agents.dqn import DQN, DQNSettings
-from outrider.agents.q_network import QNetworkSettings, QPolicy
-from outrider.agents.settings import Method
+from outrider.config import Method
 from outrider.core.settings import group, setting
 from outrider.core.spec import Spec
+from outrider.learners.dqn import DQN, DQNSettings
 from outrider.methods.offpolicy import loops
 from outrider.methods.offpolicy.settings import OffPolicyConfig
+from outrider.policies.q_network import QNetworkSettings, QPolicy
 from outrider.runtime.run import Result, Run
 
 

@@ -4,21 +4,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from outrider.agents.collector import Collector, rounds_per_iteration
-from outrider.agents.data.offline import UPDATES_PER_ITERATION, fit_normaliser, open_offline
-from outrider.agents.evaluator import Evaluator
-from outrider.agents.explorer import Explorer
-from outrider.agents.online_replay import Replay
-from outrider.agents.replay_trainer import ReplayTrainer
-from outrider.agents.training_envs import training_envs
-from outrider.agents.value_learning import Learner, ValueSettings
+from outrider.collection.collector import Collector, rounds_per_iteration
 from outrider.core.protocols import Compiler
 from outrider.core.spec import Spec
 from outrider.envs.make import frames_per_step
+from outrider.evaluation.evaluator import Evaluator
+from outrider.exploration.epsilon_greedy import EpsilonGreedy
+from outrider.learners.value_learning import Learner, ValueSettings
 from outrider.methods.offpolicy.settings import OffPolicyConfig
 from outrider.nets.encoders import has_images
 from outrider.replay.samplers import make_sampler
 from outrider.runtime.run import Result, Run
+from outrider.training.envs import training_envs
+from outrider.training.offline import UPDATES_PER_ITERATION, fit_normaliser, open_offline
+from outrider.training.online_replay import Replay
+from outrider.training.replay_trainer import ReplayTrainer
 
 
 class Parts(NamedTuple):
@@ -42,7 +42,7 @@ def compiler(config: OffPolicyConfig, run: Run, spec: Spec) -> Compiler:
 def train_online(config: OffPolicyConfig, run: Run, build: Callable[[Spec], Parts]) -> Result:
     envs = training_envs(config, run)
     policy, learner, settings, greedy = build(envs.spec)
-    explorer = Explorer(policy, envs.spec.action, envs.count, config.explore, greedy)
+    explorer = EpsilonGreedy(policy, envs.spec.action, envs.count, config.explore, greedy)
     collector = Collector(envs, explorer, run.rng("acting"), run.timer)
     replay = Replay(run, envs.spec, config.env, config.replay, config.bonus)
     rewards = replay.bonus.rewards if replay.bonus else None

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from outrider.agents.explorer import ExploreSettings
-from outrider.agents.sac import SAC, SACSettings
-from outrider.agents.sac_networks import Critics, SACNetworkSettings, SquashedPolicy
-from outrider.agents.settings import Method
+from outrider.config import Method
 from outrider.core.settings import group
 from outrider.core.spec import Spec
+from outrider.exploration.epsilon_greedy import ExploreSettings
+from outrider.learners.sac import SAC, SACSettings
 from outrider.methods.offpolicy import loops
 from outrider.methods.offpolicy.settings import OffPolicyConfig
+from outrider.policies.sac_networks import Critics, SACNetworkSettings, SquashedPolicy
 from outrider.runtime.run import Result, Run
 
 

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from outrider.agents.bonuses.settings import BonusSettings
-from outrider.agents.data.offline import OfflineConfig
-from outrider.agents.explorer import ExploreSettings
-from outrider.agents.settings import EvalSettings
+from outrider.config import EvalSettings
 from outrider.core.errors import InputError
 from outrider.core.settings import group, setting
 from outrider.envs.settings import EnvSettings
+from outrider.exploration.epsilon_greedy import ExploreSettings
+from outrider.exploration.settings import BonusSettings
 from outrider.replay.samplers import ReplaySettings
 from outrider.runtime.settings import LogSettings
+from outrider.training.offline import OfflineConfig
 
 
 @dataclass(frozen=True)

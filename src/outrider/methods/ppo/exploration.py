@@ -1,17 +1,17 @@
 """The state bonus and action balance as PPO's loop meets them. With neither, every call does nothing extra."""
 
-from outrider.agents.actor_critic import ActorCritic
-from outrider.agents.bonuses.action_balance import ActionBalance
-from outrider.agents.bonuses.distillation import Distiller, Passes
-from outrider.agents.bonuses.intrinsic import Bonus, IntrinsicReward, make_bonus
-from outrider.agents.ppo import Stream
-from outrider.agents.rollout import Rollout
+from outrider.collection.rollout import Rollout
 from outrider.core.protocols import Metrics
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays
+from outrider.exploration.action_balance import ActionBalance
+from outrider.exploration.distillation import Distiller, Passes
+from outrider.exploration.intrinsic import Bonus, IntrinsicReward, make_bonus
+from outrider.learners.ppo import Stream
 from outrider.methods.ppo.overlap import Overlap
 from outrider.methods.ppo.player import Player
 from outrider.methods.ppo.settings import PPOConfig
+from outrider.policies.actor_critic import ActorCritic
 from outrider.runtime.run import Run
 
 _WARM_UP_STEPS = 128  # of each environment in one iteration, so that a kill loses little of a long warm-up

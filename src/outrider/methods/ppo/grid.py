@@ -14,18 +14,18 @@ _GAMMA, _LAMBDA, _VALUE_RATE, _NOVELTY_BASE = 0.99, 0.95, 0.1, 1.02
 _MOVES = np.array([(-1, 0), (1, 0), (0, 1), (0, -1)])
 
 
-class Explorer(NamedTuple):
+class Weights(NamedTuple):
     balance: float
     """c: the weight of sqrt(N(s)) / (1 + N(s, a)) in the logits."""
     novelty: float
     """k: the reward for arriving in s' is k * 1.02 ** -N(s')."""
 
 
-EXPLORERS = {
-    "random": Explorer(0.0, 0.0),
-    "RND": Explorer(0.0, 0.1),
-    "AB": Explorer(1.0, 0.0),
-    "AB-RND": Explorer(1.0, 0.1),
+VARIANTS = {
+    "random": Weights(0.0, 0.0),
+    "RND": Weights(0.0, 0.1),
+    "AB": Weights(1.0, 0.0),
+    "AB-RND": Weights(1.0, 0.1),
 }
 
 
@@ -43,28 +43,28 @@ class Tables(NamedTuple):
         return Tables(np.zeros(shape), np.zeros(shape[:2]), np.zeros(shape), np.full(shape, 1 / len(_MOVES)))
 
 
-def find_unknown_states(explorer: Explorer, steps: int, rng: np.random.Generator) -> tuple[np.ndarray, Tables]:
+def find_unknown_states(weights: Weights, steps: int, rng: np.random.Generator) -> tuple[np.ndarray, Tables]:
     """The share of cells from which an action has been taken, after every 10 steps; and the final tables."""
     tables = Tables.blank()
-    covered = _walk(tables, explorer, rng.random(steps), np.empty(0, np.int64), (-1, -1))
+    covered = _walk(tables, weights, rng.random(steps), np.empty(0, np.int64), (-1, -1))
     return covered[9::10] / SIZE**2, tables
 
 
-def steps_to_goal(explorer: Explorer, goal: tuple[int, int], rng: np.random.Generator) -> int:
+def steps_to_goal(weights: Weights, goal: tuple[int, int], rng: np.random.Generator) -> int:
     """All steps, over as many episodes as it takes, until the first arrival."""
     draws = rng.random(MAX_EPISODES * EPISODE_STEPS)
-    return len(_walk(Tables.blank(), explorer, draws, np.empty(0, np.int64), goal))
+    return len(_walk(Tables.blank(), weights, draws, np.empty(0, np.int64), goal))
 
 
-def replay(explorer: Explorer, actions: np.ndarray) -> Tables:
+def replay(weights: Weights, actions: np.ndarray) -> Tables:
     """The tables after these actions."""
     tables = Tables.blank()
-    _walk(tables, explorer, np.zeros(len(actions)), actions.astype(np.int64), (-1, -1))
+    _walk(tables, weights, np.zeros(len(actions)), actions.astype(np.int64), (-1, -1))
     return tables
 
 
 @numba.njit(cache=True)
-def _walk(tables: Tables, explorer: Explorer, draws: np.ndarray, actions: np.ndarray, goal: tuple) -> np.ndarray:
+def _walk(tables: Tables, weights: Weights, draws: np.ndarray, actions: np.ndarray, goal: tuple) -> np.ndarray:
     """Follows `actions`, or if there are none the policy. Returns the cells covered after each step taken."""
     segment = np.empty((SEGMENT_STEPS, 5), np.int64)  # x, y, action, next x, next y
     visited, covered = np.zeros((SIZE, SIZE), np.bool_), np.empty(len(draws), np.int64)
@@ -77,7 +77,7 @@ def _walk(tables: Tables, explorer: Explorer, draws: np.ndarray, actions: np.nda
         next_y = min(max(y + _MOVES[action, 1], 0), SIZE - 1)
         segment[t % SEGMENT_STEPS] = x, y, action, next_x, next_y
         if (t + 1) % SEGMENT_STEPS == 0:
-            learn(tables, explorer, segment)
+            learn(tables, weights, segment)
         x, y = (0, 0) if (t + 1) % EPISODE_STEPS == 0 else (next_x, next_y)
         if (x, y) == goal:
             return covered[: t + 1]
@@ -94,13 +94,13 @@ def _draw(probabilities: np.ndarray, uniform: float) -> int:
 
 
 @numba.njit(cache=True)
-def learn(tables: Tables, explorer: Explorer, segment: np.ndarray) -> None:
+def learn(tables: Tables, weights: Weights, segment: np.ndarray) -> None:
     """Advantages backwards, from the tables as they stood; then values, counts and the policy forwards."""
     errors = np.empty(len(segment))
     advantage = later_value = 0.0
     for t in range(len(segment) - 1, -1, -1):
         x, y, action, next_x, next_y = segment[t]
-        reward = explorer.novelty * _NOVELTY_BASE ** -tables.counts[next_x, next_y].sum()
+        reward = weights.novelty * _NOVELTY_BASE ** -tables.counts[next_x, next_y].sum()
         errors[t] = reward + _GAMMA * later_value - tables.value[next_x, next_y]
         advantage = errors[t] + _GAMMA * _LAMBDA * advantage
         tables.advantage[x, y, action], later_value = advantage, tables.value[next_x, next_y]
@@ -109,6 +109,6 @@ def learn(tables: Tables, explorer: Explorer, segment: np.ndarray) -> None:
         tables.value[next_x, next_y] += _VALUE_RATE * errors[t]
         counts = tables.counts[x, y]
         counts[action] += 1
-        logits = explorer.balance * np.sqrt(counts.sum()) / (1 + counts) + tables.advantage[x, y]
-        weights = np.exp(logits - logits.max())
-        tables.policy[x, y] = weights / weights.sum()
+        logits = weights.balance * np.sqrt(counts.sum()) / (1 + counts) + tables.advantage[x, y]
+        odds = np.exp(logits - logits.max())
+        tables.policy[x, y] = odds / odds.sum()

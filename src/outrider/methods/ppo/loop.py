@@ -2,24 +2,24 @@
 
 from dataclasses import replace
 
-from outrider.agents.actor_critic import ActorCritic
-from outrider.agents.bonuses.action_balance import ActionBalance
-from outrider.agents.episodes import Scoreboard
-from outrider.agents.evaluator import Evaluator
-from outrider.agents.ppo import PPO, Stream
-from outrider.agents.reward_scale import RewardScale
-from outrider.agents.settings import Method
-from outrider.agents.training_envs import training_envs
+from outrider.collection.episodes import Scoreboard
+from outrider.collection.reward_scale import RewardScale
+from outrider.config import Method
 from outrider.core import ranks
 from outrider.core.spec import Spec
 from outrider.envs.make import frames_per_step, make_envs
+from outrider.evaluation.evaluator import Evaluator
+from outrider.exploration.action_balance import ActionBalance
+from outrider.learners.ppo import PPO, Stream
 from outrider.methods.ppo.exploration import Exploration
 from outrider.methods.ppo.overlap import Overlap
 from outrider.methods.ppo.player import Player
 from outrider.methods.ppo.rare_episodes import RareEpisodes
 from outrider.methods.ppo.settings import PPOConfig, RNDConfig
 from outrider.nets.encoders import has_images
+from outrider.policies.actor_critic import ActorCritic
 from outrider.runtime.run import Result, Run
+from outrider.training.envs import training_envs
 
 
 def make_policy(config: PPOConfig, spec: Spec) -> ActorCritic:

@@ -11,10 +11,9 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from outrider.agents.actor_critic import ActorCritic
-from outrider.agents.episodes import Scoreboard
-from outrider.agents.rollout import Rollout
-from outrider.core import clock, imports, memory, remote, seeds
+from outrider.collection.episodes import Scoreboard
+from outrider.collection.rollout import Rollout
+from outrider.core import clock, imports, ram, remote, seeds
 from outrider.core.protocols import Compiler
 from outrider.core.settings import named_code
 from outrider.core.spec import Spec
@@ -22,6 +21,7 @@ from outrider.core.step import Arrays
 from outrider.envs.make import make_envs
 from outrider.methods.ppo.player import Player
 from outrider.methods.ppo.settings import PPOConfig
+from outrider.policies.actor_critic import ActorCritic
 from outrider.runtime import process
 from outrider.runtime.run import Run
 
@@ -65,13 +65,13 @@ class Overlap:
         """Takes the player's thread back at a fixed gradient step, since the number of threads changes the rounding."""
         shared = math.ceil(_SHARED * self._config.ppo.epochs * self._config.ppo.minibatches)
 
-        def paced(descend: Callable, *arguments: Any) -> Any:
+        def paced(gradient_step: Callable, *arguments: Any) -> Any:
             if self._gradient_steps == shared:
                 torch.set_num_threads(self._config.threads)
             self._gradient_steps += 1
-            return descend(*arguments)
+            return gradient_step(*arguments)
 
-        return lambda descend: partial(paced, compiler(descend))
+        return lambda gradient_step: partial(paced, compiler(gradient_step))
 
     def state_dict(self) -> dict[str, Any]:
         played: Any = self._next.result() | {"seconds": {}} if self._next else None
@@ -102,7 +102,7 @@ class _Served(Player):
     def __init__(
         self, config: PPOConfig, make_policy: MakePolicy, code: dict[str, Any], seed: int, device: torch.device
     ) -> None:
-        memory.reuse_freed_memory()
+        ram.reuse_freed_memory()
         imports.handed_over.update(code)
         self._resources, self._timer = ExitStack(), clock.Stopwatch()
         self._generators = self._resources.enter_context(process.isolated(seeds.derive(seed, "player"), device, 1))

@@ -1,7 +1,7 @@
 """PPO's collector."""
 
-from outrider.agents.collector import Collector, RandomPolicy
-from outrider.agents.episodes import Scoreboard
+from outrider.collection.collector import Collector, RandomPolicy
+from outrider.collection.episodes import Scoreboard
 from outrider.core.step import Arrays, concatenate
 
 

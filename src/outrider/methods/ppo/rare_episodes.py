@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from outrider.agents.episodes import Episode
-from outrider.agents.rollout import Rollout
+from outrider.collection.episodes import Episode
+from outrider.collection.rollout import Rollout
 from outrider.core import archive
 from outrider.core.protocols import Metrics
 from outrider.core.step import Arrays, concatenate, select

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from outrider.agents.actor_critic import ActorCriticSettings
-from outrider.agents.bonuses.settings import BalanceSettings, BonusSettings
-from outrider.agents.ppo import PPOSettings, check_minibatches
-from outrider.agents.settings import TrainConfig
+from outrider.config import TrainConfig
 from outrider.core.errors import InputError
 from outrider.core.settings import group, setting
 from outrider.envs.settings import EnvSettings
+from outrider.exploration.settings import BalanceSettings, BonusSettings
+from outrider.learners.ppo import PPOSettings, check_minibatches
+from outrider.policies.actor_critic import ActorCriticSettings
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from outrider.agents.settings import TrainConfig
+from outrider.config import TrainConfig
 from outrider.core import seeds
 from outrider.core.protocols import Split
 from outrider.core.step import Arrays, concatenate

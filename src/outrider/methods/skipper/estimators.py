@@ -78,7 +78,7 @@ class Estimators(nn.Module):
 
     lengths: Tensor
     discounts: Tensor
-    _merits: Tensor
+    _q_atoms: Tensor
 
     def __init__(self, entry: ObsSpec, actions: int, settings: EstimatorSettings, with_reward: bool) -> None:
         super().__init__()
@@ -98,13 +98,13 @@ class Estimators(nn.Module):
         self.encoder = bottleneck(entry, settings.bottleneck)
         self.heads = nn.ModuleDict({name: Histograms(support, actions, settings) for name, support in atoms.items()})
         self.termination = MLP((settings.bottleneck.width, *settings.hidden, 2), settings.activation)
-        merits = {"value": atoms.get("value"), "discount": discounts, "distance": -lengths}[settings.policy]
-        for name, values in (("lengths", lengths), ("discounts", discounts), ("_merits", merits)):
+        q_atoms = {"value": atoms.get("value"), "discount": discounts, "distance": -lengths}[settings.policy]
+        for name, values in (("lengths", lengths), ("discounts", discounts), ("_q_atoms", q_atoms)):
             self.register_buffer(name, values, persistent=False)
 
-    def merits(self, logits: Tensor) -> Tensor:
+    def q_values(self, logits: Tensor) -> Tensor:
         """From the guide's logits, what the policy maximises: [B, actions]."""
-        return (logits.softmax(1) * self._merits[:, None]).sum(1)
+        return (logits.softmax(1) * self._q_atoms[:, None]).sum(1)
 
     def is_terminal(self, features: Tensor) -> Tensor:
         return self.termination(features).argmax(-1).bool()
@@ -113,7 +113,7 @@ class Estimators(nn.Module):
         """Between rows of `features`. The reward is 0 where it is not estimated."""
         heads = {name: head for name, head in self.heads.items() if with_reward or name != "reward"}
         logits = {name: head.among(features, sources, targets) for name, head in heads.items()}  # type: ignore[operator]
-        action = self.merits(logits[self.guide]).argmax(-1)
+        action = self.q_values(logits[self.guide]).argmax(-1)
         distances = at_action(logits["distance"], action).softmax(-1)
         reward = distances.new_zeros(len(action))
         if "reward" in logits:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from outrider.agents.rollout import Move
-from outrider.core.memory import check_memory
+from outrider.collection.rollout import Move
+from outrider.core.ram import check_memory
 from outrider.core.step import Arrays, select
 from outrider.envs.spaces import PLAIN
 from outrider.envs.tasks.lava.board import Board

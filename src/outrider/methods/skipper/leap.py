@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from outrider.agents.settings import Method
+from outrider.config import Method
 from outrider.core.protocols import Carry
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays

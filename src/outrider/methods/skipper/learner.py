@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from outrider.agents.value_learning import Learned, weighted_mean
 from outrider.core.protocols import Compiler, plain
+from outrider.learners.value_learning import Learned, weighted_mean
 from outrider.methods.skipper.estimators import Estimators, at_action
 from outrider.methods.skipper.hindsight import Rows
 from outrider.methods.skipper.settings import EstimatorSettings, UpdateSettings
@@ -17,7 +17,7 @@ from outrider.ops import schedules
 from outrider.ops.two_hot import histogram_divergence, histogram_mean, two_hot
 
 
-class Batch(NamedTuple):
+class GoalBatch(NamedTuple):
     """Of B steps. There are T targets: one for each step, and with suppression a second, imagined one."""
 
     grids: Tensor
@@ -93,7 +93,7 @@ class EstimatorLearner:
         self.target = Target(estimators)
         width, capacity = estimators.settings.bottleneck.width, max(32_768, 3 * settings.batch_size)
         self._lagged = FeatureCache(self.target.network.encoder, width, self._device, capacity)
-        self._learn, self._updates = compiler(self._descend), 0
+        self._learn, self._updates = compiler(self._gradient_step), 0
 
     def update(self, rows: Rows, weight: np.ndarray | None, imagined: np.ndarray | None = None) -> Learned:
         settings = self._settings
@@ -105,7 +105,7 @@ class EstimatorLearner:
             self._lagged.clear()
         return learned
 
-    def batch(self, rows: Rows, weight: np.ndarray | None, imagined: np.ndarray | None = None) -> Batch:
+    def batch(self, rows: Rows, weight: np.ndarray | None, imagined: np.ndarray | None = None) -> GoalBatch:
         def tensor(values: np.ndarray) -> Tensor:
             return torch.from_numpy(values).to(self._device)
 
@@ -114,9 +114,9 @@ class EstimatorLearner:
         reached = np.concatenate([(rows.next_obs == target).reshape(len(target), -1).all(1) for target in targets])
         columns = map(tensor, (rows.action, rows.reward, rows.terminal, reached))
         lagged = self._lagged(grids[len(rows.obs) :])
-        return Batch(tensor(grids), lagged, *columns, weight=None if weight is None else tensor(weight))  # type: ignore[misc]
+        return GoalBatch(tensor(grids), lagged, *columns, weight=None if weight is None else tensor(weight))  # type: ignore[misc]
 
-    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor], Tensor]:
+    def loss(self, batch: GoalBatch) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         """The loss, its parts, and each row's sum of them."""
         online, count, total = self._online, len(batch.action), len(batch.reached)
 
@@ -127,7 +127,7 @@ class EstimatorLearner:
         lagged_there, lagged_targets = for_each_target(batch.lagged[:count]), batch.lagged[count:]
         here, action, reward, terminal = map(for_each_target, (here, batch.action, batch.reward, batch.terminal))
         with torch.no_grad():
-            next_action = online.merits(online.heads[online.guide](for_each_target(there), targets)).argmax(-1)
+            next_action = online.q_values(online.heads[online.guide](for_each_target(there), targets)).argmax(-1)
         ending = online.termination(there)
         parts = {"termination": nn.functional.cross_entropy(ending, batch.terminal.long(), reduction="none")}
         for name, head in online.heads.items():
@@ -157,6 +157,6 @@ class EstimatorLearner:
         self._lagged.load_state_dict(state["cache"])
         self._updates = state["updates"]
 
-    def _descend(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
+    def _gradient_step(self, batch: GoalBatch) -> tuple[dict[str, Tensor], Tensor]:
         loss, metrics, errors = self.loss(batch)
         return metrics | {"loss/total": loss.detach(), "estimators/grad_norm": self._optimiser.step(loss)}, errors

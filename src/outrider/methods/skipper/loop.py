@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from outrider.agents.collector import Collector, rounds_per_iteration
-from outrider.agents.evaluator import Evaluator
-from outrider.agents.explorer import Explorer
-from outrider.agents.training_envs import training_envs
+from outrider.collection.collector import Collector, rounds_per_iteration
 from outrider.core.protocols import Split
 from outrider.core.spec import Spec
 from outrider.envs.tasks.lava.board import LAVA
+from outrider.evaluation.evaluator import Evaluator
+from outrider.exploration.epsilon_greedy import EpsilonGreedy
 from outrider.methods.skipper.diagnostics import estimator_errors, generator_figures, openings
 from outrider.methods.skipper.generator import GeneratorLearner
 from outrider.methods.skipper.hindsight import HindsightReplay, OpenEpisodes, Rows
@@ -22,6 +21,7 @@ from outrider.methods.skipper.settings import PlanningConfig
 from outrider.nets.layers import array
 from outrider.ops.schedules import crossed
 from outrider.runtime.run import Result, Run
+from outrider.training.envs import training_envs
 
 _DIAGNOSED_LAYOUTS = 64
 
@@ -43,7 +43,7 @@ def train(config: PlanningConfig, run: Run, build: Callable[[Spec], PlanningPoli
 
     steps = config.collect_steps * envs.count
     learner = EstimatorLearner(policy.estimators, config.update, run.compiler(config.steps // steps * config.updates))
-    explorer = Explorer(policy, envs.spec.action, envs.count, config.explore, greedy=True)
+    explorer = EpsilonGreedy(policy, envs.spec.action, envs.count, config.explore, greedy=True)
     collector = Collector(envs, Exploring(policy, explorer), run.rng("acting"), run.timer)
     replay = HindsightReplay(policy.board, config.replay, config.hindsight, run.rng("replay"))
     episodes = OpenEpisodes(policy.board, envs.count, replay)
@@ -55,7 +55,7 @@ def train(config: PlanningConfig, run: Run, build: Callable[[Spec], PlanningPoli
         rows = replay.read(index)
         imagined = imagined_targets(policy, rows, run.rng("imagining")) if config.update.suppression else None
         metrics, errors = learner.update(rows, weight, imagined)
-        replay.sampler.reweigh(index, array(errors))
+        replay.sampler.update_priorities(index, array(errors))
         if generator_learner and run.updates % config.generator.every == 0:
             metrics |= teach(generator_learner, rows, run.device)[0]
         run.log(metrics)

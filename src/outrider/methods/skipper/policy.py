@@ -7,20 +7,20 @@ from functools import partial
 import numpy as np
 import torch
 
-from outrider.agents.explorer import Explorer
 from outrider.core.errors import InputError
-from outrider.core.mind import Mind
 from outrider.core.protocols import Carry, Decision
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays, Step, select
 from outrider.envs.spaces import PLAIN
 from outrider.envs.tasks.lava.board import Board
+from outrider.exploration.epsilon_greedy import EpsilonGreedy
 from outrider.methods.skipper import drawing
 from outrider.methods.skipper.estimators import Estimators
 from outrider.methods.skipper.generator import Generator
 from outrider.methods.skipper.graphs import features_of
 from outrider.methods.skipper.settings import PlanningConfig
 from outrider.nets.layers import Module, array
+from outrider.viz.mind import Mind
 
 Streams = Sequence[np.random.Generator]
 NONE = -1
@@ -89,8 +89,8 @@ class PlanningPolicy(Module):
             memory["timer"][is_due] = 0
         action = np.full(len(obs), NONE)
         if (aims := target != NONE).any():
-            merits = self.merits(cells[aims], states[aims], target[aims])
-            action[aims] = np.where(np.isfinite(merits).any(-1), merits.argmax(-1), NONE)
+            q_values = self.q_values(cells[aims], states[aims], target[aims])
+            action[aims] = np.where(np.isfinite(q_values).any(-1), q_values.argmax(-1), NONE)
         lost = action == NONE
         if rng is None:
             action[lost] = [stream.integers(self.board.actions) for stream in streams(lost)]
@@ -99,11 +99,11 @@ class PlanningPolicy(Module):
         return Decision(action, {name: torch.from_numpy(part) for name, part in memory.items()}, {})
 
     @torch.no_grad()
-    def merits(self, cells: np.ndarray, states: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    def q_values(self, cells: np.ndarray, states: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """How good each action is for reaching the target, [B, actions]."""
         estimators = self.estimators
         features = features_of(estimators, self.board, np.concatenate([cells, cells]), np.append(states, targets))
-        return array(estimators.merits(estimators.heads[estimators.guide](*features.chunk(2))))
+        return array(estimators.q_values(estimators.heads[estimators.guide](*features.chunk(2))))
 
     def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:
         (cells, states), board = self.board.read(step.obs[PLAIN]), self.board
@@ -114,7 +114,7 @@ class PlanningPolicy(Module):
         place = "the goal" if target == board.goal(cells) else str(divmod(int(board.cell(target)[0]), board.size))
         facts: dict[str, str | float] = {"target": place, "plan's age": int(decision.carry["timer"][0])}
         title = self.estimators.settings.policy.replace("distance", "minus distance")
-        bars = {f"{title} to the target": self.merits(cells, states, target)[0]}
+        bars = {f"{title} to the target": self.q_values(cells, states, target)[0]}
         return Mind(facts | sketch.facts, bars, partial(drawing.draw, board=board, sketch=sketch))
 
 
@@ -126,7 +126,7 @@ def _stream_of(obs: np.ndarray, age: int) -> np.random.Generator:
 class Exploring:
     """The policy in training: it is told which of its actions the explorer has replaced."""
 
-    def __init__(self, policy: PlanningPolicy, explorer: Explorer) -> None:
+    def __init__(self, policy: PlanningPolicy, explorer: EpsilonGreedy) -> None:
         self._policy, self._explorer, self.initial = policy, explorer, policy.initial
 
     def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:

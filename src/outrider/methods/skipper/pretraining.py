@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from outrider.agents.collector import Collector, RandomPolicy, rounds_per_iteration
-from outrider.agents.training_envs import training_envs
+from outrider.collection.collector import Collector, RandomPolicy, rounds_per_iteration
 from outrider.core import archive
 from outrider.core.errors import InputError
 from outrider.core.settings import setting
 from outrider.core.spec import check_fit
+from outrider.data.dataset import Dataset
 from outrider.envs.spaces import PLAIN
 from outrider.envs.tasks.lava.board import Board
 from outrider.methods.skipper.diagnostics import generator_figures, openings
@@ -21,8 +21,8 @@ from outrider.methods.skipper.hindsight import HindsightReplay, OpenEpisodes, Ro
 from outrider.methods.skipper.policy import board_of
 from outrider.methods.skipper.settings import HindsightConfig, PlanningConfig
 from outrider.nets.layers import array
-from outrider.replay.dataset import Dataset
 from outrider.runtime.run import Result, Run
+from outrider.training.envs import training_envs
 
 STAGE, FILE = "generator", "generator.safetensors"
 _EPISODES_AT_ONCE = 2_000
@@ -91,7 +91,7 @@ def _train(config: GeneratorConfig, run: Run) -> Result:
                 for _ in range(config.updates if replay.size else 0):
                     index, _ = replay.sampler.draw(config.batch_size)
                     metrics, losses = teach(learner, replay.read(index), run.device)
-                    replay.sampler.reweigh(index, array(losses))
+                    replay.sampler.update_priorities(index, array(losses))
                     run.log(metrics)
                     run.count(updates=1)
 

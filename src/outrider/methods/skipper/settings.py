@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from outrider.agents.explorer import ExploreSettings
-from outrider.agents.settings import EvalSettings, TrainConfig
+from outrider.config import EvalSettings, TrainConfig
 from outrider.core.errors import InputError
 from outrider.core.settings import group, setting
 from outrider.envs.settings import EnvSettings
+from outrider.exploration.epsilon_greedy import ExploreSettings
 from outrider.nets.bottlenecks import BottleneckSettings
 from outrider.nets.layers import Activation
 from outrider.replay.samplers import ReplaySettings

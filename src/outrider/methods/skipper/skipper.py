@@ -4,7 +4,7 @@ from itertools import compress
 
 import numpy as np
 
-from outrider.agents.settings import Method
+from outrider.config import Method
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays
 from outrider.envs.tasks.lava.board import LAVA
@@ -52,9 +52,9 @@ class SkipperPolicy(PlanningPolicy):
         kept = planning.prune(graph, present, self._vertices, order)
         return np.where(kept == NONE, NONE, np.take_along_axis(vertices, kept, 1))
 
-    def merits(self, cells: np.ndarray, states: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    def q_values(self, cells: np.ndarray, states: np.ndarray, targets: np.ndarray) -> np.ndarray:
         if not self._settings.optimal_policy:
-            return super().merits(cells, states, targets)
+            return super().q_values(cells, states, targets)
         slots = zip(cells, states, targets, strict=True)
         return -np.stack([oracle_of(self.board, layout).steps_by_action(*ends) for layout, *ends in slots])
 

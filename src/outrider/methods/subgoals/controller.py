@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from outrider.agents.dqn import DQN
-from outrider.agents.explorer import Explorer
-from outrider.agents.online_replay import Replay
-from outrider.agents.q_network import QPolicy
-from outrider.agents.replay_trainer import ReplayTrainer
-from outrider.agents.rollout import Move
+from outrider.collection.rollout import Move
 from outrider.core.protocols import Compiler, Metrics
 from outrider.core.spec import Spec
 from outrider.core.step import Step
+from outrider.exploration.epsilon_greedy import EpsilonGreedy
+from outrider.learners.dqn import DQN
 from outrider.methods.subgoals.mastery import Record
 from outrider.methods.subgoals.settings import SubgoalsConfig
+from outrider.policies.q_network import QPolicy
 from outrider.runtime.run import Run
+from outrider.training.online_replay import Replay
+from outrider.training.replay_trainer import ReplayTrainer
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Learning:
     """What a controller needs only between its first attempt and its mastery."""
 
     def __init__(self, policy: QPolicy, spec: Spec, config: SubgoalsConfig, run: Run, compiler: Compiler) -> None:
-        self.explorer = Explorer(policy, spec.action, 1, config.explore, greedy=True)
+        self.explorer = EpsilonGreedy(policy, spec.action, 1, config.explore, greedy=True)
         self.replay = replay = Replay(run, spec, config.env, config.replay, config.bonus)
         learner, rewards = DQN(policy.network, config.dqn, compiler), replay.bonus.rewards if replay.bonus else None
         self.trainer = ReplayTrainer(

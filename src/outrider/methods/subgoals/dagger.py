@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from outrider.agents.q_network import QPolicy
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays, Step
 from outrider.methods.subgoals.high_levels import Outcome
@@ -15,6 +14,7 @@ from outrider.methods.subgoals.settings import DaggerSettings
 from outrider.nets.layers import tensors
 from outrider.nets.optimiser import Optimiser
 from outrider.ops.sampling import sample_logits
+from outrider.policies.q_network import QPolicy
 from outrider.replay.ring import Ring
 from outrider.runtime.run import Run
 

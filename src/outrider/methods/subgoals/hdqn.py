@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from outrider.agents.dqn import DQN
-from outrider.agents.explorer import Explorer
-from outrider.agents.q_network import QPolicy
-from outrider.agents.replay_trainer import ReplayTrainer
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays, Step
+from outrider.exploration.epsilon_greedy import EpsilonGreedy
+from outrider.learners.dqn import DQN
 from outrider.methods.subgoals.high_levels import Outcome
 from outrider.methods.subgoals.policy import decision_at
 from outrider.methods.subgoals.settings import MetaSettings
+from outrider.policies.q_network import QPolicy
 from outrider.replay.ring import Ring
 from outrider.replay.samplers import Uniform
 from outrider.runtime.run import Run
+from outrider.training.replay_trainer import ReplayTrainer
 
 
 class MetaController:
@@ -24,7 +24,7 @@ class MetaController:
 
     def __init__(self, chooser: QPolicy, spec: Spec, settings: MetaSettings, run: Run) -> None:
         self._chooser, self._settings, self._run, self._last_goal = chooser, settings, run, spec.action.width - 1
-        self._explorer = Explorer(chooser, spec.action, 1, settings.explore, greedy=True)
+        self._explorer = EpsilonGreedy(chooser, spec.action, 1, settings.explore, greedy=True)
         self.ring, learner = Ring(spec, 1, settings.capacity), DQN(chooser.network, settings.dqn)
         sampler = Uniform(self.ring, run.rng("decisions"))
         self._trainer = ReplayTrainer(learner, settings.dqn, self.ring, sampler, chooser.normaliser, run.device)

@@ -1,11 +1,10 @@
 """The method `subgoals`."""
 
-from outrider.agents.collector import STEPS_PER_ITERATION
-from outrider.agents.evaluator import Evaluator
-from outrider.agents.settings import Method
-from outrider.agents.training_envs import training_envs
-from outrider.core.memory import check_memory
+from outrider.collection.collector import STEPS_PER_ITERATION
+from outrider.config import Method
+from outrider.core.ram import check_memory
 from outrider.core.spec import Spec
+from outrider.evaluation.evaluator import Evaluator
 from outrider.methods.subgoals.controller import Replays
 from outrider.methods.subgoals.dagger import Dagger
 from outrider.methods.subgoals.hdqn import MetaController
@@ -17,6 +16,7 @@ from outrider.methods.subgoals.settings import SubgoalsConfig
 from outrider.methods.subgoals.training import Training
 from outrider.replay.store import stored_bytes, stored_shapes
 from outrider.runtime.run import Result, Run
+from outrider.training.envs import training_envs
 
 
 def train(config: SubgoalsConfig, run: Run) -> Result:

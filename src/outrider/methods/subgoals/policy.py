@@ -6,9 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from outrider.agents.q_network import QPolicy
 from outrider.core.errors import InputError
-from outrider.core.mind import Mind
 from outrider.core.protocols import Carry, Decision
 from outrider.core.spec import MASK, ActionSpec, Spec
 from outrider.core.step import Arrays, Step, select
@@ -16,6 +14,8 @@ from outrider.methods.subgoals.goals import judge, lives_of
 from outrider.methods.subgoals.sets import find_goals
 from outrider.methods.subgoals.settings import SubgoalsConfig
 from outrider.nets.layers import Module, array
+from outrider.policies.q_network import QPolicy
+from outrider.viz.mind import Mind
 
 _CARRIED = ("goal", "place", "age", "lives", "tries")
 

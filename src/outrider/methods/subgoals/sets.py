@@ -9,7 +9,7 @@ import numpy as np
 from outrider.core.errors import InputError, suggest
 from outrider.core.imports import names_code, resolve
 from outrider.core.step import Step
-from outrider.envs import montezuma as game
+from outrider.envs.backends import montezuma as game
 from outrider.methods.subgoals.goals import SubGoal, SymbolicMove, chain
 
 _KEY, _DOOR, _OPEN = 5, 4, 0  # MiniGrid's codes

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from outrider.agents.bonuses.settings import BonusSettings
-from outrider.agents.dqn import DQNSettings
-from outrider.agents.explorer import ExploreSettings
-from outrider.agents.q_network import QNetworkSettings
-from outrider.agents.settings import EvalSettings, TrainConfig
+from outrider.config import EvalSettings, TrainConfig
 from outrider.core.errors import InputError
 from outrider.core.settings import group, setting
 from outrider.envs.settings import EnvSettings
+from outrider.exploration.epsilon_greedy import ExploreSettings
+from outrider.exploration.settings import BonusSettings
+from outrider.learners.dqn import DQNSettings
+from outrider.policies.q_network import QNetworkSettings
 from outrider.replay.samplers import ReplaySettings
 from outrider.runtime.settings import LogSettings
 

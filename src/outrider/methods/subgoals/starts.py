@@ -12,8 +12,8 @@ import numpy as np
 from outrider.core.errors import InputError
 from outrider.core.protocols import Envs
 from outrider.core.step import Step
-from outrider.envs.gym_envs import GymEnvs
-from outrider.envs.wrappers import innermost
+from outrider.envs.backends.gym_envs import GymEnvs
+from outrider.envs.wrappers.common import innermost
 from outrider.methods.subgoals.settings import StartSettings
 
 _LEAST_EXAMS, _MOST_EXAMS = 0.02, 0.5

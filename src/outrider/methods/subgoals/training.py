@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from outrider.agents.collector import Collector
-from outrider.agents.episodes import Scoreboard
-from outrider.agents.rollout import Move
+from outrider.collection.collector import Collector
+from outrider.collection.episodes import Scoreboard
+from outrider.collection.rollout import Move
 from outrider.core.errors import InexactResume
 from outrider.core.protocols import Carry, Decision, Envs
 from outrider.core.step import Step

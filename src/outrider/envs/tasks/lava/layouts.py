@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from outrider.core.config_files import read_text
 from outrider.core.errors import InputError
-from outrider.core.tables import read_text
 from outrider.envs.tasks.lava.board import AGENT, FLOOR, GOAL, KEY, LAVA, Board
 from outrider.envs.tasks.lava.oracle import Oracle
 

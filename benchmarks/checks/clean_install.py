@@ -1,0 +1,64 @@
+"""A wheel, and the last commit through git, each installed without extras into a new environment outside the checkout.
+
+Each must learn the T-maze, and answer every command that needs an extra with the extra's name.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+OUTSIDE = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+NEEDS = {
+    "train ppo --env ALE/Pong-v5": "atari",
+    "train subgoals --preset montezuma-ram": "atari",
+    "train ppo --preset crafter": "crafter",
+    "train rnd --preset keycorridor": "envpool",
+    "train amago --preset procgen-easy": "envpool",
+    "train deckard --preset smoke --guide= --guide.model some/model": "llm",
+    "data export data exported": "minari",
+    "train ppo --env MiniGrid-Empty-5x5-v0": "minigrid",
+    "train ppo --env Hopper-v5": "mujoco",
+    "train borel --preset cheetah-vel": "mujoco",
+    "report tmaze --out curves.svg": "plot",
+    "train ppo --preset smoke --trials 2 --ray local": "ray",
+    "eval tmaze --video": "video",
+    "train ppo --preset smoke --log.wandb mine --log.wandb_mode offline": "wandb",
+}
+
+
+def check(source, folder):
+    def run(program, *arguments, check=True):
+        command = [folder / "venv" / "bin" / program, *arguments]
+        done = subprocess.run(command, cwd=folder, env=OUTSIDE, capture_output=True, text=True)
+        assert not (check and done.returncode), done.stderr
+        return done
+
+    subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
+    for package in ("torch==2.13.0", source):
+        run("pip", "install", "--no-compile", package)
+    assert list(folder.glob("venv/lib/*/site-packages/outrider/py.typed"))
+    result = json.loads(run("outrider", "train", "amago", "--preset", "tmaze", "--out", "tmaze", "--json").stdout)
+    score = result["eval"]["test"]["return_mean"]
+    assert score >= 0.95, score
+    run("outrider", "report", "tmaze")
+    run("outrider", "data", "record", "tmaze", "data")
+    answers = {command: run("outrider", *command.split(), check=False) for command in NEEDS}
+    silent = {c: one.stderr for c, one in answers.items() if one.returncode != 2 or f"[{NEEDS[c]}]" not in one.stderr}
+    assert not silent, silent
+    return f"T-maze {score:.2f}; {len(NEEDS)} commands each named the extra that they need"
+
+
+def main():
+    with tempfile.TemporaryDirectory() as wheels:
+        subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", wheels, ROOT], check=True)
+        for name, source in {"wheel": next(Path(wheels).glob("*.whl")), "git": f"git+file://{ROOT}"}.items():
+            with tempfile.TemporaryDirectory() as folder:
+                print(f"{name}: {check(source, Path(folder))}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

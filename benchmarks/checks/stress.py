@@ -1,0 +1,232 @@
+"""`make stress`: faults of every kind must end in a correct run or a clear error, with nothing lost or left running.
+
+Each command runs in a fork of this process, which spares it the imports, and in a process group of its own.
+"""
+
+import argparse
+import io
+import json
+import os
+import random
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from collections import Counter
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # a fork keeps no threads
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+
+from outrider.cli.main import main as outrider
+from outrider.core import archive
+from tests.support import assert_same_run, checkpoints, world
+
+COMMON = ("--preset=smoke", "--checkpoint.seconds=0", "--eval.episodes=2", "--eval.max_steps=30", "--device=cpu")
+PPO = ("train", "ppo", *COMMON, "--steps=4096", "--ppo.rollout_steps=16", "--log.every=256", "--eval.every=1024")
+KILLED = {
+    "ppo": PPO,
+    "rnd": ("train", "rnd", *COMMON, "--ppo.rollout_steps=16"),
+    "dqn": ("train", "dqn", *COMMON, "--replay.prioritised", "--replay.capacity=500"),
+}
+KILLED |= {
+    method: ("train", method, *COMMON)
+    for method in ("sac", "amago", "borel", "varibad", "skipper", "leap", "subgoals", "finetune", "deckard")
+}
+NOBODY = 65534
+
+
+class Command:
+    def __init__(self, *arguments, prepare=lambda: None):
+        self._output = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        reading, writing = os.pipe()  # not a file, which a full disk would stop too
+        sys.stdout.flush()
+        if not (pid := os.fork()):
+            self._become(writing, list(map(str, arguments)), prepare)
+        os.close(writing)
+        self.pid, self._copier = pid, subprocess.Popen(["cat"], stdin=reading, stdout=self._output)
+        os.close(reading)
+
+    @staticmethod
+    def _become(output, arguments, prepare):
+        os.setsid()
+        for descriptor in (1, 2):
+            os.dup2(output, descriptor)
+        sys.stdout = sys.stderr = os.fdopen(output, "w", buffering=1)
+        status = 1
+        try:
+            prepare()
+            status = outrider(arguments)
+        except BaseException:
+            traceback.print_exc()
+        os._exit(status)
+
+    def is_running(self):
+        return not os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+
+    def until(self, condition):
+        while self.is_running() and not condition():
+            time.sleep(0.0005)
+        return self
+
+    def end(self):
+        """Its exit status and its output. Its workers share that, so it closes only when none is left."""
+        status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        self._copier.wait(30)
+        self._output.seek(0)
+        return status, self._output.read()
+
+    def expect(self, status, text=""):
+        found, said = self.end()
+        assert found == status and text in said, (found, said)
+        return said
+
+
+def is_writing(folder):
+    return any(name.endswith(".partial") for *_, names in os.walk(folder) for name in names)
+
+
+def check_checkpoints(folder):
+    for path in folder.glob("**/checkpoints/step-*.safetensors"):
+        archive.read(path)
+        for name in archive.chunk_names(path):
+            archive.read(path.parent / "chunks" / name)
+
+
+def finish(command, folder, unbroken, text=""):
+    Command(*command, "--out", folder).expect(0, text)
+    assert_same_run(folder, unbroken)
+    assert not is_writing(folder), list(folder.glob("**/*.partial"))
+
+
+def kills(root, wanted, rng):
+    """Half come at a random time after the start, and half at the next write of a file after that."""
+    counts = Counter()
+    while counts["kills"] < wanted:
+        method = list(KILLED)[counts["runs"] % len(KILLED)]
+        command, unbroken, folder = KILLED[method], root / method, root / f"killed{counts['runs']}"
+        seconds = json.loads((unbroken / "result.json").read_text())["wall_seconds"]
+        for _ in range(min(16, wanted - counts["kills"])):
+            process = Command(*command, "--out", folder)
+            time.sleep(rng.expovariate(15 / seconds))
+            if rng.random() < 0.5:
+                process.until(partial(is_writing, folder))
+            os.kill(process.pid, signal.SIGKILL)
+            status, said = process.end()
+            assert status in (0, -signal.SIGKILL), said
+            if not status:
+                break
+            counts.update(kills=1, during_a_write=is_writing(folder))
+            check_checkpoints(folder)
+        finish(command, folder, unbroken)
+        counts["runs"] += 1
+    return (
+        f"{counts['kills']} kills, {counts['during_a_write']} of them during a write, over {counts['runs']} runs of "
+        f"{', '.join(KILLED)}: each ended with the bits of an unbroken run"
+    )
+
+
+def begun(root, name):
+    Command(*PPO, "--steps=2048", "--out", root / name).expect(0)
+    return root / name
+
+
+def full_disk(root, unbroken, rng):
+    """Writes fail beyond a size: in a log, a record or a checkpoint, depending on the size."""
+    for size in (0, 300, 3_000, 20_000, 60_000):
+
+        def limit(size=size):
+            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+        folder = begun(root, f"full{size}")
+        assert "Traceback" not in Command(*PPO, "--out", folder, prepare=limit).expect(1, "Make room")
+        check_checkpoints(folder)
+        finish(PPO, folder, unbroken)
+    return "5 full disks: each was named, and the run then ended with the same bits"
+
+
+def read_only(root, unbroken, rng):
+    def unprivileged():
+        if not os.geteuid():
+            os.setuid(NOBODY)
+
+    folder = begun(root, "read-only")
+    root.chmod(0o755)
+    subprocess.run(["chmod", "-R", "a=rX", folder], check=True)
+    Command(*PPO, "--out", folder, prepare=unprivileged).expect(2, "Cannot write to")
+    Command(*PPO, "--steps=2048", "--out", folder, prepare=unprivileged).expect(0, "test:")
+    subprocess.run(["chmod", "-R", "u+w", folder], check=True)
+    finish(PPO, folder, unbroken)
+    return "a read-only folder: its result was shown, and training was refused"
+
+
+def damage(root, unbroken, rng):
+    for number in range(10):
+        newest = checkpoints(folder := begun(root, f"damaged{number}"))[-1]
+        content = bytearray(newest.read_bytes())
+        place = int(len(content) ** rng.random())  # often in the header
+        content[place] ^= 1 << rng.randrange(8)
+        newest.write_bytes(content[:place] if number % 2 else content)
+        finish(PPO, folder, unbroken, "Falling back")
+    return "5 truncated and 5 bit-flipped checkpoints: each was named, and the one before gave the same bits"
+
+
+def two_learners(root, unbroken, rng):
+    for number in range(5):
+        pair = [Command(*PPO, "--out", root / f"shared{number}") for _ in range(2)]
+        (first, _), (second, said) = sorted(process.end() for process in pair)
+        assert (first, second) == (0, 2) and "Another process is training" in said, said
+        finish(PPO, root / f"shared{number}", unbroken)
+    return "5 pairs of learners started at once on one folder: one of each was refused"
+
+
+def faulty_environments(root, unbroken, rng):
+    told = {"raise": "the simulator fell over", "hang": "no answer", "nan": "is nan", "nan_reward": "is nan"}
+    for workers in (0, 1):
+        for fault, text in told.items():
+            folder = root / f"{fault}{workers}"
+            env = "--env", world("Faulty"), f"--env.kwargs.fault='{fault}'", "--env.kwargs.at=50", "--env.timeout=5"
+            Command(*PPO, *env, f"--env.workers={workers}", "--out", folder).expect(1, text)
+            check_checkpoints(folder)
+            assert checkpoints(folder)
+    return "environments that raise, hang or return NaN, in process and in a worker: 8 errors that name the cause"
+
+
+def dead_workers(root, unbroken, rng):
+    for kind, flag in {"workers": "--env.workers=2", "player": "--overlap"}.items():
+        Command(*PPO, flag, "--out", root / kind).expect(0)
+        for victim in ("worker", "learner"):
+            folder = root / f"{kind}-{victim}"
+            process = Command(*PPO, flag, "--out", folder).until(partial(checkpoints, folder))
+            worker = int(subprocess.getoutput(f"pgrep -P {process.pid}").split()[0])
+            os.kill(worker if victim == "worker" else process.pid, signal.SIGKILL)
+            process.expect(*((1, "died") if victim == "worker" else (-signal.SIGKILL,)))
+            finish((*PPO, flag), folder, root / kind)
+    return "a killed worker, a killed player, and a killed learner beside each: no process was left, and no bit changed"
+
+
+def main():
+    faults = (faulty_environments, dead_workers, full_disk, read_only, damage, two_learners)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    rng = random.Random(options.seed)
+    with tempfile.TemporaryDirectory() as name:
+        root = Path(name)
+        for method in KILLED if options.kills else ["ppo"]:
+            with redirect_stdout(io.StringIO()):  # in this process, so that the forks find everything imported
+                assert outrider([*KILLED[method], "--out", str(root / method)]) == 0
+        for fault in faults:
+            print(fault(root, root / "ppo", rng))
+        print(kills(root, options.kills, rng))
+
+
+if __name__ == "__main__":
+    main()

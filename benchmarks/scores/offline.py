@@ -1,0 +1,47 @@
+"""How far offline learners get from random play towards the policy that made their data.
+
+It trains (or finds) the two online presets under --out, records each final policy with a tenth of its actions
+random, and trains on those data alone. Every score is on the same test episodes.
+"""
+
+import argparse
+from pathlib import Path
+
+import outrider
+from outrider import datasets
+from outrider.collection.collector import RandomPolicy
+from outrider.evaluation import scoring
+
+TASKS = {"dqn": "cartpole", "sac": "pendulum"}
+
+
+def test_return(result):
+    return result["eval"]["test"]["return_mean"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("runs/offline"))
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    out, common = options.out, {"seed": options.seed, "quiet": True}
+    print(
+        "| Task | Steps of data | Random | Policy | Learner | Return | Share of the way | CPU-seconds |\n|" + "---|" * 8
+    )
+    for method, task in TASKS.items():
+        online = outrider.train(method, preset=task, out=out / f"{method}{options.seed}", **common)
+        data = out / f"{task}-data{options.seed}"
+        made = datasets.info(data) if data.exists() else datasets.record(online["folder"], data, epsilon=0.1)
+        agent = outrider.load(online["folder"])
+        floor = scoring.score(RandomPolicy(agent.spec.action), agent.spec, agent.config, "test", 100)["return_mean"]
+        for learner, preset in ((method, "offline"), ("bc", "small")):
+            folder = out / f"{learner}-{task}-offline{options.seed}"
+            result = outrider.train(learner, preset=preset, dataset=data, out=folder, **common)
+            share = (test_return(result) - floor) / (test_return(online) - floor)
+            cells = f"{made['steps']:,} | {floor:,.0f} | {test_return(online):,.0f} | `{learner} --preset {preset}`"
+            cells += f" | {test_return(result):,.0f} | {share:.0%} | {result['cpu_seconds']:.0f}"
+            print(f"| {online['env']} | {cells} |")
+
+
+if __name__ == "__main__":
+    main()

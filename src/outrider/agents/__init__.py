@@ -1,1 +1,0 @@
-"""Learners, policies and bonuses that several methods use."""

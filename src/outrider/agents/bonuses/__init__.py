@@ -1,1 +1,0 @@
-"""Exploration bonuses: each is one object with its own loss and state."""

@@ -1,1 +1,0 @@
-"""Making, describing and exchanging datasets."""

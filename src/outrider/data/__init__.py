@@ -1,0 +1,1 @@
+"""Datasets: reading, writing and recording them."""

@@ -1,0 +1,105 @@
+"""From our format to Minari's, with images stored losslessly."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from outrider.core.errors import InputError
+from outrider.core.imports import require
+from outrider.core.spec import MASK
+from outrider.core.step import Arrays, concatenate
+from outrider.data.dataset import Dataset
+from outrider.data.dataset_writer import new_folder
+from outrider.data.formats.minari_import import dropped_keys, minari_root
+from outrider.envs.spaces import PLAIN, Translator, gymnasium_spaces
+
+_ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
+
+
+def export_minari(dataset: Dataset, out: str | Path) -> Path:
+    """`out` is a folder, or an id such as `mine/cartpole-v0`, which goes where Minari looks for it."""
+    if dataset.next_obs:
+        raise InputError(f"{dataset.path} has explicit next observations, which Minari's episodes cannot hold.")
+    minari, serialization = require("minari", "minari"), require("minari.serialization", "minari")
+    storage_class = require("minari.dataset.minari_storage", "minari").MinariStorage
+    is_id = isinstance(out, str) and _ID.fullmatch(out)
+    folder = minari_root() / out if is_id else Path(out).expanduser()
+    name = re.sub(r"[^-\w]", "_", folder.resolve().name)
+    origin = dict(dataset.header.get("minari", {}))
+    rows_beyond = origin.pop("info_rows_beyond_steps", {})
+    if origin:
+        both = [serialization.deserialize_space(origin.pop(key)) for key in ("observation_space", "action_space")]
+    else:
+        both = _spaces(dataset)
+    translator = Translator.of(*both)
+    if dropped := dropped_keys(both[0], translator):
+        both[0] = spaces.Dict({key: space for key, space in both[0].items() if key not in dropped})
+    with new_folder(folder) as aside:
+        storage = storage_class.new(aside / "data", *both, jpeg_encoding=False)
+        storage.update_episodes(_episodes(dataset, translator, both[0], rows_beyond))
+        if dataset.tasks != [""]:
+            tasks = [task if isinstance(task, str | int | float | list) else json.dumps(task) for task in dataset.tasks]
+            storage.update_episode_metadata({"task": tasks[task]} for task in dataset.task)
+        dataset_id = out if is_id else name if _ID.fullmatch(name) else f"{name}-v0"
+        metadata = storage_class.read_raw_metadata(aside / "data") | origin
+        metadata |= {"dataset_id": dataset_id, "minari_version": minari.__version__}
+        (aside / "data" / "metadata.json").write_text(json.dumps(metadata))
+    return folder
+
+
+def _spaces(dataset: Dataset) -> list[spaces.Space]:
+    """Ours, but with a single category as the Discrete that it came from."""
+    observation, action = gymnasium_spaces(dataset.spec)
+    entries = dict(observation.spaces) if isinstance(observation, spaces.Dict) else {PLAIN: observation}
+    for key, source in dataset.translator().sources.items():
+        if dataset.spec.obs[key].classes and not source.shape:
+            entries[key] = spaces.Discrete(dataset.spec.obs[key].classes[0])
+    return [entries[PLAIN] if list(entries) == [PLAIN] else spaces.Dict(entries), action]
+
+
+def _episodes(dataset: Dataset, translator: Translator, space: spaces.Space, rows_beyond: dict[str, int]) -> Iterator:
+    buffer = require("minari.data_collector", "minari").EpisodeBuffer
+    columns, extras = dataset.columns, {name: dataset.extra(name) for name in rows_beyond}
+    has_attempts = columns["episode_end"].sum() > columns["last"].sum()
+    for number, rows in enumerate(dataset.trials()):
+        infos: dict[str, Any] = {"episode_end": np.array(columns["episode_end"][rows])} if has_attempts else {}
+        for name, beyond in rows_beyond.items():
+            *parents, leaf = name.split("/")
+            place = infos
+            for parent in parents:
+                place = place.setdefault(parent, {})
+            place[leaf] = np.array(extras[name][rows.start + number * beyond : rows.stop + (number + 1) * beyond])
+        yield buffer(
+            observations=_nested(space, (), _observations(dataset, number, rows), translator),
+            actions=translator.own_actions(np.array(columns["action"][rows])),
+            rewards=np.array(columns["reward"][rows]),
+            terminations=np.array(columns["terminal"][rows]),
+            truncations=np.array(columns["truncated"][rows]),
+            infos=infos,
+        )
+
+
+def _observations(dataset: Dataset, number: int, rows: slice) -> Arrays:
+    """[T + 1, ...] in the stored types. Stacks of frames are written whole, as the policy saw them."""
+    obs = {
+        key: np.concatenate([array[rows], dataset.final_obs[key][number, None]]) for key, array in dataset.obs.items()
+    }
+    if stacked := [key for key, entry in dataset.spec.obs.items() if entry.frames > 1]:
+        index = np.arange(rows.start, rows.stop)
+        whole = concatenate([dataset.observations(index), dataset.next_observations(index[-1:])])
+        obs |= {key: whole[key] for key in stacked}
+    return obs
+
+
+def _nested(space: spaces.Space, path: tuple, obs: Arrays, translator: Translator) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _nested(member, (*path, key), obs, translator) for key, member in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nested(member, (*path, place), obs, translator) for place, member in enumerate(space))
+    key = ".".join(map(str, path)) or PLAIN
+    return obs[key].astype(space.dtype) if key == MASK else translator.own_layout(key, obs[key])

@@ -1,0 +1,160 @@
+"""From what the user names to one Gymnasium environment."""
+
+import contextlib
+import importlib
+import inspect
+import os
+import sys
+import warnings
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from outrider.core import imports
+from outrider.core.errors import InputError, suggest
+from outrider.core.protocols import Split
+from outrider.envs import tasks
+from outrider.envs.backends import atari
+from outrider.envs.backends.montezuma import MontezumaRoom
+from outrider.envs.gym_trials import Family, GymTrials
+from outrider.envs.settings import EnvSettings
+from outrider.envs.trials import Rules, check_task_names
+from outrider.envs.worlds.task_env import with_task
+
+_MINIGRID = ("MiniGrid-", "BabyAI-")
+
+
+def gymnasium_factory(settings: EnvSettings, render: bool, split: Split = "train") -> Callable[[], gymnasium.Env]:
+    """A function that makes one environment, here or in a worker."""
+    factory = partial(_episodes_factory, render=render, split=split)
+    return partial(_with_trials, with_task(factory, settings) if settings.task.spec else factory(settings), settings)
+
+
+def _episodes_factory(settings: EnvSettings, render: bool, split: Split) -> Callable[[], gymnasium.Env]:
+    name = settings.id
+    if render:
+        _render_off_screen()
+    if name in atari.FIRST_ROOM:
+        if unknown := sorted(settings.kwargs.keys() - {"view", "boxes"}):
+            raise InputError(f"{name} takes view and boxes in env.kwargs, not {unknown[0]}. See also env.atari.")
+        make: Callable = partial(MontezumaRoom, settings.atari, "rgb_array" if render else None, **settings.kwargs)
+    elif game := atari.game_of(name):
+        if settings.kwargs:
+            raise InputError("An Atari game takes the env.atari settings, not env.kwargs.")
+        make = partial(atari.AtariEnv, game, settings.atari, "rgb_array" if render else None)
+    elif imports.names_code(name) and "-" not in name.rpartition(":")[2]:
+        # A worker imports a file for itself; anything else travels to it whole.
+        factory = imports.resolve(name)
+        make = partial(_from_factory, name if ".py:" in name.lower() else factory, settings, render, split)
+    else:
+        return partial(_from_registry, _registered(name), settings, render)
+    return partial(_limited, make, settings.max_episode_steps)
+
+
+def gymnasium_ids() -> list[str]:
+    """Every id that is installed here."""
+    for module in ("ale_py", "minigrid"):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(module)
+    return sorted(gymnasium.registry)
+
+
+class MiniGridSuccess(gymnasium.Wrapper):
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, reward, terminated, truncated, info | {"success": terminated and float(reward) > 0}
+
+
+def _registered(name: str) -> EnvSpec:
+    source, _, env_id = name.rpartition(":")
+    if source:
+        imports.import_source(source)  # Gymnasium's `module:Id-v0`: importing registers it
+    elif env_id.startswith(_MINIGRID):
+        imports.require("minigrid", "minigrid")
+    if env_id not in gymnasium.registry:
+        hint = suggest(env_id, [*tasks.TASKS, *gymnasium_ids()]) or "`outrider list envs` shows what is installed."
+        if env_id.lower().endswith(".py"):
+            hint = f"Name the function that makes it too: {env_id}:make_env."
+        raise InputError(f"There is no environment {env_id!r}. {hint}")
+    return gymnasium.registry[env_id]
+
+
+def _from_registry(spec: EnvSpec, settings: EnvSettings, render: bool) -> gymnasium.Env:
+    if imports.names_code(settings.id):
+        imports.import_source(settings.id.rpartition(":")[0])
+    kwargs = settings.kwargs | ({"render_mode": "rgb_array"} if render else {})
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # an old version may be asked for on purpose
+            env = gymnasium.make(spec, settings.max_episode_steps or None, disable_env_checker=True, **kwargs)
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+        if "mujoco" in str(error).lower() and "mujoco" not in sys.modules and spec.version not in (2, 3):
+            raise imports.missing_extra("mujoco", "mujoco") from error
+        raise InputError(f"Cannot make {spec.id}: {error}") from error
+    except TypeError as error:
+        if "unexpected keyword argument" not in str(error) and "multiple values" not in str(error):
+            raise
+        if render and "'render_mode'" in str(error):
+            return _from_registry(spec, settings, render=False)
+        raise InputError(f"{spec.id} refuses env.kwargs: {str(error).partition(' was raised')[0]}.") from error
+    if spec.id.startswith(_MINIGRID) and settings.max_episode_steps:
+        env.unwrapped.max_steps = settings.max_episode_steps  # type: ignore[attr-defined]
+    return _with_success(env)
+
+
+def _from_factory(factory: Any, settings: EnvSettings, render: bool, split: Split) -> gymnasium.Env:
+    factory = imports.resolve(factory) if isinstance(factory, str) else factory
+    if not callable(factory):
+        raise InputError(f"{settings.id} must be a function or class that makes a Gymnasium environment.")
+    signature, kwargs = inspect.signature(factory), dict(settings.kwargs)
+    parameters = signature.parameters
+    if render and ("render_mode" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())):
+        kwargs["render_mode"] = "rgb_array"
+    if "split" in parameters:
+        kwargs.setdefault("split", split)
+    try:
+        signature.bind(**kwargs)
+    except TypeError as error:
+        raise InputError(f"Cannot call {settings.id}: {error}. Its arguments come from env.kwargs.") from error
+    made = factory(**kwargs)
+    if not isinstance(made, Mapping):
+        return _checked(made, settings)
+    family = Family({str(name): _checked(env, settings) for name, env in made.items()})
+    check_task_names(settings, list(family.members))
+    return family
+
+
+def _checked(env: Any, settings: EnvSettings) -> gymnasium.Env:
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(f"{settings.id} returned a {type(env).__name__}, not a gymnasium.Env.")
+    for space in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, space, None), gymnasium.Space):
+            raise InputError(f"The environment from {settings.id} has no Gymnasium {space}.")
+    return _with_success(env)
+
+
+def _with_success(env: gymnasium.Env) -> gymnasium.Env:
+    is_minigrid = any(base.__name__ == "MiniGridEnv" for base in type(env.unwrapped).__mro__)
+    return MiniGridSuccess(env) if is_minigrid else env
+
+
+def _with_trials(make: Callable[[], gymnasium.Env], settings: EnvSettings) -> gymnasium.Env:
+    env, rules = make(), Rules().changed(settings.trial)
+    if env.has_wrapper_attr("draw_task"):
+        return GymTrials(env, *rules)
+    check_task_names(settings, [])
+    return GymTrials(env, *rules) if rules.is_trial else env
+
+
+def _limited(make: Callable[[], gymnasium.Env], max_episode_steps: int) -> gymnasium.Env:
+    return gymnasium.wrappers.TimeLimit(make(), max_episode_steps) if max_episode_steps else make()
+
+
+def _render_off_screen() -> None:
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        os.environ.setdefault("MUJOCO_GL", "osmesa")

@@ -1,0 +1,79 @@
+"""Gymnasium environments shared out over worker processes. The data equal those of one process, bit for bit."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from outrider.core import remote
+from outrider.core.errors import InexactResume
+from outrider.core.step import Step, concatenate
+from outrider.envs.backends.gym_envs import GymEnvs
+from outrider.envs.settings import EnvSettings
+
+
+class WorkerEnvs:
+    def __init__(self, make: Callable[[], gymnasium.Env], settings: EnvSettings, seed: int) -> None:
+        self.count = settings.count
+        self._timeout = settings.timeout
+        self._slots = np.array_split(np.arange(self.count), min(settings.workers, self.count))
+        self._workers: list[remote.Remote] = []
+        try:
+            for index, slots in enumerate(self._slots):
+                share = partial(GymEnvs, make, settings, seed, slots.tolist())
+                self._workers.append(remote.Remote(f"Worker {index}", share))
+            self._replies(self._timeout + 60)  # imports take time too
+            self.translator = self._call("translator")[0]
+        except BaseException:
+            self.close()
+            raise
+        self.spec = self.translator.spec
+
+    def reset(self) -> Step:
+        return _merge(self._call("reset"))
+
+    def step(self, actions: np.ndarray) -> Step:
+        return _merge(self._call("step", [actions[slots] for slots in self._slots]))
+
+    def render(self) -> np.ndarray | None:
+        return self._call("render")[0]
+
+    def state_dict(self) -> list[Any]:
+        return self._call("state_dict")
+
+    def load_state_dict(self, state: list[Any]) -> None:
+        self._call("load_state_dict", state, timeout=self._timeout + 2 * max(s["replay_seconds"] for s in state))
+
+    def close(self) -> None:
+        remote.close(self._workers)
+
+    def _call(self, method: str, arguments: list[Any] | None = None, timeout: float | None = None) -> list[Any]:
+        for index, worker in enumerate(self._workers):
+            worker.send(method, *([] if arguments is None else [arguments[index]]))
+        return self._replies(timeout or self._timeout)
+
+    def _replies(self, timeout: float) -> list[Any]:
+        replies, inexact = [], None
+        for worker in self._workers:
+            try:
+                replies.append(worker.receive(timeout))
+            except InexactResume as reason:
+                inexact = reason  # the other workers' replies must still be read
+        if inexact:
+            raise inexact
+        return replies
+
+
+def _merge(steps: list[Step]) -> Step:
+    info = {}
+    for key, example in {key: array for step in steps for key, array in step.info.items()}.items():
+        blank = [np.zeros((len(step.reward), *example.shape[1:]), example.dtype) for step in steps]
+        parts = [step.info.get(key, zeros) for step, zeros in zip(steps, blank, strict=True)]
+        if all(part.shape[1:] == example.shape[1:] for part in parts):
+            info[key] = np.concatenate(parts)
+    flags = concatenate([{n: getattr(s, n) for n in ("reward", "first", "last", "terminal")} for s in steps])
+    finals = [step.final_obs for step in steps if step.final_obs]
+    obs = concatenate([step.obs for step in steps])
+    return Step(obs, info=info, final_obs=concatenate(finals) if finals else {}, **flags)

@@ -1,0 +1,1 @@
+"""Wrappers over whole batches, so that one implementation serves every back end."""

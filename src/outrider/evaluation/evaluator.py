@@ -1,0 +1,85 @@
+"""What every method does with its policy: validate it now and then, keep the best, and test the last."""
+
+from typing import Any
+
+from outrider.config import TrainConfig
+from outrider.core.errors import InputError
+from outrider.core.protocols import Envs, StatefulPolicy
+from outrider.core.spec import Spec
+from outrider.envs.make import translator_of
+from outrider.envs.spaces import Translator
+from outrider.evaluation.scoring import film, score
+from outrider.ops.schedules import crossed
+from outrider.policies.policy_file import PolicyFile
+from outrider.runtime import signals
+from outrider.runtime.run import Result, Run
+from outrider.viz.video import check_encoder
+
+
+class Evaluator:
+    """Has the run track the policy. Call `after_iteration` in the loop, and return `finish()` after it."""
+
+    def __init__(
+        self, config: TrainConfig, run: Run, policy: StatefulPolicy, spec: Spec, translator: Translator
+    ) -> None:
+        if config.eval.videos:
+            check_encoder()  # now, not after hours of training
+        self._config, self._run = config, run
+        self._file = PolicyFile(run.method, config, spec, translator, policy)
+        self._steps = 0
+        self._best: dict[str, Any] = {}
+        run.track(policy=self._file, evaluator=self)
+
+    @classmethod
+    def beside(cls, envs: Envs, config: TrainConfig, run: Run, policy: StatefulPolicy) -> "Evaluator":
+        """For a policy that is trained on these environments."""
+        return cls(config, run, policy, envs.spec, translator_of(envs))
+
+    def after_iteration(self) -> None:
+        config, run, before = self._config, self._run, self._steps
+        self._steps = run.steps
+        if not run.is_writer:
+            return
+        if crossed(config.checkpoint.policy_every, before, run.steps):
+            self._file.write(run.folder.policy_at(run.steps))
+        if config.env.id and crossed(config.eval.every, before, run.steps):
+            with run.timer("validation"):
+                self._validate()
+
+    def finish(self) -> Result:
+        """Saves the final policy and scores it on the test split, which nothing before has looked at."""
+        config, file, folder = self._config, self._file, self._run.folder
+        if not self._run.is_writer:
+            return {}
+        with signals.immediate():
+            file.write(folder.policy)
+            if not config.env.id:
+                return {"env": "", "eval": {}}
+            result: Result = {"env": config.env.id, "eval": {}}
+            result["eval"]["test"] = score(file.policy, file.spec, config, "test", config.eval.episodes)
+            if config.eval.train_episodes:
+                result["eval"]["train"] = score(file.policy, file.spec, config, "train", config.eval.train_episodes)
+            if self._best:
+                result["best_validation"] = self._best
+            if config.eval.videos:
+                try:
+                    film(file.policy, file.spec, config, "test", config.eval.videos, folder.videos / "test.mp4")
+                    result["video"] = "videos/test.mp4"
+                except InputError as error:  # the score is worth more than the video
+                    self._run.say(f"No video: {error}")
+        return result
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self._steps, "best": self._best}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._steps, self._best = state["steps"], state["best"]
+
+    def _validate(self) -> None:
+        config, run, file = self._config, self._run, self._file
+        summary = score(file.policy, file.spec, config, "validation", config.eval.validation_episodes)
+        figures = {name: value for name, value in summary.items() if isinstance(value, float)}
+        run.show({f"validation/{name}": value for name, value in figures.items()}, now=True)
+        if not self._best or summary["return_mean"] >= self._best["return_mean"]:
+            self._best = {run.unit: run.steps, "return_mean": summary["return_mean"]}
+            file.write(run.folder.best_policy)

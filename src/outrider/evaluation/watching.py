@@ -1,0 +1,70 @@
+"""Pictures of a policy at play, beside what it does and has in mind."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from outrider.collection.collector import Collector
+from outrider.config import EvalSettings
+from outrider.core.errors import InputError
+from outrider.core.spec import ActionSpec
+from outrider.core.step import Arrays
+from outrider.envs.make import action_names
+from outrider.envs.trials import TASK
+from outrider.viz.mind import Explains, Mind
+from outrider.viz.panel import Panel, text_of
+from outrider.viz.video import enlarged
+
+
+def frames(collector: Collector, episodes: int, settings: EvalSettings) -> Iterator[np.ndarray]:
+    """Each shows a state and the decision taken in it. The collector has one slot."""
+    policy, spec, names = collector.policy, collector.envs.spec.action, action_names(collector.envs)
+    panel = Panel(names) if settings.panel else None
+
+    def frame(picture: np.ndarray, facts: dict[str, str | float], mind: Mind, chosen: list[int]) -> np.ndarray:
+        picture = enlarged(picture)
+        if panel is None:
+            return picture
+        return panel.beside(mind.draw(picture) if mind.draw else picture, {**facts, **mind.facts}, mind.bars, chosen)
+
+    for episode in range(1, episodes + 1):
+        score = 0.0
+        for step in range(settings.max_steps):
+            picture, carry = _picture(collector), collector.carry
+            before, decision, after, ended = collector.move()
+            mind = Mind()
+            if panel and isinstance(policy, Explains):
+                mind = policy.explain(carry, before, decision._replace(carry=collector.carry))
+            facts = {"episode": episode, **_place(after.info), "step": step, "return": score}
+            chosen = _choices(spec, decision.action[0])
+            action = ", ".join([names[place] for place in chosen] or map(text_of, decision.action[0]))
+            yield frame(picture, facts | {"action": action}, mind, chosen)
+            score += float(after.info.get("raw_reward", after.reward)[0])
+            if ended:
+                for final in after.info.get("final_frame", []):
+                    yield frame(final, facts | {"step": step + 1, "return": score}, Mind(), [])
+                break
+        else:
+            collector.restart()
+
+
+def _place(info: Arrays) -> dict[str, str | float]:
+    """Within a family of tasks and within a trial."""
+    tasks = [key.removeprefix(TASK) for key, played in info.items() if key.startswith(TASK) and played[0]]
+    task: dict[str, str | float] = {"task": tasks[0]} if tasks else {}
+    return task | ({"attempt": info["attempt"][0] + 1} if "attempt" in info else {})
+
+
+def _choices(spec: ActionSpec, action: np.ndarray) -> list[int]:
+    return [] if spec.kind == "box" else (np.ravel(action) + spec.offsets).tolist()
+
+
+def _picture(collector: Collector) -> np.ndarray:
+    """What the environment renders, or failing that the newest frame of an image that it shows the agent."""
+    if (frame := collector.envs.render()) is not None:
+        return frame
+    for key, entry in collector.envs.spec.obs.items():
+        if entry.kind == "image":
+            image = collector.step.obs[key][0]
+            return image[..., -3:] if entry.shape[2] == 3 * entry.frames else image[..., -1:].repeat(3, axis=-1)
+    raise InputError("The environment draws no picture. It must take render_mode='rgb_array' to be filmed.")

@@ -1,0 +1,90 @@
+"""Random actions on top of a policy: a warm-up, an epsilon schedule, and actions that last."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from outrider.core.protocols import Carry, Decision, Policy
+from outrider.core.settings import setting
+from outrider.core.spec import MASK, ActionSpec
+from outrider.core.step import Step
+from outrider.ops import schedules
+from outrider.ops.sampling import uniform_actions
+
+
+@dataclass(frozen=True)
+class ExploreSettings:
+    random_steps: int = setting(1_000, "steps of random play before learning starts", least=0)
+    epsilon: float = setting(1.0, "chance of a random action after those", least=0, most=1)
+    final_epsilon: float = setting(0.05, "where that chance ends", least=0, most=1)
+    schedule: Literal["linear", "episodes"] = setting("linear", "it falls over steps, or by a factor each episode")
+    epsilon_steps: int = setting(50_000, "linear: steps over which it falls", least=0)
+    episode_decay: float = setting(0.95, "episodes: the factor", least=0, most=1)
+    max_hold: int = setting(
+        1, "a random action lasts n steps, n drawn from a Zipf law up to this", least=1, most=10_000
+    )
+    hold_exponent: float = setting(2.0, "the chance of n falls as n to the minus this", least=0)
+
+
+class EpsilonGreedy:
+    """Holding random actions is the temporally extended exploration of Dabney et al. 2021, arXiv 2006.01782.
+
+    It serves one batch of environments and keeps its clocks itself, so it is tracked by the run.
+    """
+
+    def __init__(self, policy: Policy, spec: ActionSpec, count: int, settings: ExploreSettings, greedy: bool) -> None:
+        self._policy, self._spec, self._settings, self._greedy = policy, spec, settings, greedy
+        self.steps = self._episodes = 0
+        self._held, self._remaining = np.zeros((count, *spec.shape), spec.dtype), np.zeros(count, np.int64)
+        chances = np.arange(1.0, settings.max_hold + 1) ** -settings.hold_exponent
+        self._hold_thresholds = np.cumsum(chances)[:-1] / chances.sum()
+
+    @property
+    def epsilon(self) -> float:
+        settings = self._settings
+        if self.steps < settings.random_steps:
+            return 1.0
+        if settings.schedule == "episodes":
+            return max(settings.final_epsilon, settings.epsilon * settings.episode_decay**self._episodes)
+        elapsed = self.steps - settings.random_steps
+        return schedules.linear(settings.epsilon, settings.final_epsilon, settings.epsilon_steps, elapsed)
+
+    def initial(self, count: int) -> Carry:
+        return self._policy.initial(count)
+
+    def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
+        assert rng is not None
+        is_random, random_actions = self.choose(step, rng)
+        random_count = np.count_nonzero(is_random)
+        if random_count == len(is_random) and not carry:  # with nothing to remember, the network need not run
+            return Decision(random_actions, carry, {})
+        action, carry, _ = self._policy.act(carry, step, None if self._greedy else rng)
+        if random_count:
+            action[is_random] = random_actions[is_random]
+        return Decision(action, carry, {})
+
+    def choose(self, step: Step, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Which slots act at random at this step, and with what. It moves the clocks, so ask once for each step."""
+        settings, count, mask = self._settings, len(step.first), step.obs.get(MASK)
+        if settings.schedule == "episodes" and self.steps > settings.random_steps:
+            self._episodes += int(np.count_nonzero(step.last))
+        is_random = starting = rng.random(count) < self.epsilon
+        if settings.max_hold > 1 and np.count_nonzero(self._remaining):
+            holding = (self._remaining > 0) & ~step.first
+            if mask is not None:
+                holding &= self._spec.allowed(self._held, mask)
+            is_random, starting = starting | holding, starting & ~holding
+            self._remaining = (self._remaining - 1) * holding
+        if np.count_nonzero(starting):
+            self._held[starting] = uniform_actions(self._spec, count, mask, rng)[starting]
+            self._remaining[starting] = np.searchsorted(self._hold_thresholds, rng.random(count))[starting]
+        self.steps += count
+        return is_random, self._held.copy()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self.steps, "episodes": self._episodes, "held": self._held, "remaining": self._remaining}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps, self._episodes = state["steps"], state["episodes"]
+        self._held, self._remaining = state["held"], state["remaining"]

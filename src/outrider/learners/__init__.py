@@ -1,0 +1,1 @@
+"""Losses and their optimisers. A learner is blind to where its batch came from."""

@@ -1,0 +1,1 @@
+"""Networks that act, and the files that they are stored in."""

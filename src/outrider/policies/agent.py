@@ -1,0 +1,95 @@
+"""A trained policy, ready for a Gymnasium loop of the user's own."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+
+from outrider.core import seeds
+from outrider.core.protocols import Envs
+from outrider.core.spec import MASK, Spec
+from outrider.core.step import Step
+from outrider.envs.backends import atari
+from outrider.envs.backends.gym_envs import batch_infos
+from outrider.envs.make import with_history
+from outrider.envs.spaces import PLAIN
+from outrider.envs.trials import TASK
+from outrider.ops.pixels import grey_resized
+from outrider.policies.policy_file import PolicyFile
+
+
+class Agent:
+    """Acts on one environment's own observations and gives that environment's own actions.
+
+    It normalises, stacks frames and remembers as in training. `policy` is the batched policy underneath, for
+    use with `make_envs`.
+    """
+
+    def __init__(self, file: PolicyFile, greedy: bool | None = None, seed: int = 0) -> None:
+        self.policy, self.config, self.spec = file.policy, file.config, file.spec
+        self._translator = file.translator
+        greedy = file.config.eval.greedy if greedy is None else greedy
+        self._rng = None if greedy else seeds.stream(seed, "agent")
+        self._relay = _Relay(file.translator.spec)
+        self._history = with_history(cast(Envs, self._relay), file.config.env)
+        self.reset()
+
+    def reset(self, task: str = "") -> None:
+        """Call when an episode, or a trial, starts. Name the `task` if training scaled its rewards."""
+        self._task = {TASK + task: np.ones(1, bool)} if task else {}
+        self._carry = self.policy.initial(1)
+        self._action: np.ndarray | None = None
+
+    def act(
+        self,
+        observation: Any,
+        *,
+        reward: float = 0.0,
+        info: Mapping[str, Any] | None = None,
+        attempt_over: bool = False,
+        action_mask: Any = None,
+    ) -> Any:
+        """The raw `reward` and the `info` are those that came with the observation, and `attempt_over` says that
+        the same step ended an attempt of the trial. Only policies that read them need them.
+        """
+        obs = self._translate(observation, action_mask)
+        if self._action is None:
+            self._relay.next = Step.start(obs)
+            step = self._history.reset()
+        else:
+            no = np.zeros(1, bool)
+            facts = batch_infos([info or {}]) | self._task | {"attempt_over": np.array([attempt_over])}
+            self._relay.next = Step(obs, np.array([reward], np.float32), no, no, no, facts)
+            step = self._history.step(self._action)
+        self._action, self._carry, _ = self.policy.act(self._carry, step, self._rng)
+        action = self._translator.actions(self._action)[0]
+        return action.item() if action.ndim == 0 else action
+
+    def _translate(self, observation: Any, mask: Any) -> dict[str, np.ndarray]:
+        translator, env = self._translator, self.config.env
+        if isinstance(observation, np.ndarray) and observation.shape == atari.SCREEN and atari.game_of(env.id):
+            observation = grey_resized(observation, observation, env.atari.size).reshape(
+                translator.sources[PLAIN].shape
+            )
+        row = translator.copy(observation)
+        if mask is None and isinstance(observation, dict):
+            mask = observation.get(MASK)
+        if self.spec.masked or mask is not None:
+            row[MASK] = translator.mask(mask)
+        return translator.observations({key: entry[None] for key, entry in row.items()})
+
+
+class _Relay:
+    """Stands where the simulator would, and returns the step that it was handed."""
+
+    count = 1
+    next: Step
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+
+    def reset(self) -> Step:
+        return self.next
+
+    def step(self, actions: np.ndarray) -> Step:
+        return self.next

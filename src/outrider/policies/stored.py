@@ -1,0 +1,112 @@
+"""Opening runs and policies. Code that a stored file names is run only if the caller has named it too."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from outrider import registry
+from outrider.config import Method, TrainConfig
+from outrider.core.errors import DamagedFile, InputError
+from outrider.core.imports import names_code
+from outrider.core.protocols import StatefulPolicy
+from outrider.core.settings import checked, named_code, overlay
+from outrider.core.spec import Spec
+from outrider.envs.spaces import Translator
+from outrider.policies.policy_file import PolicyFile, load_weights, read_policy_state
+from outrider.runtime import process
+from outrider.runtime.checkpoints import Checkpoints
+from outrider.runtime.folder import RunFolder
+
+
+def stored_config(method: str, settings: Mapping[str, Any], trusted: Collection[str], needs_env: bool) -> TrainConfig:
+    check_trusted({"method": method} if names_code(method) else {}, trusted)
+    config = overlay(registry.find(method).config(), settings)
+    check_trusted({name: code for name, code in named_code(config).items() if needs_env or _is_network(name)}, trusted)
+    return config
+
+
+def check_trusted(code: Mapping[str, str], trusted: Collection[str]) -> None:
+    for name, value in code.items():
+        if value not in trusted:
+            flag = "env" if name == "env.id" else "trust"
+            raise InputError(
+                f"This run's {name} is code, which is not run unless you name it again: "
+                f"add --{flag} {value} (in Python, {flag}=...)."
+            )
+
+
+def load_policy(path: Path, checkpoint: str | int, device: str, trusted: Collection[str]) -> PolicyFile:
+    """From a run folder or a policy file."""
+    return policy_of(policy_state(path, checkpoint), device, trusted)
+
+
+def policy_state(path: Path, checkpoint: str | int) -> dict[str, Any]:
+    return read_policy_state(path) if path.is_file() else _read_checkpoint(RunFolder(path), str(checkpoint))
+
+
+def policy_of(state: dict[str, Any], device: str, trusted: Collection[str]) -> PolicyFile:
+    config = stored_config(state["method"], state["settings"], trusted, needs_env=False)
+    spec = Spec.from_dict(state["spec"])
+    policy = _build(registry.find(state["method"]), config, spec, state["weights"], device)
+    return PolicyFile(state["method"], config, spec, Translator.from_dict(state["translator"]), policy)
+
+
+def policy_to_play(
+    path: Path, checkpoint: str | int, trusted: Collection[str], settings: Mapping[str, Any]
+) -> tuple[PolicyFile, TrainConfig]:
+    """A stored policy, and its settings with the changes that say where and how it is to play."""
+    file = load_policy(path, checkpoint, settings.get("device", "auto"), trusted)
+    method = registry.find(file.method)
+    free = ("env", "eval", *method.acting, "seed", "device", "threads")
+    changes = {"device": "auto"} | checked(file.config, settings)  # not the device that it was trained on
+    for name in changes:
+        if name.partition(".")[0] not in free:
+            raise InputError(f"{name} was fixed by training. Only {', '.join(free[:-1])} and threads can change.")
+    check_trusted(
+        {"env.id": file.config.env.id} if names_code(file.config.env.id) and "env.id" not in changes else {}, trusted
+    )
+    config = overlay(file.config, changes)
+    if any(name.partition(".")[0] in method.acting for name in changes):
+        file = replace(file, policy=_build(method, config, file.spec, file.policy.state_dict(), config.device))
+    return file, config
+
+
+def _build(method: Method, config: TrainConfig, spec: Spec, weights: Any, device: str) -> StatefulPolicy:
+    target = process.choose_device(device)
+    with process.isolated(0, target):  # initialising a network must not move the caller's generators
+        policy: Any = method.make_policy(config, spec)
+    load_weights(policy, weights)
+    if hasattr(policy, "to"):
+        policy.to(target).eval()
+    return policy
+
+
+def _is_network(setting: str) -> bool:
+    """Acting needs neither the environment's code nor the bonus's."""
+    return not setting.startswith(("env.", "bonus."))
+
+
+def _read_checkpoint(folder: RunFolder, wanted: str) -> dict[str, Any]:
+    is_finished = folder.read_record()["status"] == "finished"
+    saved = Checkpoints(folder.checkpoints).newest_first()
+    kept = {path.stem.removeprefix("policy-"): path for path in folder.checkpoints.glob("policy-*.safetensors")}
+    kept = {str(steps): path for steps, path in reversed(saved)} | kept
+    if wanted == "last":
+        if folder.policy.exists() and (is_finished or not saved):
+            return read_policy_state(folder.policy)
+        if not saved:
+            raise InputError(f"{folder.path} has saved no policy yet.")
+        try:
+            return read_policy_state(saved[0][1])
+        except DamagedFile as fault:
+            older = f" Try --checkpoint {saved[1][0]}." if len(saved) > 1 else ""
+            raise DamagedFile(f"{fault}{older}") from None
+    if wanted == "best":
+        if not folder.best_policy.exists():
+            raise InputError(f"{folder.path} has no best policy, since no validation has run (see eval.every).")
+        return read_policy_state(folder.best_policy)
+    if wanted not in kept:
+        known = ", ".join(["last", "best", *sorted(kept, key=int)])
+        raise InputError(f"{folder.path} has no checkpoint {wanted!r}. It has: {known}.")
+    return read_policy_state(kept[wanted])

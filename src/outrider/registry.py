@@ -1,0 +1,101 @@
+"""Every method and preset by name. A method is imported only when it is asked for, as a plug-in is.
+
+So listing them needs no torch, and the layers below `methods` can open the stored policy of any method.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from outrider.core.config_files import read_table
+from outrider.core.errors import InputError, suggest
+from outrider.core.imports import names_code, resolve
+from outrider.core.settings import checked, overlay
+
+if TYPE_CHECKING:
+    from outrider.config import Method, TrainConfig
+
+
+class Entry(NamedTuple):
+    module: str
+    """Under `outrider.methods`. Its family's folder holds `presets/METHOD/NAME.toml`."""
+    attribute: str
+    summary: str
+
+
+METHODS = {
+    "ppo": Entry("ppo.loop", "PPO_METHOD", "proximal policy optimisation: the on-policy baseline"),
+    "rnd": Entry("ppo.loop", "RND_METHOD", "PPO with a novelty bonus and action balance, for rare rewards"),
+    "dqn": Entry("offpolicy.dqn", "METHOD", "deep Q-learning, online or from a dataset"),
+    "sac": Entry("offpolicy.sac", "METHOD", "soft actor-critic for continuous actions, online or from a dataset"),
+    "bc": Entry("bc.loop", "METHOD", "behaviour cloning from a dataset"),
+    "amago": Entry("amago.loop", "METHOD", "in-context RL: adapts to a new task from its own recent history"),
+    "skipper": Entry("skipper.skipper", "METHOD", "plans over imagined checkpoints, to generalise from few tasks"),
+    "leap": Entry("skipper.leap", "METHOD", "plans one chain of imagined subgoals: Skipper's hierarchical baseline"),
+    "borel": Entry("borel.pipeline", "METHOD", "offline meta-RL: learns to explore a new task from old training logs"),
+    "varibad": Entry("borel.varibad", "METHOD", "online meta-RL on a learnt belief about the task"),
+    "subgoals": Entry(
+        "subgoals.loop", "METHOD", "a long task piece by piece: one DQN for each milestone that you name"
+    ),
+    "finetune": Entry("deckard.finetune", "METHOD", "small adapters teach a frozen policy a new task"),
+    "deckard": Entry("deckard.loop", "METHOD", "climbs a tech tree, guided by a guess at it that may be wrong"),
+}
+
+
+def find(name: str) -> Method:
+    """One of ours, or the user's own `file.py:METHOD`."""
+    from outrider.config import Method
+
+    if not names_code(name):
+        entry = _entry(name)
+        return getattr(importlib.import_module(f"outrider.methods.{entry.module}"), entry.attribute)
+    if not isinstance(method := resolve(name), Method):
+        raise InputError(f"{name} is a {type(method).__name__}, not an outrider.Method.")
+    return method
+
+
+def presets(method: str) -> dict[str, Path]:
+    if names_code(method):
+        return {}
+    folder = Path(__file__).with_name("methods") / _entry(method).module.partition(".")[0] / "presets" / method
+    return {path.stem: path for path in sorted(folder.glob("*.toml"), key=lambda path: path.stem)}
+
+
+def preset_summary(path: Path) -> str:
+    return path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+
+
+def configure(
+    method: str, preset: str | None = None, file: str | Path | None = None, settings: Mapping[str, Any] | None = None
+) -> TrainConfig:
+    """Defaults < preset < file < settings."""
+    layers = _preset_layers(method, preset) if preset else []
+    defaults = find(method).config()
+    if file is not None:
+        table = read_table(Path(file).expanduser())
+        if (meant_for := table.pop("method", method)) != method:
+            raise InputError(f"{file} is for the method {meant_for!r}, not {method!r}.")
+        try:
+            layers.append(checked(defaults, table))
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from None
+    return overlay(defaults, *layers, settings or {})
+
+
+def _entry(name: str) -> Entry:
+    if name not in METHODS:
+        raise InputError(f"There is no method {name!r}. {suggest(name, METHODS)}")
+    return METHODS[name]
+
+
+def _preset_layers(method: str, preset: str) -> list[dict[str, Any]]:
+    """A preset may say `extends = "other"` and state only what differs."""
+    known = presets(method)
+    if preset not in known:
+        raise InputError(f"{method} has no preset {preset!r}. {suggest(preset, known)}")
+    table = read_table(known[preset])
+    parent = table.pop("extends", None)
+    return [*(_preset_layers(method, parent) if parent else []), table]

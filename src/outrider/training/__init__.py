@@ -1,0 +1,1 @@
+"""The on-policy, off-policy and offline loops."""

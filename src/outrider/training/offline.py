@@ -1,0 +1,73 @@
+"""Opening a dataset to learn from, and finding the environment in which to score what is learnt."""
+
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from outrider.config import TrainConfig
+from outrider.core.errors import InputError
+from outrider.core.imports import names_code
+from outrider.core.settings import overlay, setting
+from outrider.core.spec import Spec, check_fit
+from outrider.data.dataset import Dataset
+from outrider.envs.make import make_envs
+from outrider.envs.settings import EnvSettings
+from outrider.envs.spaces import Translator
+from outrider.nets.encoders import Normaliser
+from outrider.runtime.run import Run
+
+UPDATES_PER_ITERATION = 100
+
+
+@dataclass(frozen=True)
+class OfflineConfig(TrainConfig):
+    dataset: str = setting("", "learn from this dataset alone; steps and schedules then count updates")
+
+
+class Offline(NamedTuple):
+    dataset: Dataset
+    translator: Translator
+    env: EnvSettings
+    """Where to evaluate. Its id is empty if there is no such place."""
+
+
+def open_offline(config: OfflineConfig, run: Run) -> Offline:
+    """An environment that the user names must fit the data. The dataset's own is used if it can be."""
+    if config.record:
+        raise InputError("An offline run plays no steps to record. Use `outrider data record` on it afterwards.")
+    dataset = Dataset(config.dataset)
+    run.track(dataset=dataset)
+    env, translator = config.env, dataset.translator()
+    if env.id:
+        _check_env(env, dataset.spec)
+    else:
+        env = overlay(env, _settings_of(dataset))
+        try:
+            if names_code(env.id):
+                raise InputError(f"The dataset's own, {env.id}, is code, which runs only if you name it.")
+            _check_env(env, dataset.spec)
+        except InputError as error:
+            reason = error if env.id else "The dataset names no environment."
+            run.say(f"The policy will not be evaluated unless you add --env. {reason}")
+            env = replace(env, id="")
+    if env.reward == "sign":
+        dataset.columns["reward"] = np.sign(dataset.columns["reward"])
+    return Offline(dataset, translator, env)
+
+
+def fit_normaliser(normaliser: Normaliser, dataset: Dataset, rows: int = 65_536) -> None:
+    for start in range(0, dataset.size, rows):
+        normaliser.update({key: obs[start : start + rows] for key, obs in dataset.obs.items()})
+
+
+def _settings_of(dataset: Dataset) -> dict:
+    """Those that define the task, not those that say how it was run."""
+    stored = dataset.header.get("env", {})
+    return {name: value for name, value in stored.items() if name not in ("count", "workers", "reward", "timeout")}
+
+
+def _check_env(env: EnvSettings, spec: Spec) -> None:
+    with closing(make_envs(replace(env, count=1, workers=0), seed=0)) as envs:
+        check_fit(spec, envs.spec, "dataset", env.id)

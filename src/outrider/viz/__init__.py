@@ -1,0 +1,1 @@
+"""Videos, their side panel, and the window that shows them live."""

@@ -1,0 +1,165 @@
+"""Each fast path against its plain twin. Most cases run the traced graph, since the C++ compiler is slow."""
+
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch._inductor
+from safetensors.numpy import load_file
+
+import outrider
+from outrider.collection.collector import Collector
+from outrider.learners.ppo import PPO
+from outrider.nets.layers import tensors
+from outrider.policies.actor_critic import ActorCritic, ActorCriticSettings
+from outrider.runtime import compiling
+from outrider.training import replay_trainer
+from tests.support import assert_same_run, same_weights, world
+
+QUICK = {"quiet": True, "preset": "smoke", "eval.every": 0, "eval.episodes": 1, "eval.max_steps": 20}
+ANNEALED_PPO = {"steps": 512, "env.count": 4, "ppo.rollout_steps": 32, "ppo.anneal_steps": 512, "net.normalise": True}
+REPLAYED = {"steps": 200, "explore.random_steps": 160}
+CASES = {
+    "ppo": ("ppo", ANNEALED_PPO),
+    "ppo with uneven minibatches and a box": ("ppo", ANNEALED_PPO | {"env": "Pendulum-v1", "ppo.minibatches": 3}),
+    "ppo with a memory": ("ppo", ANNEALED_PPO | {"net.memory": "gru", "ppo.rollout_steps": 2, "steps": 24}),
+    "ppo on pixels": ("ppo", ANNEALED_PPO | {"env": "ALE/Pong-v5", "ppo.rollout_steps": 4, "steps": 16}),
+    "dqn": ("dqn", REPLAYED | {"dqn.anneal_updates": 10, "dqn.n_step": [1, 3], "dqn.max_grad_norm": 0.1}),
+    "prioritised categorical dqn": ("dqn", REPLAYED | {"replay.prioritised": True, "net.atoms": 11, "dqn.cql": 1}),
+    "sac": ("sac", REPLAYED | {"sac.actor_every": 2, "sac.cql": 1}),
+}
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    """Those that were handed to the compiler, which here runs them as they are."""
+    handed = []
+    monkeypatch.setattr(torch._inductor, "compile", lambda graph, *_: handed.append(graph) or graph)
+    return handed
+
+
+def largest_gap(folder, other):
+    ours, theirs = (load_file(Path(run) / "policy.safetensors") for run in (folder, other))
+    return max(np.abs(ours[key] - theirs[key]).max() for key in ours if ours[key].dtype == np.float32)
+
+
+def stored_choice(folder):
+    return tomllib.loads(Path(folder, "config.toml").read_text())["compile"]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_traced_update_equals_the_plain_one(case, graphs):
+    """That it can be traced on tensors without values also shows that it never waits for a device."""
+    method, settings = CASES[case]
+    outrider.train(method, out="plain", compile=False, **QUICK | settings)
+    assert not graphs
+    outrider.train(method, out="traced", compile=True, **QUICK | settings)
+    assert 1 <= len(graphs) <= 2
+    assert largest_gap("plain", "traced") < 3e-5  # one missed step of Adam would be 3e-4
+
+
+def test_a_compiled_run_equals_the_plain_one_and_resumes_exactly(monkeypatch):
+    monkeypatch.setattr(torch._inductor.config.cpp, "vec_isa_ok", True)  # probing the compiler takes half a minute
+    settings = QUICK | REPLAYED | {"steps": 400, "log.every": 100}
+    outrider.train("dqn", out="plain", compile=False, **settings)
+    outrider.train("dqn", out="whole", compile=True, **settings)
+    outrider.train("dqn", out="parts", compile=True, **settings | {"steps": 300})
+    outrider.train("dqn", out="parts", **settings)
+    assert 0 < largest_gap("plain", "whole") < 3e-5
+    assert_same_run("whole", "parts")
+
+
+def test_auto_follows_the_budget_and_then_holds(graphs, monkeypatch):
+    monkeypatch.setattr(compiling, "WORTHWHILE_UPDATES", 20)
+    outrider.train("dqn", out="short", **QUICK | REPLAYED)
+    outrider.train("dqn", out="short", **QUICK | REPLAYED | {"steps": 400})
+    assert stored_choice("short") is False and not graphs
+    outrider.train("dqn", out="long", **QUICK | REPLAYED | {"steps": 400})
+    assert stored_choice("long") is True and graphs
+    with pytest.raises(outrider.InputError, match="compile is True there and False here"):
+        outrider.train("dqn", out="long", compile=False, **QUICK | REPLAYED)
+
+
+def test_without_a_compiler_auto_says_so_and_true_is_refused(monkeypatch, capfd):
+    monkeypatch.setattr(compiling, "WORTHWHILE_UPDATES", 1)
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    outrider.train("dqn", out="auto", **QUICK | REPLAYED | {"quiet": False})
+    assert stored_choice("auto") is False
+    assert "no-such-compiler is not installed" in "".join(capfd.readouterr())
+    with pytest.raises(outrider.InputError, match="need no-such-compiler"):
+        outrider.train("dqn", out="forced", compile=True, **QUICK | REPLAYED)
+
+
+def test_a_network_that_cannot_be_traced_runs_plainly(graphs, capfd):
+    settings = QUICK | REPLAYED | {"net.encoder": world("BranchingEncoder"), "quiet": False}
+    outrider.train("dqn", out="plain", compile=False, **settings)
+    outrider.train("dqn", out="tried", compile=True, **settings)
+    assert "cannot be compiled" in "".join(capfd.readouterr())
+    assert same_weights("plain", "tried") and not graphs
+
+
+def test_tracing_changes_nothing():
+    count = torch.zeros(())
+    compiling.Traced(lambda x: x + count.add_(1), (torch.ones(2),))
+    assert count == 0
+
+
+def test_batches_gathered_together_equal_those_gathered_singly(monkeypatch):
+    settings = QUICK | REPLAYED | {"updates": 5, "dqn.n_step": 3}
+    outrider.train("dqn", out="together", **settings)
+    monkeypatch.setattr(replay_trainer, "_NUMBERS_AT_ONCE", 1)
+    outrider.train("dqn", out="singly", **settings)
+    assert_same_run("together", "singly")
+
+
+def test_values_noted_while_acting_equal_those_of_a_second_pass():
+    envs = outrider.make_envs("ALE/Pong-v5", 2, max_episode_steps=3)
+    policy = ActorCritic(envs.spec, ActorCriticSettings(residual_heads=True), streams=2)
+    rollout = Collector(envs, policy, np.random.default_rng(0)).collect(7)
+    obs, finals = tensors(rollout.obs, policy.device), tensors(rollout.final_obs, policy.device)
+    first, last, noted = map(torch.from_numpy, (rollout.first, rollout.last, rollout.extras["value"]))
+    plain = policy.values(obs, first, {}, finals, last)
+    torch.testing.assert_close(policy.values_given(noted, obs, finals, last), plain, atol=1e-7, rtol=1e-4)
+    assert not torch.equal(plain[0][1:], plain[1])
+
+
+def test_bf16_stays_near_float32():
+    outrider.train("ppo", out="full", **QUICK | ANNEALED_PPO | {"steps": 128})
+    outrider.train("ppo", out="half", **QUICK | ANNEALED_PPO | {"steps": 128, "net.bf16": True})
+    assert 0 < largest_gap("full", "half") < 0.01
+
+
+def test_cuda_graphs_are_refused_elsewhere():
+    with pytest.raises(outrider.InputError, match="needs a CUDA device"):
+        outrider.train("dqn", device="cpu", compile=True, cuda_graphs=True, **QUICK)
+
+
+def test_overlap_lags_by_one_update_and_resumes_exactly():
+    class Flat(torch.nn.Flatten):  # only this process knows it
+        def __init__(self, spec):
+            super().__init__()
+
+        def forward(self, obs):
+            return super().forward(obs["obs"])
+
+    settings = QUICK | ANNEALED_PPO | {"net.memory": "gru", "net.encoder": Flat, "log.every": 128, "ppo.lr": 0.01}
+    settings |= {"env": "CartPole-v1", "bonus.warmup_steps": 130}
+    for steps, is_same in ((128, True), (384, False)):
+        outrider.train("rnd", out="plain", **settings | {"steps": steps})
+        outrider.train("rnd", out="parts", overlap=True, **settings | {"steps": steps})
+        assert same_weights("plain", "parts") == is_same
+    outrider.train("rnd", out="whole", overlap=True, **settings | {"steps": 384})
+    assert_same_run("whole", "parts")
+
+
+def test_overlap_lends_the_player_a_thread_and_passes_its_errors_on(monkeypatch):
+    threads, gradient_step = [], PPO._gradient_step
+    monkeypatch.setattr(
+        PPO, "_gradient_step", lambda *given: threads.append(torch.get_num_threads()) or gradient_step(*given)
+    )
+    settings = QUICK | ANNEALED_PPO | {"env": world("Faulty"), "env.kwargs": {"fault": "nan", "at": 70}}
+    with pytest.raises(outrider.OutriderError, match="is nan"):
+        outrider.train("ppo", overlap=True, threads=2, **settings | {"ppo.epochs": 2, "ppo.minibatches": 4})
+    assert threads == 2 * [1, 1, 1, 1, 1, 2, 2, 2]
