@@ -81,5 +81,15 @@ class Policy(Protocol):
         """
 
 
+def record_action(policy: Policy, carry: Carry, action: np.ndarray) -> Carry:
+    """Tells a policy which action was really taken, where something has replaced the one that it chose.
+
+    `carry` is the one that `act` returned. A policy that remembers its actions has the optional method
+    `record_action(carry, action)`, which gives the carry as if it had chosen `action` itself.
+    """
+    hook = getattr(policy, "record_action", None)
+    return hook(carry, action) if hook else carry
+
+
 class StatefulPolicy(Policy, Stateful, Protocol):
     """A policy whose state is all that acting needs."""

@@ -86,7 +86,8 @@ def checked(settings: Any, layer: Mapping[str, Any]) -> dict[str, Any]:
 def walk(settings: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field, Any, Any]]:
     """The dotted name, field, type and value of every setting."""
     hints = _hints(type(settings))
-    for field in dataclasses.fields(settings):
+    # Keyword-only fields are inherited from a mixin, and must not take the first place of a group.
+    for field in sorted(dataclasses.fields(settings), key=lambda field: field.kw_only is True):
         value = getattr(settings, field.name)
         if dataclasses.is_dataclass(value):
             yield from walk(value, f"{prefix}{field.name}.")

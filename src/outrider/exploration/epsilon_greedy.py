@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from outrider.core.protocols import Carry, Decision, Policy
+from outrider.core.protocols import Carry, Decision, Policy, record_action
 from outrider.core.settings import setting
 from outrider.core.spec import MASK, ActionSpec
 from outrider.core.step import Step
@@ -62,6 +62,7 @@ class EpsilonGreedy:
         action, carry, _ = self._policy.act(carry, step, None if self._greedy else rng)
         if random_count:
             action[is_random] = random_actions[is_random]
+            carry = record_action(self._policy, carry, action)
         return Decision(action, carry, {})
 
     def choose(self, step: Step, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -88,7 +88,7 @@ class DQN:
 
     def _set_updates(self, updates: int) -> None:
         self._updates = updates
-        self._optimiser.lr = self._settings.lr * self._settings.lr_share(updates)
+        self._optimiser.lr = self._settings.lr_at(updates)
 
     def _fit(self, taken: Tensor, target: Tensor) -> Tensor:
         if self._atoms is not None:

@@ -13,23 +13,21 @@ from outrider.core.errors import InputError
 from outrider.core.protocols import Carry, Compiler, Metrics, plain
 from outrider.core.settings import setting
 from outrider.core.spec import MASK
+from outrider.learners.learning_rate import AnnealedBySteps
 from outrider.nets.layers import Tensors, array, rows, tensors
 from outrider.nets.optimiser import Optimiser
-from outrider.ops import schedules
 from outrider.ops.losses import clipped_surrogate
 from outrider.ops.returns import explained_variance, generalised_advantages
 from outrider.policies.actor_critic import ActorCritic
 
 
 @dataclass(frozen=True)
-class PPOSettings:
+class PPOSettings(AnnealedBySteps):
     rollout_steps: int = setting(128, "steps of each environment between updates", least=1)
     epochs: int = setting(4, "passes over a rollout", least=1)
     minibatches: int = setting(4, "gradient steps in a pass", least=1)
     shuffle: bool = setting(True, "draw minibatches at random; otherwise fixed blocks of environments")
     lr: float = setting(3e-4, "Adam's step size", above=0)
-    final_lr: float = setting(0.0, "the step size after anneal_steps", least=0)
-    anneal_steps: int = setting(0, "steps over which lr falls to final_lr; 0 keeps it constant", least=0)
     adam_eps: float = setting(1e-5, "Adam's epsilon", above=0)
     max_grad_norm: float = setting(0.5, "gradients are clipped to this norm; 0 for no clipping", least=0)
     gamma: float = setting(0.99, "discount of the task's reward", least=0, most=1)
@@ -110,7 +108,7 @@ class PPO:
         samples = tensors({"action": rollout.action, "advantage": advantage, "target": target}, device) | extras
         obs = rows(obs, slice(-1))
         samples["log_prob"], entropy = policy.head.score(samples.pop("distribution"), obs.get(MASK), samples["action"])  # type: ignore[arg-type]
-        self._optimiser.lr = schedules.linear(settings.lr, settings.final_lr, settings.anneal_steps, env_steps)
+        self._optimiser.lr = settings.lr_at(env_steps)
         flat_obs, flat_samples = ({key: x.flatten(0, 1) for key, x in part.items()} for part in (obs, samples))
         whole = Minibatch(flat_obs, first[:-1], rollout.carry, flat_samples)
         figures, log_ratios = zip(*(self._learn(whole, index) for index in self._minibatches(whole.first)), strict=True)

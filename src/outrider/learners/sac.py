@@ -45,8 +45,9 @@ class SAC:
 
     def update(self, batch: Batch) -> Learned:
         settings = self._settings
+        share = settings.lr_at(self._updates) / settings.lr
         for name, optimiser in self._optimisers.items():
-            optimiser.lr = self._rates[name] * settings.lr_share(self._updates)
+            optimiser.lr = self._rates[name] * share
         learned = self._learn(batch, self._updates % settings.actor_every == 0)
         self._updates += 1
         if self._updates % settings.target_every == 0:

@@ -8,18 +8,16 @@ from torch import Tensor
 from outrider.core.errors import InputError
 from outrider.core.protocols import Stateful
 from outrider.core.settings import setting
-from outrider.ops import schedules
+from outrider.learners.learning_rate import AnnealedByUpdates
 from outrider.replay.batches import Batch
 
 
 @dataclass(frozen=True)
-class ValueSettings:
+class ValueSettings(AnnealedByUpdates):
     batch_size: int = setting(256, "transitions in an update", least=1)
     gamma: float = setting(0.99, "discount", least=0, most=1)
     n_step: tuple[int, ...] = setting((1,), "rewards summed before bootstrapping; several add their losses", least=1)
     lr: float = setting(3e-4, "Adam's step size", above=0)
-    final_lr: float = setting(0.0, "the step size after anneal_updates", least=0)
-    anneal_updates: int = setting(0, "updates over which lr falls to final_lr; 0 keeps it constant", least=0)
     adam_eps: float = setting(1e-8, "Adam's epsilon", above=0)
     max_grad_norm: float = setting(0.0, "gradients are clipped to this norm; 0 for no clipping", least=0)
     tau: float = setting(0.005, "share of the way that the target network moves; 1 copies", above=0, most=1)
@@ -29,9 +27,6 @@ class ValueSettings:
     def __post_init__(self) -> None:
         if not self.n_step:
             raise InputError("n_step needs at least one number.")
-
-    def lr_share(self, updates: int) -> float:
-        return schedules.linear(1.0, self.final_lr / self.lr, self.anneal_updates, updates)
 
 
 class Learned(NamedTuple):

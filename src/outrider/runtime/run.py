@@ -11,7 +11,7 @@ from typing import Any, Literal, SupportsFloat, TypeVar
 
 import numpy as np
 
-from outrider.core import ranks, seeds
+from outrider.core import notes, ranks, seeds
 from outrider.core.errors import InexactResume, InputError, Interrupted
 from outrider.core.protocols import Compiler, Stateful, plain
 from outrider.ops.schedules import crossed
@@ -44,6 +44,7 @@ class Run:
         """`with run.timer("learning"):` adds to the run's breakdown of time."""
         self._resources, self._quiet = resources, quiet
         self._journal = Journal(resources, quiet or not self.is_writer)
+        resources.enter_context(notes.listening(self.say))
         self._checkpoints = Checkpoints(self.folder.checkpoints)
         self._streams: dict[str, np.random.Generator] = {}
         self._parts: dict[str, Stateful] = {}
@@ -211,20 +212,20 @@ class Run:
             self._checkpoints.save(self.steps, self.iteration, {"run": ours, "parts": parts}, kept)
 
     def _restore(self) -> None:
-        notes: list[str] = []
-        state = parallel.common_state(self._checkpoints, notes.append)
+        remarks: list[str] = []
+        state = parallel.common_state(self._checkpoints, remarks.append)
         if not state and ranks.world_size() > 1:
             parallel.start_alike([part.state_dict() for part in self._parts.values()])
             self._generators.seed(seeds.derive(self._seed, "sampling"))
         reasons = ranks.exchange(self._load(state) if state else [])
-        notes = [note for of_rank in ranks.exchange(notes) for note in of_rank]
+        remarks = [note for of_rank in ranks.exchange(remarks) for note in of_rank]
         if self.is_writer:
             self.folder.result.unlink(missing_ok=True)  # of a smaller budget; only now that the run can go on
             self._journal.open(self.folder, self.config, self.unit, state["run"]["logs"] if state else {})
-            self._announce(notes, inexact=list(dict.fromkeys(reason for of_rank in reasons for reason in of_rank)))
+            self._announce(remarks, inexact=list(dict.fromkeys(reason for of_rank in reasons for reason in of_rank)))
 
-    def _announce(self, notes: list[str], inexact: list[str]) -> None:
-        for note in notes:
+    def _announce(self, remarks: list[str], inexact: list[str]) -> None:
+        for note in remarks:
             self.say(note)
         if not self._is_resumed:
             shared = f" with {ranks.world_size()} ranks" if ranks.world_size() > 1 else ""

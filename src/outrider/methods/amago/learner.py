@@ -19,7 +19,6 @@ from outrider.methods.amago.settings import AmagoConfig, UpdateSettings
 from outrider.nets.layers import Tensors
 from outrider.nets.optimiser import Optimiser
 from outrider.nets.targets import Target
-from outrider.ops.schedules import linear
 
 _MOST_SUMMED_CHOICES = 8
 _PARTS = ("critics", "scale", "target_actor", "target_critics", "optimiser")
@@ -48,9 +47,7 @@ class Learner:
     def update(self, batch: WindowBatch) -> Metrics:
         settings = self._settings
         self._updates += 1
-        lr = linear(
-            settings.lr, settings.final_lr, settings.anneal_updates, max(self._updates - settings.warmup_updates, 0)
-        )
+        lr = settings.lr_at(max(self._updates - settings.warmup_updates, 0))
         self.optimiser.lr = lr * min(self._updates / max(settings.warmup_updates, 1), 1)
         self._set_training(True)
         terms = self.terms(batch)

@@ -8,6 +8,7 @@ from outrider.core.errors import InputError, suggest
 from outrider.core.imports import names_code
 from outrider.core.settings import group, setting
 from outrider.envs.settings import EnvSettings
+from outrider.learners.learning_rate import AnnealedByUpdates
 from outrider.nets.transformer import TransformerSettings
 from outrider.replay.disk import DiskSettings
 
@@ -61,7 +62,7 @@ class CriticSettings:
 
 
 @dataclass(frozen=True)
-class UpdateSettings:
+class UpdateSettings(AnnealedByUpdates):
     kind: Literal["agent", "multitask"] = setting("agent", "AMAGO's regression, or AMAGO-2's classification")
     gamma: float = setting(0.999, "discount of the policy that acts", least=0, most=0.999_999)
     other_gammas: tuple[float, ...] = setting(
@@ -82,8 +83,6 @@ class UpdateSettings:
     batch_size: int = setting(24, "windows in a batch", least=1)
     lr: float = setting(1e-4, "AdamW's step size", above=0)
     warmup_updates: int = setting(500, "updates over which it rises from 0", least=0)
-    final_lr: float = setting(0.0, "the step size after anneal_updates", least=0)
-    anneal_updates: int = setting(0, "updates over which it then falls to final_lr; 0 keeps it constant", least=0)
     weight_decay: float = setting(1e-3, "AdamW's decay", least=0)
     max_grad_norm: float = setting(1.0, "gradients are clipped to this norm; 0 for no clipping", least=0)
     bf16: bool = setting(False, "run the encoders of an update in mixed precision")

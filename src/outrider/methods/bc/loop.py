@@ -11,9 +11,9 @@ from outrider.core.settings import group, setting
 from outrider.core.spec import MASK, Spec
 from outrider.core.step import Step
 from outrider.evaluation.evaluator import Evaluator
+from outrider.learners.learning_rate import AnnealedByUpdates
 from outrider.nets.layers import tensors
 from outrider.nets.optimiser import Optimiser
-from outrider.ops import schedules
 from outrider.ops.losses import masked_mean
 from outrider.policies.actor_critic import ActorCritic, ActorCriticSettings
 from outrider.replay.batches import Sequences, sequence_batch
@@ -25,12 +25,10 @@ from outrider.viz.mind import Mind
 
 
 @dataclass(frozen=True)
-class BCSettings:
+class BCSettings(AnnealedByUpdates):
     batch_size: int = setting(256, "steps in an update; with a memory, batch_size / window sequences", least=1)
     window: int = setting(32, "with a memory: steps in a sequence, which starts with a blank one", least=1)
     lr: float = setting(1e-3, "Adam's step size", above=0)
-    final_lr: float = setting(0.0, "the step size after anneal_updates", least=0)
-    anneal_updates: int = setting(0, "updates over which lr falls to final_lr; 0 keeps it constant", least=0)
     weight_decay: float = setting(0.0, "AdamW's decay", least=0)
     max_grad_norm: float = setting(1.0, "gradients are clipped to this norm; 0 for no clipping", least=0)
 
@@ -80,7 +78,7 @@ def train(config: BCConfig, run: Run) -> Result:
             for _ in range(UPDATES_PER_ITERATION):
                 index, _ = sampler.draw(max(settings.batch_size // window, 1))
                 loss = negative_log_likelihood(policy, sequence_batch(dataset, index, window, aligned=True))
-                optimiser.lr = schedules.linear(settings.lr, settings.final_lr, settings.anneal_updates, run.updates)
+                optimiser.lr = settings.lr_at(run.updates)
                 run.log({"loss/total": loss.detach(), "policy/grad_norm": optimiser.step(loss)})
                 run.count(updates=1)
         evaluator.after_iteration()

@@ -45,9 +45,9 @@ class BeliefPolicy(Module):
         memory = self.encoder.advance(carry["memory"], carry["action"], seen["obs"], seen["reward"]) * seen["goes_on"]
         hyper_state = np.hstack([step.obs[PLAIN], array(self.encoder.belief(memory))])
         action = self.actor.act({}, replace(step, obs={PLAIN: hyper_state}), rng).action
-        return Decision(action, self.remembering({"memory": memory}, action), {})
+        return Decision(action, self.record_action({"memory": memory}, action), {})
 
-    def remembering(self, carry: Carry, action: np.ndarray) -> Carry:
+    def record_action(self, carry: Carry, action: np.ndarray) -> Carry:
         """The carry, had this action been taken."""
         return carry | {"action": torch.from_numpy(as_read(action, self.spec.action)).to(self.device)}
 

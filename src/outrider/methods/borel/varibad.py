@@ -6,8 +6,6 @@ import numpy as np
 
 from outrider.collection.collector import Collector
 from outrider.config import Method
-from outrider.core.protocols import Carry, Decision
-from outrider.core.step import Step
 from outrider.envs.spaces import PLAIN
 from outrider.evaluation.evaluator import Evaluator
 from outrider.exploration.epsilon_greedy import EpsilonGreedy
@@ -36,7 +34,7 @@ def train(config: VaribadConfig, run: Run) -> Result:
     policy.encoder = vae.encoder
     compiler = run.compiler(config.steps // (envs.count * length) * online.updates)
     vae_learner, (learner, settings) = VAELearner(vae, config.vae, rng), make_learner(config, policy, compiler)
-    explorer = _RememberingExplorer(policy, envs.spec.action, envs.count, config.explore, greedy=bool(family.choices))
+    explorer = EpsilonGreedy(policy, envs.spec.action, envs.count, config.explore, greedy=bool(family.choices))
     collector = Collector(envs, explorer, run.rng("acting"), run.timer)
     played, pool = TrialBuffer(online.capacity), TrialStore(policy.spec)
     encoded = None if online.fresh_beliefs else TrialBuffer(online.capacity)
@@ -72,16 +70,6 @@ def train(config: VaribadConfig, run: Run) -> Result:
         evaluator.after_iteration()
 
     return finish(config, run, evaluator, policy, vae)
-
-
-class _RememberingExplorer(EpsilonGreedy):
-    """The encoder must read the action that was taken, not the one that a random action replaced."""
-
-    _policy: BeliefPolicy
-
-    def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
-        action, carry, extras = super().act(carry, step, rng)
-        return Decision(action, self._policy.remembering(carry, action), extras)
 
 
 def _draw(

@@ -11,7 +11,7 @@ from torch import nn
 from outrider import registry
 from outrider.core import archive, files
 from outrider.core.errors import DamagedFile, InputError
-from outrider.core.protocols import Carry
+from outrider.core.protocols import Carry, record_action
 from outrider.core.settings import as_table, overlay
 from outrider.core.spec import ActionSpec, Spec, check_fit
 from outrider.core.step import Step
@@ -77,7 +77,7 @@ class Base(nn.Module):
 
     def heard(self, carry: Carry, action: np.ndarray) -> Carry:
         """An advisor that remembers its actions is told which were really taken."""
-        return self.advisor.remembering(carry, action) if hasattr(self.advisor, "remembering") else carry  # type: ignore[attr-defined]
+        return record_action(self.advisor, carry, action) if self.advisor else carry
 
     def stored(self) -> dict[str, Any]:
         return {"digest": self.digest, "source": self._source if self._is_stored else None}

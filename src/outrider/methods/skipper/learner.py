@@ -13,7 +13,6 @@ from outrider.methods.skipper.hindsight import Rows
 from outrider.methods.skipper.settings import EstimatorSettings, UpdateSettings
 from outrider.nets.optimiser import Optimiser
 from outrider.nets.targets import Target
-from outrider.ops import schedules
 from outrider.ops.two_hot import histogram_divergence, histogram_mean, two_hot
 
 
@@ -97,7 +96,7 @@ class EstimatorLearner:
 
     def update(self, rows: Rows, weight: np.ndarray | None, imagined: np.ndarray | None = None) -> Learned:
         settings = self._settings
-        self._optimiser.lr = schedules.linear(settings.lr, settings.final_lr, settings.anneal_updates, self._updates)
+        self._optimiser.lr = settings.lr_at(self._updates)
         learned = Learned(*self._learn(self.batch(rows, weight, imagined)))
         self._updates += 1
         if self._updates % settings.target_every == 0:

@@ -8,6 +8,7 @@ from outrider.core.errors import InputError
 from outrider.core.settings import group, setting
 from outrider.envs.settings import EnvSettings
 from outrider.exploration.epsilon_greedy import ExploreSettings
+from outrider.learners.learning_rate import AnnealedByUpdates
 from outrider.nets.bottlenecks import BottleneckSettings
 from outrider.nets.layers import Activation
 from outrider.replay.samplers import ReplaySettings
@@ -38,11 +39,9 @@ class EstimatorSettings:
 
 
 @dataclass(frozen=True)
-class UpdateSettings:
+class UpdateSettings(AnnealedByUpdates):
     batch_size: int = setting(64, "rows in an update", least=1)
     lr: float = setting(2.5e-4, "Adam's step size", above=0)
-    final_lr: float = setting(0.0, "the step size after anneal_updates", least=0)
-    anneal_updates: int = setting(0, "updates over which lr falls to final_lr; 0 keeps it constant", least=0)
     adam_eps: float = setting(1.5e-4, "Adam's epsilon", above=0)
     max_grad_norm: float = setting(10.0, "gradients are clipped to this norm; 0 for no clipping", least=0)
     target_every: int = setting(2_000, "updates between copies to the target network", least=1)
