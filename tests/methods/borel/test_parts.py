@@ -89,7 +89,7 @@ def test_the_policy_holds_step_by_step_the_beliefs_of_the_whole_trial():
     policy.encoder, carry = vae.encoder, {name: part + 1 for name, part in policy.initial(2).items()}
     for t, belief in enumerate(vae.encoder(vae.steps(logs))):
         step = replace(Step.start({PLAIN: logs.obs[:, t]}), reward=logs.reward[:, t - 1], first=np.full(2, t == 0))
-        carry = policy.remembering(policy.act(carry, step, None).carry, logs.action[:, t % logs.length])
+        carry = policy.record_action(policy.act(carry, step, None).carry, logs.action[:, t % logs.length])
         torch.testing.assert_close(vae.encoder.belief(carry["memory"]), belief)
 
 
