@@ -20,6 +20,22 @@ class DamagedFile(InputError):
     """A stored file is cut short, altered, or not ours."""
 
 
+class UntrustedCode(InputError):
+    """A stored file names code that the caller has not named too."""
+
+    def __init__(self, setting: str, code: str) -> None:
+        super().__init__(setting, code)
+        self.setting = setting
+        self.code = code
+
+    def __str__(self) -> str:
+        flag = "env" if self.setting == "env.id" else "trust"
+        return (
+            f"This run's {self.setting} is code, which is not run unless you name it again: "
+            f"add --{flag} {self.code} (in Python, {flag}=...)."
+        )
+
+
 class NonFiniteError(OutriderError):
     """A NaN or an infinity appeared. The last good checkpoint is untouched."""
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from outrider import registry
 from outrider.config import Method, TrainConfig
-from outrider.core.errors import DamagedFile, InputError
+from outrider.core.errors import DamagedFile, InputError, UntrustedCode
 from outrider.core.imports import names_code
 from outrider.core.protocols import StatefulPolicy
 from outrider.core.settings import checked, named_code, overlay
@@ -29,11 +29,7 @@ def stored_config(method: str, settings: Mapping[str, Any], trusted: Collection[
 def check_trusted(code: Mapping[str, str], trusted: Collection[str]) -> None:
     for name, value in code.items():
         if value not in trusted:
-            flag = "env" if name == "env.id" else "trust"
-            raise InputError(
-                f"This run's {name} is code, which is not run unless you name it again: "
-                f"add --{flag} {value} (in Python, {flag}=...)."
-            )
+            raise UntrustedCode(name, value)
 
 
 def load_policy(path: Path, checkpoint: str | int, device: str, trusted: Collection[str]) -> PolicyFile:

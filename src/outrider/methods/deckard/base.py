@@ -10,7 +10,7 @@ from torch import nn
 
 from outrider import registry
 from outrider.core import archive, files
-from outrider.core.errors import DamagedFile, InputError
+from outrider.core.errors import DamagedFile, InputError, UntrustedCode
 from outrider.core.protocols import Carry, record_action
 from outrider.core.settings import as_table, overlay
 from outrider.core.spec import ActionSpec, Spec, check_fit
@@ -178,9 +178,13 @@ def read_adapter(name: str | Path) -> dict[str, Any]:
 def _trusted_policy(source: dict[str, Any], settings: BaseSettings) -> PolicyFile:
     try:
         return stored.policy_of(source, "cpu", [settings.trust])
+    except UntrustedCode as error:
+        raise InputError(
+            f"The base's {error.setting} is code, which is not run unless you name it again: "
+            f"add --base.trust {error.code}."
+        ) from None
     except InputError as error:
-        reason = str(error).partition(" (in Python")[0].replace("--trust", "--base.trust")
-        raise InputError(f"The base cannot be loaded. {reason}") from None
+        raise InputError(f"The base cannot be loaded. {error}") from None
 
 
 def _begins_with(whole: ActionSpec, part: ActionSpec) -> bool:
