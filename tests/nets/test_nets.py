@@ -63,7 +63,9 @@ def test_heads_score_as_torchs_distributions_do():
 
     parameters, action = torch.randn(6, 4), torch.randn(6, 2)
     normal = torch.distributions.Normal(parameters[:, :2], parameters[:, 2:].exp())
-    log_prob, entropy = GaussianHead(1, ActionSpec("box", low=(0, 0), high=(1, 1)), 0.0).score(parameters, None, action)
+    log_prob, entropy = GaussianHead(1, ActionSpec("box", low=(-1, -1), high=(1, 1)), 0.0).score(
+        parameters, None, action
+    )
     assert torch.allclose(log_prob, normal.log_prob(action).sum(-1), atol=1e-5)
     assert torch.allclose(entropy, normal.entropy().sum(-1), atol=1e-6)
 

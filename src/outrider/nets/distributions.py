@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from outrider.core.spec import ActionSpec
 from outrider.nets import host
+from outrider.nets.action_scale import ActionScale
 from outrider.nets.layers import orthogonal
 from outrider.ops.sampling import sample_logits
 
@@ -50,6 +51,9 @@ class CategoricalHead(nn.Module):
 class GaussianHead(nn.Module):
     """A diagonal Gaussian whose spread is learnt apart from the state. Its parameters are the mean and log std.
 
+    The parameters, log-probabilities and entropy are in units in which the bounds are -1 and 1, so that a new policy
+    starts between them, at their scale. Actions are given and taken in the environment's units.
+
     Draws are not bounded: the environment clips what it executes, and the learner scores what was drawn.
     """
 
@@ -57,6 +61,7 @@ class GaussianHead(nn.Module):
         super().__init__()
         self.mean = orthogonal(nn.Linear(inputs, spec.width), gain=0.01)
         self.log_std = nn.Parameter(torch.full((spec.width,), log_std))
+        self.scale = ActionScale(spec)
 
     def forward(self, features: Tensor) -> Tensor:
         mean = self.mean(features)
@@ -68,17 +73,23 @@ class GaussianHead(nn.Module):
 
     def sample(self, parameters: np.ndarray, mask: None, rng: np.random.Generator | None) -> np.ndarray:
         mean, log_std = parameters.reshape(len(parameters), 2, -1).swapaxes(0, 1)
-        return mean if rng is None else mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
+        if rng is None:
+            return self.scale.from_unit(mean)
+        noise = rng.standard_normal(mean.shape, np.float32)
+        return self.scale.from_unit(mean + np.exp(log_std) * noise)
 
     def describe(self, parameters: np.ndarray, mask: None) -> dict[str, np.ndarray]:
         mean, log_std = parameters.reshape(2, -1)
-        return {"mean": mean, "spread": np.exp(log_std)}
+        return {"mean": self.scale.from_unit(mean), "spread": self.scale.std_from_unit(np.exp(log_std))}
 
     def score(self, parameters: Tensor, mask: None, action: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = parameters.chunk(2, dim=-1)
-        spread = log_std.sum(-1) + 0.5 * math.log(2 * math.pi) * mean.shape[-1]
-        distance = ((action - mean) * (-log_std).exp()).square().sum(-1)
-        return -0.5 * distance - spread, spread + 0.5 * mean.shape[-1]
+        axes = mean.shape[-1]
+        log_normaliser = log_std.sum(-1) + 0.5 * math.log(2 * math.pi) * axes
+        z_score = (self.scale.to_unit(action) - mean) * (-log_std).exp()
+        log_prob = -0.5 * z_score.square().sum(-1) - log_normaliser
+        entropy = log_normaliser + 0.5 * axes
+        return log_prob, entropy
 
 
 def _score_choice(logits: Tensor, choice: Tensor) -> tuple[Tensor, Tensor]:

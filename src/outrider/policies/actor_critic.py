@@ -23,7 +23,7 @@ class ActorCriticSettings(EncoderSettings):
     shared: Literal["auto"] | bool = setting("auto", "one network for actor and critic; auto is yes for images")
     memory: MemorySettings = group(MemorySettings(), "memory after the encoder")
     residual_heads: bool = setting(False, "a residual layer before each head, as in RND")
-    log_std: float = setting(0.0, "initial log standard deviation of continuous actions")
+    log_std: float = setting(0.0, "initial log standard deviation of continuous actions, in half ranges")
 
 
 class Tower(nn.Module):

@@ -19,6 +19,8 @@ from outrider.envs.settings import TaskSettings
 from outrider.methods.deckard import networks_of, vpt_files
 from outrider.methods.deckard.network import Network
 from outrider.methods.deckard.settings import BaseSettings, TuneSettings, TuningConfig
+from outrider.nets.action_scale import ActionScale
+from outrider.nets.distributions import GaussianHead
 from outrider.nets.layers import action_features, array, tensors
 from outrider.nets.vpt import Sizes
 from outrider.policies import stored
@@ -71,7 +73,8 @@ class Base(nn.Module):
             return None, carry
         action, carry, _ = self.advisor.act(carry, step, rng)
         if self.action.kind == "box":
-            return np.hstack([action, np.zeros_like(action)]), carry
+            mean = array(self.network.head.scale.to_unit(torch.from_numpy(action).to(self.network.device)))
+            return np.hstack([mean, np.zeros_like(mean)]), carry
         chosen, doubt = array(action_features(self.action)(torch.from_numpy(action))), self._settings.doubt
         return np.log(chosen * (1 - doubt) + doubt / np.repeat(self.action.sizes, self.action.sizes), dtype="f4"), carry
 
@@ -96,7 +99,8 @@ class Base(nn.Module):
             )
 
     def adapter_of(self, network: Network, tune: TuneSettings) -> dict[str, Any]:
-        return {"format": ADAPTER_FORMAT, "base": self.digest, "tune": as_table(tune), "tensors": network.trained()}
+        tensors = network.trained() | self._action_scale()
+        return {"format": ADAPTER_FORMAT, "base": self.digest, "tune": as_table(tune), "tensors": tensors}
 
     def adapted(self, adapter: dict[str, Any], name: str, into: Network | None = None) -> Network:
         """The tuned copy that an adapter describes."""
@@ -104,12 +108,20 @@ class Base(nn.Module):
         if into is None:
             with process.isolated(0, self.network.device):
                 into = self.tuned(overlay(TuneSettings(), adapter["tune"]))
-        ours, theirs = into.trained(), adapter["tensors"]
+        if self._action_scale() and not self._action_scale().keys() <= adapter["tensors"].keys():
+            for network in (self.network, into):  # it was trained in the environment's own units
+                network.head.scale = ActionScale().to(network.device)
+        ours, theirs = into.trained() | self._action_scale(), adapter["tensors"]
         if {key: value.shape for key, value in ours.items()} != {key: value.shape for key, value in theirs.items()}:
             raise InputError(f"{name} holds other tensors than are trained here. Its `tune` was {adapter['tune']}.")
         for key, tensor in ours.items():
             tensor.detach().copy_(theirs[key])
         return into
+
+    def _action_scale(self) -> dict[str, Any]:
+        """An advisor's network is in no policy file, so its adapters say in which units they act."""
+        head = self.network.head
+        return head.scale.state_dict(prefix="head.scale.") if self.advisor and isinstance(head, GaussianHead) else {}
 
     def _of_vpt(self, spec: Spec, env_id: str) -> Network:
         sizes = Sizes(*self._source["sizes"])

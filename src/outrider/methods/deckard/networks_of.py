@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from outrider.core.spec import ActionSpec, Spec
 from outrider.methods.deckard.network import Network
+from outrider.nets.action_scale import ActionScale
 from outrider.nets.distributions import CategoricalHead, GaussianHead
 from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser
 from outrider.nets.layers import ACTIVATIONS, Dense, Tensors, array
@@ -108,6 +109,7 @@ class _Squashed(GaussianHead):
     def __init__(self, policy: SquashedPolicy) -> None:
         nn.Module.__init__(self)
         self.outputs, self._centre, self._radius = policy.head, array(policy.centre), array(policy.radius)
+        self.scale = ActionScale()
 
     def forward(self, features: Tensor) -> Tensor:
         mean, log_std = self.outputs(features).chunk(2, dim=-1)
