@@ -15,6 +15,7 @@ from outrider.nets.moments import RunningMoments
 from outrider.nets.optimiser import Optimiser
 from outrider.nets.stacked import StackedMLP
 from outrider.nets.targets import Target
+from outrider.runtime.compiling import Traced
 
 TWO = ActionSpec("discrete", (2,))
 
@@ -31,6 +32,39 @@ def test_the_optimiser_equals_torchs_adamw_with_clipping():
         assert torch.allclose(norm, nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)) and norm > 0.5
         twin.step()
     assert all(torch.allclose(a, b, atol=1e-6) for a, b in zip(ours.parameters(), theirs.parameters(), strict=True))
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_two_optimisers_over_one_encoder_both_train_it(is_traced):
+    ours = nn.ModuleList([nn.Linear(3, 4), nn.Linear(4, 1), nn.Linear(4, 1)])
+    theirs = copy.deepcopy(ours)
+    x = torch.randn(8, 3)
+
+    def parameters(layers, head):
+        return [*layers[0].parameters(), *layers[head].parameters()]
+
+    def loss(layers, head, x):
+        return (layers[head](layers[0](x).tanh()) - head).square().mean()
+
+    optimisers = {head: Optimiser(parameters(ours, head), 0.01, weight_decay=0.1) for head in (1, 2)}
+    twins = {head: torch.optim.AdamW(parameters(theirs, head), 0.01, weight_decay=0.1) for head in (1, 2)}
+
+    def step_of(head):
+        def step(x):
+            return optimisers[head].step(loss(ours, head, x))
+
+        if not is_traced:
+            return step
+        traced = Traced(step, (x,))
+        return lambda x: traced.bound(traced.graph)([x])
+
+    steps = {head: step_of(head) for head in (1, 2)}
+    for head in (1, 2, 1, 1, 2):
+        steps[head](x)
+        twins[head].zero_grad()
+        loss(theirs, head, x).backward()
+        twins[head].step()
+        torch.testing.assert_close(list(ours.parameters()), list(theirs.parameters()))
 
 
 def test_chunked_moments_equal_one_shot_moments():

@@ -10,7 +10,8 @@ from torch._subclasses import FakeTensor
 from outrider.core import ranks
 from outrider.ops.strides import memory_order
 
-_BETA1, _BETA2 = 0.9, 0.999
+_BETA1 = 0.9
+_BETA2 = 0.999
 
 
 class Optimiser:
@@ -19,6 +20,9 @@ class Optimiser:
     A small network's step is bound by the number of calls, and this makes the same few whatever the number of
     layers. Make it after the network has moved to its device. No `.grad` is ever set, so a loss trains only
     the optimiser that it is given to.
+
+    Several optimisers may share a parameter, each with moments of its own. It is then a view of the newest one's
+    vector, and the others copy it in before their step and out after it.
     """
 
     def __init__(
@@ -29,14 +33,20 @@ class Optimiser:
         max_norm: float = 0.0,
         weight_decay: float = 0.0,
     ) -> None:
-        self._eps, self._max_norm, self._weight_decay = eps, max_norm, weight_decay
+        self._eps = eps
+        self._max_norm = max_norm
+        self._weight_decay = weight_decay
         self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self._weights = self._parameters[0].new_empty(sum(parameter.numel() for parameter in self._parameters))
-        self._gradient, self._first, self._second = (torch.zeros_like(self._weights) for _ in range(3))
+        self._gradient = torch.zeros_like(self._weights)
+        self._first = torch.zeros_like(self._weights)
+        self._second = torch.zeros_like(self._weights)
         self._steps = self._weights.new_zeros(())
-        self._lr, self._lr_tensor = lr, self._weights.new_full((), lr)  # a compiled step reads the tensor
-        self._gradients = self._views(self._gradient)
-        for parameter, view in zip(self._parameters, self._views(self._weights), strict=True):
+        self._lr = lr
+        self._lr_tensor = self._weights.new_full((), lr)  # a compiled step reads the tensor
+        self._gradient_views = self._views(self._gradient)
+        self._weight_views = self._views(self._weights)
+        for parameter, view in zip(self._parameters, self._weight_views, strict=True):
             parameter.data = view.copy_(parameter.data)
 
     @property
@@ -52,13 +62,28 @@ class Optimiser:
     def step(self, loss: Tensor) -> Tensor:
         """Lower `loss`. Returns the gradient's norm before clipping."""
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-        if isinstance(loss, FakeTensor):
-            return self._traced_step(gradients)
-        torch._foreach_copy_(self._gradients, gradients)
+        pairs = zip(self._parameters, self._weight_views, strict=True)
+        moved = [(parameter.data, view) for parameter, view in pairs if parameter.data_ptr() != view.data_ptr()]
+        for weight, view in moved:
+            view.copy_(weight)
+        norm = self._traced_step(gradients) if isinstance(loss, FakeTensor) else self._fused_step(gradients)
+        for weight, view in moved:
+            weight.copy_(view)
+        return norm
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"first": self._first, "second": self._second, "steps": self._steps}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, tensor in self.state_dict().items():
+            tensor.copy_(state[name])
+
+    def _fused_step(self, gradients: tuple[Tensor, ...]) -> Tensor:
+        torch._foreach_copy_(self._gradient_views, gradients)
         ranks.average_(self._gradient)
         norm = self._gradient.dot(self._gradient).sqrt()
         if self._max_norm:
-            self._gradient.mul_(self._shrinkage(norm))
+            self._gradient.mul_(self._clip_coef(norm))
         self._steps += 1
         # The kernel behind torch.optim.AdamW(fused=True), whose Python wrapper costs more than a small step.
         torch._fused_adamw_(
@@ -78,29 +103,24 @@ class Optimiser:
         )
         return norm
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"first": self._first, "second": self._second, "steps": self._steps}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, tensor in self.state_dict().items():
-            tensor.copy_(state[name])
-
     def _traced_step(self, gradients: Iterable[Tensor]) -> Tensor:
         """The same step in plain operations, which a compiler fuses with those before them."""
-        orders = map(memory_order, self._gradients)
+        orders = map(memory_order, self._gradient_views)
         gradient = torch.cat([part.permute(order).flatten() for part, order in zip(gradients, orders, strict=True)])
         norm = gradient.square().sum().sqrt()
         if self._max_norm:
-            gradient = gradient * self._shrinkage(norm)
-        steps, lr = self._steps.add_(1), self._lr_tensor
-        first, second = self._first.lerp_(gradient, 1 - _BETA1), self._second.lerp_(gradient.square(), 1 - _BETA2)
+            gradient = gradient * self._clip_coef(norm)
+        steps = self._steps.add_(1)
+        lr = self._lr_tensor
+        first = self._first.lerp_(gradient, 1 - _BETA1)
+        second = self._second.lerp_(gradient.square(), 1 - _BETA2)
         # Stacked, or the compiler would take the powers again for every weight.
-        size, spread = torch.stack([lr / (1 - _BETA1**steps), (1 - _BETA2**steps).rsqrt()])
-        move = size * first / (second.sqrt() * spread + self._eps)
+        step_size, bias_correction = torch.stack([lr / (1 - _BETA1**steps), (1 - _BETA2**steps).rsqrt()])
+        move = step_size * first / (second.sqrt() * bias_correction + self._eps)
         self._weights.sub_(move + lr * self._weight_decay * self._weights if self._weight_decay else move)
         return norm
 
-    def _shrinkage(self, norm: Tensor) -> Tensor:
+    def _clip_coef(self, norm: Tensor) -> Tensor:
         return (self._max_norm / (norm + 1e-6)).clamp_(max=1.0)
 
     def _views(self, flat: Tensor) -> list[Tensor]:
