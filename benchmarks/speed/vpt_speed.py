@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import outrider
-from outrider.methods.deckard import vpt_files
+from outrider.data.formats import vpt_files
 from outrider.nets.vpt import VPT
 from tests.methods import minecraft
 

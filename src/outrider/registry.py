@@ -40,7 +40,7 @@ METHODS = {
     "subgoals": Entry(
         "subgoals.loop", "METHOD", "a long task piece by piece: one DQN for each milestone that you name"
     ),
-    "finetune": Entry("deckard.finetune", "METHOD", "small adapters teach a frozen policy a new task"),
+    "finetune": Entry("finetune.loop", "METHOD", "small adapters teach a frozen policy a new task"),
     "deckard": Entry("deckard.loop", "METHOD", "climbs a tech tree, guided by a guess at it that may be wrong"),
 }
 

@@ -7,6 +7,7 @@ from outrider.collection.collector import Collector
 from outrider.core.settings import overlay
 from outrider.exploration.action_balance import ActionBalance
 from outrider.exploration.settings import BalanceSettings, BonusSettings
+from outrider.learners.critic_values import rollout_values
 from outrider.learners.ppo import PPO, PPOSettings, Stream
 from outrider.nets.layers import tensors
 from outrider.policies.actor_critic import ActorCritic, ActorCriticSettings
@@ -54,9 +55,7 @@ def test_a_final_observation_is_valued_with_its_own_episodes_memory():
     policy, _, collector = parts("AnySpace", net={"memory": "gru"})
     rollout, cpu = collector.collect(14), torch.device("cpu")
     obs, finals = tensors(rollout.obs, cpu), tensors(rollout.final_obs, cpu)
-    _, reached = policy.values(
-        obs, torch.from_numpy(rollout.first), rollout.carry, finals, torch.from_numpy(rollout.last)
-    )
+    reached = rollout_values(policy, rollout, obs).next_values
     second_episode = torch.cat([obs["obs"][6:12, 1], finals["obs"][None, 5]])
     _, alone = policy({"obs": second_episode}, torch.zeros(7, 1, dtype=torch.bool), policy.initial(1))
     assert torch.allclose(reached[6:12, 1], alone[1:], atol=1e-5)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from outrider.methods.deckard import vpt_files
+from outrider.data.formats import vpt_files
 from outrider.nets.vpt import VPT
 
 KEYS = ["forward", "back", "left", "right", "jump", "sneak", "sprint", "use", "attack", "drop", "pickItem"]

@@ -13,11 +13,12 @@ from safetensors.torch import load_file
 
 import outrider
 from outrider import datasets
+from outrider.data.formats import vpt_files
 from outrider.envs.worlds import vpt_actions
-from outrider.methods.deckard import networks_of, vpt_files
-from outrider.methods.deckard.base import read_source
-from outrider.methods.deckard.settings import BaseSettings, TuneSettings
 from outrider.ops.divergences import categorical_kl
+from outrider.policies.adapters import conversion
+from outrider.policies.adapters.base import read_source
+from outrider.policies.adapters.settings import BaseSettings, TuneSettings
 from tests.methods import minecraft
 from tests.support import world
 
@@ -47,7 +48,7 @@ def through(network, io, rows, chunk):
     frames, first = io["frames"][rows].transpose(0, 1), io["first"][rows].T
     carry, outputs = network.initial(len(rows)), []
     for images, starts in zip(frames.split(chunk), first.split(chunk), strict=True):
-        features, carry = network(network.frozen({"view": images.flatten(0, 1)}), starts, carry)
+        features, carry = network(network.frozen_features({"view": images.flatten(0, 1)}), starts, carry)
         outputs.append(features.unflatten(0, starts.shape))
     return torch.cat(outputs).transpose(0, 1)
 
@@ -65,7 +66,7 @@ def assert_matches(vpt, features, io, expected):
 
 @pytest.mark.parametrize("chunk", [1, 5, 100])
 def test_outputs_match_stepwise_and_in_chunks(vpt, io, chunk):
-    features = through(networks_of.of_vpt(vpt, "view"), io, list(range(len(io["first"]))), chunk)
+    features = through(conversion.from_vpt(vpt, "view"), io, list(range(len(io["first"]))), chunk)
     assert_matches(vpt, features, io, io)
     assert torch.allclose(vpt.value_head.denormalised(vpt.value_head(features))[..., 0], io["value"], atol=1e-3)
 
@@ -73,7 +74,7 @@ def test_outputs_match_stepwise_and_in_chunks(vpt, io, chunk):
 @pytest.mark.parametrize("chunk", [1, 5, 100])
 def test_adapters_and_the_divergence_match(vpt, io, folder, chunk):
     expected, weights = np.load(folder / "tiny_adapters_io.npz"), load_file(folder / "tiny_adapters.safetensors")
-    base = networks_of.of_vpt(vpt, "view")
+    base = conversion.from_vpt(vpt, "view")
     by_task = {-1: base}
     for name, tensor in weights.items():
         block, attention, task, layer, kind = re.search(

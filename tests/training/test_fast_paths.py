@@ -1,6 +1,7 @@
 """Each fast path against its plain twin. Most cases run the traced graph, since the C++ compiler is slow."""
 
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from safetensors.numpy import load_file
 
 import outrider
 from outrider.collection.collector import Collector
+from outrider.learners.critic_values import rollout_values
 from outrider.learners.ppo import PPO
 from outrider.nets.layers import tensors
 from outrider.policies.actor_critic import ActorCritic, ActorCriticSettings
@@ -118,10 +120,10 @@ def test_values_noted_while_acting_equal_those_of_a_second_pass():
     envs = outrider.make_envs("ALE/Pong-v5", 2, max_episode_steps=3)
     policy = ActorCritic(envs.spec, ActorCriticSettings(residual_heads=True), streams=2)
     rollout = Collector(envs, policy, np.random.default_rng(0)).collect(7)
-    obs, finals = tensors(rollout.obs, policy.device), tensors(rollout.final_obs, policy.device)
-    first, last, noted = map(torch.from_numpy, (rollout.first, rollout.last, rollout.extras["value"]))
-    plain = policy.values(obs, first, {}, finals, last)
-    torch.testing.assert_close(policy.values_given(noted, obs, finals, last), plain, atol=1e-7, rtol=1e-4)
+    obs = tensors(rollout.obs, policy.device)
+    plain = rollout_values(policy, replace(rollout, extras={}), obs)
+    assert "value" in rollout.extras
+    torch.testing.assert_close(rollout_values(policy, rollout, obs), plain, atol=1e-7, rtol=1e-4)
     assert not torch.equal(plain[0][1:], plain[1])
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,9 +10,9 @@ from outrider.collection.episodes import Scoreboard, Tally
 from outrider.collection.rollout import Move, Rollout
 from outrider.core.clock import Stopwatch
 from outrider.core.errors import InexactResume
-from outrider.core.protocols import Decision, Envs, Policy
+from outrider.core.protocols import Decision, Envs, Policy, Stateful
 from outrider.core.spec import MASK, ActionSpec
-from outrider.core.step import Step
+from outrider.core.step import Arrays, Step, concatenate
 from outrider.ops.sampling import uniform_actions
 
 STEPS_PER_ITERATION = 100
@@ -21,6 +21,16 @@ STEPS_PER_ITERATION = 100
 
 def rounds_per_iteration(steps_per_round: int) -> int:
     return max(STEPS_PER_ITERATION // steps_per_round, 1)
+
+
+class RolloutCollector(Stateful, Protocol):
+    """What the on-policy loop asks of a `Collector`, which may stand in another process."""
+
+    scores: Scoreboard
+
+    def collect(self, steps: int) -> Rollout: ...
+
+    def random_observations(self, steps: int, is_last: bool) -> Arrays: ...
 
 
 class Collector:
@@ -34,8 +44,10 @@ class Collector:
         timer: Stopwatch | None = None,
         gamma: float = 1.0,
     ) -> None:
-        self.envs, self.policy = envs, policy
-        self.tally, self.scores = Tally(envs.count, gamma), Scoreboard()
+        self.envs = envs
+        self.policy = policy
+        self.tally = Tally(envs.count, gamma)
+        self.scores = Scoreboard()
         self._rng = rng
         self._seconds = (timer or Stopwatch()).seconds
         self.restart()
@@ -47,10 +59,12 @@ class Collector:
         self.tally.clear()
 
     def move(self) -> Move:
-        before, started = self.step, perf_counter()
+        before = self.step
+        started = perf_counter()
         decision = self.policy.act(self.carry, before, self._rng)
         decided = perf_counter()
-        self.step, self.carry = self.envs.step(decision.action), decision.carry
+        self.step = self.envs.step(decision.action)
+        self.carry = decision.carry
         self._seconds["acting"] += decided - started
         self._seconds["environment"] += perf_counter() - decided
         episodes = self.tally.add(self.step)
@@ -64,6 +78,19 @@ class Collector:
 
     def collect(self, steps: int) -> Rollout:
         return Rollout.of(self.carry, list(self.moves(steps)))
+
+    def random_observations(self, steps: int, is_last: bool) -> Arrays:
+        """[N, ...], from random play that is not counted. After the last such, episodes and scores start afresh."""
+        policy = self.policy
+        self.policy = RandomPolicy(self.envs.spec.action)
+        try:
+            obs = concatenate([move.after.obs for move in self.moves(steps)])
+        finally:
+            self.policy = policy
+        if is_last:
+            self.restart()
+            self.scores = Scoreboard()
+        return obs
 
     def state_dict(self) -> dict[str, Any]:
         parts = {name: getattr(self, name).state_dict() for name in ("envs", "tally", "scores")}
@@ -85,7 +112,8 @@ class RandomPolicy:
     """Uniform over the legal actions. Having no best action, it keeps a stream for when it is given none."""
 
     def __init__(self, spec: ActionSpec, seed: int = 0) -> None:
-        self._spec, self._rng = spec, np.random.default_rng(seed)
+        self._spec = spec
+        self._rng = np.random.default_rng(seed)
 
     def initial(self, count: int) -> dict:
         return {}

@@ -2,23 +2,24 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from outrider.collection.rollout import Rollout
 from outrider.core.errors import InputError
 from outrider.core.protocols import Carry, Compiler, Metrics, plain
 from outrider.core.settings import setting
 from outrider.core.spec import MASK
+from outrider.core.step import Arrays
+from outrider.learners.critic_values import Critic, rollout_values
 from outrider.learners.learning_rate import AnnealedBySteps
 from outrider.nets.layers import Tensors, array, rows, tensors
 from outrider.nets.optimiser import Optimiser
 from outrider.ops.losses import clipped_surrogate
 from outrider.ops.returns import explained_variance, generalised_advantages
-from outrider.policies.actor_critic import ActorCritic
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,32 @@ class PPOSettings(AnnealedBySteps):
     normalise_reward: bool = setting(False, "divide the task's reward by the running spread of its return")
     normalise_advantage: bool = setting(True, "standardise advantages within each minibatch")
 
+    @property
+    def updates_per_rollout(self) -> int:
+        return self.epochs * self.minibatches
+
+
+class PPOPolicy(Critic, Protocol):
+    """What PPO asks of a policy. A distribution is a row of parameters, such as logits, which only `score` reads.
+
+    While acting, the policy notes the extra `distribution`, from which it drew. If that includes a term that PPO does
+    not train, it notes the term as `shift`. Without a memory, it may note `value` too.
+    """
+
+    def __call__(self, obs: Tensors, first: Tensor, carry: Carry) -> tuple[Tensor, Tensor]:
+        """The distributions, unshifted, and the values [N, streams] of N = T * B observations. `first` is [T, B]."""
+
+    def score(self, distribution: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The action's log-probability and the entropy, both [N]."""
+
+    def trained_parameters(self) -> list[nn.Parameter]: ...
+
+    def update_statistics(self, obs: Arrays) -> None:
+        """Takes observations [T, E, ...] into its normaliser, if it has one."""
+
+    def eval(self) -> object:
+        """Turns dropout off, as for any torch module."""
+
 
 class Stream(NamedTuple):
     """One kind of reward, with a discount and a value head of its own."""
@@ -57,7 +84,7 @@ class Minibatch(NamedTuple):
     """[N, ...]; time first if the policy has a memory."""
     first: Tensor
     carry: Carry
-    rows: Tensors
+    samples: Tensors
     """`action`, `log_prob`, `advantage`, `target`, and the policy's extras."""
 
 
@@ -70,54 +97,58 @@ class Update(NamedTuple):
 ExtraLoss = Callable[[Minibatch, Tensor], Tensor]
 """From a minibatch and the policy's current distribution parameters to a term that is added to the loss."""
 
-_FIGURES = ("loss/total", "loss/policy", "loss/value", "policy/entropy", "policy/grad_norm")
+_STEP_METRICS = ("loss/total", "loss/policy", "loss/value", "policy/entropy", "policy/grad_norm")
 
 
 class PPO:
     def __init__(
         self,
-        policy: ActorCritic,
+        policy: PPOPolicy,
         settings: PPOSettings,
         rng: np.random.Generator,
         extra_losses: Sequence[ExtraLoss] = (),
         compiler: Compiler = plain,
     ) -> None:
-        self._policy, self._settings, self._rng, self._extra_losses = policy, settings, rng, extra_losses
+        self._policy = policy
+        self._settings = settings
+        self._rng = rng
+        self._extra_losses = extra_losses
         self._optimiser = Optimiser(policy.trained_parameters(), settings.lr, settings.adam_eps, settings.max_grad_norm)
-        self._learn = compiler(self._gradient_step)
+        self._compiled_step = compiler(self._gradient_step)
         policy.eval()  # dropout would move the probability ratio although the policy had not moved
 
     def update(self, rollout: Rollout, streams: Sequence[Stream], env_steps: int = 0) -> Update:
         """Several passes over one rollout. `env_steps`, those before it, place it in the schedule."""
-        policy, settings, device = self._policy, self._settings, self._policy.device
-        obs = tensors(rollout.obs, device)
-        first, last = (torch.from_numpy(flags).to(device) for flags in (rollout.first, rollout.last))
-        finals, extras = tensors(rollout.final_obs, device), tensors(rollout.extras, device)
-        if "value" in extras:
-            values, reached = map(array, policy.values_given(extras.pop("value"), obs, finals, last))
-        else:
-            values, reached = map(array, policy.values(obs, first, rollout.carry, finals, last))
+        policy = self._policy
+        obs = tensors(rollout.obs, policy.device)
+        values, next_values = map(array, rollout_values(policy, rollout, obs))
         value = values[:-1]
-        advantages = np.stack(
-            [self._advantage(rollout, stream, values[..., i], reached[..., i]) for i, stream in enumerate(streams)],
-            axis=-1,
-        )
-        advantage = (advantages * np.array([stream.weight for stream in streams], np.float32)).sum(-1)
+        by_stream = [
+            self._advantage(rollout, stream, values[..., i], next_values[..., i]) for i, stream in enumerate(streams)
+        ]
+        advantages = np.stack(by_stream, axis=-1)
+        weights = np.array([stream.weight for stream in streams], np.float32)
+        advantage = (advantages * weights).sum(-1)
         target = advantages + value
 
-        samples = tensors({"action": rollout.action, "advantage": advantage, "target": target}, device) | extras
         obs = rows(obs, slice(-1))
-        samples["log_prob"], entropy = policy.head.score(samples.pop("distribution"), obs.get(MASK), samples["action"])  # type: ignore[arg-type]
-        self._optimiser.lr = settings.lr_at(env_steps)
-        flat_obs, flat_samples = ({key: x.flatten(0, 1) for key, x in part.items()} for part in (obs, samples))
-        whole = Minibatch(flat_obs, first[:-1], rollout.carry, flat_samples)
-        figures, log_ratios = zip(*(self._learn(whole, index) for index in self._minibatches(whole.first)), strict=True)
-        policy.normaliser.update(rollout.acted_obs)  # only now, so that acting and learning saw the same inputs
+        extras = {key: extra for key, extra in rollout.extras.items() if key != "value"}
+        samples = tensors({"action": rollout.action, "advantage": advantage, "target": target} | extras, policy.device)
+        samples["log_prob"], entropy = policy.score(samples.pop("distribution"), obs.get(MASK), samples["action"])
+        first = torch.from_numpy(rollout.first[:-1]).to(policy.device)
+        whole = Minibatch(_flat(obs), first, rollout.carry, _flat(samples))
 
-        metrics = dict(zip(_FIGURES, torch.stack(figures).mean(0).tolist(), strict=True))
-        metrics |= self._movement(torch.cat(log_ratios)) | _spread("advantage", advantage)
+        self._optimiser.lr = self._settings.lr_at(env_steps)
+        steps = [self._compiled_step(whole, index) for index in self._minibatches(first)]
+        step_metrics, log_ratios = zip(*steps, strict=True)
+        policy.update_statistics(rollout.acted_obs)  # only now, so that acting and learning saw the same inputs
+
+        metrics = dict(zip(_STEP_METRICS, torch.stack(step_metrics).mean(0).tolist(), strict=True))
+        metrics |= self._ratio_metrics(torch.cat(log_ratios))
+        metrics |= _mean_and_std("advantage", advantage)
         for i, stream in enumerate(streams):
-            metrics |= _spread(f"{stream.name}/return", target[..., i]) | _spread(f"{stream.name}/value", value[..., i])
+            metrics |= _mean_and_std(f"{stream.name}/return", target[..., i])
+            metrics |= _mean_and_std(f"{stream.name}/value", value[..., i])
             metrics[f"{stream.name}/explained_variance"] = explained_variance(value[..., i], target[..., i])
         return Update(metrics, {"value": value, "advantage": advantage, "entropy": array(entropy)})
 
@@ -127,66 +158,73 @@ class PPO:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._optimiser.load_state_dict(state["optimiser"])
 
-    def _advantage(self, rollout: Rollout, stream: Stream, values: np.ndarray, reached: np.ndarray) -> np.ndarray:
+    def _advantage(self, rollout: Rollout, stream: Stream, values: np.ndarray, next_values: np.ndarray) -> np.ndarray:
         """A time limit cuts the trace but bootstraps from the final observation; a termination does neither."""
-        discount = np.full(reached.shape, stream.gamma, np.float32)
-        trace = np.full(reached.shape, self._settings.gae_lambda, np.float32)
+        discount = np.full(next_values.shape, stream.gamma, np.float32)
+        trace = np.full(next_values.shape, self._settings.gae_lambda, np.float32)
         if not stream.episodic:
             return generalised_advantages(stream.reward, values[:-1], values[1:], discount, trace)
         discount[rollout.terminal] = 0
         trace[rollout.last] = 0
-        return generalised_advantages(stream.reward, values[:-1], reached, discount, trace)
+        return generalised_advantages(stream.reward, values[:-1], next_values, discount, trace)
 
     @property
     def _batches_whole_environments(self) -> bool:
-        """A memory needs whole sequences, so then environments are dealt out, and otherwise single steps."""
+        """A memory needs whole sequences. Otherwise a minibatch is made of single steps."""
         return self._policy.is_recurrent or not self._settings.shuffle
 
     def _minibatches(self, first: Tensor) -> Iterator[Tensor]:
         """The index of each minibatch of each epoch."""
-        settings, size = self._settings, first.shape[1] if self._batches_whole_environments else first.numel()
+        settings = self._settings
+        size = first.shape[1] if self._batches_whole_environments else first.numel()
         orders = [self._rng.permutation(size) if settings.shuffle else np.arange(size) for _ in range(settings.epochs)]
         for order in torch.from_numpy(np.array(orders)).to(first.device):
             yield from order.tensor_split(settings.minibatches)
 
-    def _pick(self, whole: Minibatch, index: Tensor) -> Minibatch:
-        first, carry, (steps, count) = whole.first, whole.carry, whole.first.shape
+    def _select(self, whole: Minibatch, index: Tensor) -> Minibatch:
+        first = whole.first
+        carry = whole.carry
         if self._batches_whole_environments:
-            first, carry = first[:, index], rows(carry, index)
+            steps, count = first.shape
+            first = first[:, index]
+            carry = rows(carry, index)
             index = (torch.arange(steps, device=first.device)[:, None] * count + index).flatten()
-        obs, samples = ({key: x.index_select(0, index) for key, x in part.items()} for part in (whole.obs, whole.rows))
+        obs = {key: x.index_select(0, index) for key, x in whole.obs.items()}
+        samples = {key: x.index_select(0, index) for key, x in whole.samples.items()}
         return Minibatch(obs, first, carry, samples)
 
     def _gradient_step(self, whole: Minibatch, index: Tensor) -> tuple[Tensor, Tensor]:
-        """One gradient step on a part of the rollout. Returns `_FIGURES` and each sample's log-ratio."""
-        batch = self._pick(whole, index)
-        settings, samples = self._settings, batch.rows
+        """One gradient step on a part of the rollout (eq. 9). Returns `_STEP_METRICS` and each sample's log-ratio."""
+        settings = self._settings
+        batch = self._select(whole, index)
+        samples = batch.samples
         distribution, value = self._policy(batch.obs, batch.first, batch.carry)
         if "shift" in samples:  # as stored: recomputing it would move the ratio although the policy had not moved
             distribution = distribution + samples["shift"]
-        log_prob, entropy = self._policy.head.score(distribution, batch.obs.get(MASK), samples["action"])  # type: ignore[arg-type]
+        log_prob, entropy = self._policy.score(distribution, batch.obs.get(MASK), samples["action"])
         advantage = samples["advantage"]
         if settings.normalise_advantage and len(advantage) > 1:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         log_ratio = log_prob - samples["log_prob"]
         policy_loss = clipped_surrogate(log_ratio.exp(), advantage, settings.clip).mean()
-        value_loss = torch.nn.functional.mse_loss(value, samples["target"]) * value.shape[1]
+        value_loss = nn.functional.mse_loss(value, samples["target"]) * value.shape[1]  # summed over the streams
         entropy = entropy.mean()
         loss = policy_loss.add(value_loss, alpha=settings.value_coef)
         if settings.entropy_coef:
             loss = loss.sub(entropy, alpha=settings.entropy_coef)
         for extra_loss in self._extra_losses:
             loss = loss + extra_loss(batch, distribution)
-        norm = self._optimiser.step(loss)
+        grad_norm = self._optimiser.step(loss)
         with torch.no_grad():
-            return torch.stack([loss, policy_loss, value_loss, entropy, norm]), log_ratio.detach()
+            return torch.stack([loss, policy_loss, value_loss, entropy, grad_norm]), log_ratio.detach()
 
-    def _movement(self, log_ratio: Tensor) -> Metrics:
-        divergence = 0.5 * log_ratio.square()
+    def _ratio_metrics(self, log_ratio: Tensor) -> Metrics:
+        approx_kl = 0.5 * log_ratio.square()
+        is_clipped = log_ratio.expm1().abs() > self._settings.clip
         return {
-            "policy/approx_kl": divergence.mean().item(),
-            "policy/max_kl": divergence.max().item(),
-            "policy/clip_fraction": (log_ratio.expm1().abs() > self._settings.clip).float().mean().item(),
+            "policy/approx_kl": approx_kl.mean().item(),
+            "policy/max_kl": approx_kl.max().item(),
+            "policy/clip_fraction": is_clipped.float().mean().item(),
             "policy/lr": self._optimiser.lr,
         }
 
@@ -203,5 +241,10 @@ def check_minibatches(settings: PPOSettings, envs: int, is_recurrent: bool) -> N
         )
 
 
-def _spread(name: str, values: np.ndarray) -> Metrics:
+def _flat(batch: Tensors) -> Tensors:
+    """From [T, E, ...] to [T * E, ...]."""
+    return {key: x.flatten(0, 1) for key, x in batch.items()}
+
+
+def _mean_and_std(name: str, values: np.ndarray) -> Metrics:
     return {f"{name}_mean": float(values.mean()), f"{name}_std": float(values.std())}

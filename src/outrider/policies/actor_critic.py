@@ -1,7 +1,7 @@
 """PPO's policy: a distribution over actions, and one value for each reward stream."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -55,8 +55,12 @@ class _ResidualLayer(nn.Linear):
         return x + super().forward(x).relu()
 
 
+def _before_head(width: int, settings: ActorCriticSettings) -> nn.Module:
+    return orthogonal(_ResidualLayer(width, width), 0.1) if settings.residual_heads else nn.Identity()
+
+
 class ActorCritic(Module):
-    """`shift`, if given, maps observations to an amount added to the logits, and is not trained by PPO."""
+    """A `PPOPolicy`. `shift`, if given, maps observations to an amount added to the logits, and PPO leaves it be."""
 
     def __init__(
         self, spec: Spec, settings: ActorCriticSettings, streams: int = 1, shift: nn.Module | None = None
@@ -68,9 +72,8 @@ class ActorCritic(Module):
         shared = has_images(spec) if settings.shared == "auto" else settings.shared
         self.critic = None if shared else Tower("critic", spec, settings)
         width = self.actor.width
-        self.to_action, self.to_value = (
-            orthogonal(_ResidualLayer(width, width), 0.1) if settings.residual_heads else nn.Identity() for _ in "av"
-        )
+        self.to_action = _before_head(width, settings)
+        self.to_value = _before_head(width, settings)
         is_box = spec.action.kind == "box"
         self.head = (
             GaussianHead(width, spec.action, settings.log_std) if is_box else CategoricalHead(width, spec.action)
@@ -88,32 +91,36 @@ class ActorCritic(Module):
 
     def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
         """Values wait for one batched pass after the rollout, unless that would repeat the convolutions."""
-        encoder, head = self.actor.encoder, self.head
+        encoder = self.actor.encoder
         if self._is_plain and encoder.suits_host(len(step.first)):
-            extras = {"distribution": head.on_host(encoder.on_host(self.normaliser.on_host(step.obs)))}
+            features = encoder.on_host(self.normaliser.on_host(step.obs))
+            extras = {"distribution": self.head.on_host(features)}
         else:
             extras, carry = self._distribution(carry, step)
-        return Decision(head.sample(extras["distribution"], step.obs.get(MASK), rng), carry, extras)  # type: ignore[arg-type]
+        action = self.head.sample(extras["distribution"], step.obs.get(MASK), rng)  # type: ignore[arg-type]
+        return Decision(action, carry, extras)
 
     @torch.no_grad()
     def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:
         first = torch.from_numpy(step.first[None]).to(self.device)
-        values = self(tensors(step.obs, self.device), first, carry)[1][0].tolist()
-        extras, mask = select(decision.extras, 0), select(step.obs, 0).get(MASK)
+        _, values = self(tensors(step.obs, self.device), first, carry)
+        extras = select(decision.extras, 0)
+        mask = select(step.obs, 0).get(MASK)
         bars = self.head.describe(extras["distribution"], mask)  # type: ignore[arg-type]
         shift = {"action bonus": extras["shift"]} if self.shift else {}
-        return Mind(dict(zip(("value", "bonus value"), values, strict=False)), bars | shift)
+        return Mind(dict(zip(("value", "bonus value"), values[0].tolist(), strict=False)), bars | shift)
 
     @torch.no_grad()
     def _distribution(self, carry: Carry, step: Step) -> tuple[Arrays, Carry]:
         raw = tensors(step.obs, self.device)
-        obs, first = self.normaliser(raw), torch.from_numpy(step.first[None]).to(self.device)
+        obs = self.normaliser(raw)
+        first = torch.from_numpy(step.first[None]).to(self.device)
         features, next_carry = self.actor(obs, first, carry)
         if self.is_recurrent and self.critic:  # its memory has to keep up
             next_carry |= self.critic(obs, first, carry)[1]
         extras = {"distribution": array(self.head(self.to_action(features)))}
         if self._notes_values:
-            extras["value"] = array(self.value_head(self.to_value(features)))
+            extras["value"] = array(self.critic_head(features))
         if self.shift:
             extras["shift"] = array(self.shift(raw))
             extras["distribution"] = extras["distribution"] + extras["shift"]
@@ -124,48 +131,19 @@ class ActorCritic(Module):
         obs = self.normaliser(obs)
         features = self.actor(obs, first, carry)[0]
         critic_features = self.critic(obs, first, carry)[0] if self.critic else features
-        return self.head(self.to_action(features)), self.value_head(self.to_value(critic_features))
+        return self.head(self.to_action(features)), self.critic_head(critic_features)
 
-    @torch.no_grad()
-    def values(self, obs: Tensors, first: Tensor, carry: Carry, finals: Tensors, last: Tensor) -> tuple[Tensor, Tensor]:
-        """The values of `obs` [T + 1, E, streams], and of where each step led [T, E, streams].
+    def score(self, distribution: Tensor, mask: Any, action: Tensor) -> tuple[Tensor, Tensor]:
+        return self.head.score(distribution, mask, action)
 
-        A final observation is valued with the memory of its own episode.
-        """
-        tower = self.critic or self.actor
-        features = self._encode(tower, {key: value.flatten(0, 1) for key, value in obs.items()}).unflatten(
-            0, first.shape
-        )
-        final_features = self._encode(tower, finals) if finals else features[0, :0]
-        if self.is_recurrent:
-            ends = last.any(dim=1).nonzero().flatten().tolist()
-            finals_at = iter(final_features.split(last[ends].sum(dim=1).tolist()))
-            pieces, final_pieces = [], []
-            for begin, end in zip([0, *(t + 1 for t in ends)], [*(t + 1 for t in ends), len(first)], strict=True):
-                piece, carry = tower.remember(features[begin:end].flatten(0, 1), first[begin:end], carry)
-                pieces.append(piece)
-                if end < len(first):
-                    ended = last[end - 1]
-                    memory = {key: value[ended] for key, value in carry.items()}
-                    final_pieces.append(tower.remember(next(finals_at), ~ended[ended][None], memory)[0])
-            features = torch.cat(pieces).unflatten(0, first.shape)
-            final_features = torch.cat(final_pieces) if final_pieces else features[0, :0]
-        values = self.value_head(self.to_value(features))
-        next_values = values[1:].clone()
-        next_values[last] = self.value_head(self.to_value(final_features))
-        return values, next_values
+    def update_statistics(self, obs: Arrays) -> None:
+        self.normaliser.update(obs)
 
-    @torch.no_grad()
-    def values_given(self, noted: Tensor, obs: Tensors, finals: Tensors, last: Tensor) -> tuple[Tensor, Tensor]:
-        """The same, where `act` has noted all but those of the newest observations and the final ones."""
-        rest = {key: torch.cat([value[-1], finals[key]]) if finals else value[-1] for key, value in obs.items()}
-        rest_values, count = self.value_head(self.to_value(self._encode(self.actor, rest))), last.shape[1]
-        values = torch.cat([noted, rest_values[None, :count]])
-        next_values = values[1:].clone()
-        next_values[last] = rest_values[count:]
-        return values, next_values
+    def critic_features(self, obs: Tensors) -> Tensor:
+        return (self.critic or self.actor).encoder(self.normaliser(obs))
 
-    def _encode(self, tower: Tower, obs: Tensors, chunk: int = 512) -> Tensor:
-        """In chunks, so that a rollout of images is never held as floats all at once."""
-        parts = zip(*(value.split(chunk) for value in obs.values()), strict=True)
-        return torch.cat([tower.encoder(self.normaliser(dict(zip(obs, part, strict=True)))) for part in parts])
+    def critic_memory(self, features: Tensor, first: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
+        return (self.critic or self.actor).remember(features, first, carry)
+
+    def critic_head(self, features: Tensor) -> Tensor:
+        return self.value_head(self.to_value(features))

@@ -14,9 +14,9 @@ from outrider.envs.worlds import inventory
 from outrider.envs.worlds.crafter.env import Crafter
 from outrider.envs.worlds.tech_tree import Node, read_tree, write_tree
 from outrider.methods.deckard import guide
-from outrider.methods.deckard.base import read_adapter
 from outrider.methods.deckard.graph import Graph
 from outrider.methods.deckard.planner import ANY, Plan, Planner
+from outrider.policies.adapters.base import read_adapter
 from tests.methods import minecraft
 from tests.methods.workshop import workshop_base
 from tests.support import assert_same_run, checkpoints, kill_when, record, same_arrays, smoke

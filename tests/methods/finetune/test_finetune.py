@@ -10,9 +10,11 @@ import torch
 import outrider
 from outrider.collection.collector import Collector
 from outrider.core import archive
-from outrider.methods.deckard import finetune, vpt_files
-from outrider.methods.deckard.base import read_adapter
+from outrider.data.formats import vpt_files
+from outrider.methods.finetune import loop
 from outrider.nets.vpt import Stacks
+from outrider.policies.adapters.base import read_adapter
+from outrider.training.finetuning import finetune
 from tests.methods import minecraft
 from tests.methods.workshop import workshop_base
 from tests.support import rows, smoke, world
@@ -24,8 +26,8 @@ TINY |= {"eval.max_steps": 10, "log.tensorboard": False, "log.every": 1, "quiet"
 @pytest.fixture
 def policies(monkeypatch):
     """Those that get tuned, as they are in memory."""
-    found, tune = [], finetune.tune
-    monkeypatch.setattr(finetune, "tune", lambda *parts: found.append(parts[-1]) or tune(*parts))
+    found = []
+    monkeypatch.setattr(loop, "finetune", lambda *parts: found.append(parts[-1]) or finetune(*parts))
     return found
 
 
@@ -77,7 +79,7 @@ def test_each_switch_moves_only_its_own_tensors_and_never_the_base(switch, in_mi
 def test_frames_are_encoded_once_the_first_ratio_is_1_and_the_weight_decays(in_minecraft, monkeypatch):
     frames, forward = [], Stacks.forward
     monkeypatch.setattr(Stacks, "forward", lambda self, images: frames.append(len(images)) or forward(self, images))
-    monkeypatch.setattr(finetune, "score", lambda *arguments: {})
+    monkeypatch.setattr(loop, "score", lambda *arguments: {})
     one_step = {"ppo.minibatches": 1, "ppo.rollout_steps": 7, "ppo.lr": 0.01, "steps": 70, "tune.transformer": True}
     outrider.train("finetune", out="run", **in_minecraft[0] | one_step)
     logged = rows("run")
@@ -165,7 +167,7 @@ def test_an_adapter_is_small_versioned_and_refuses_another_base(policies):
 def test_a_small_base_travels_with_the_policy_and_a_large_one_is_checked(in_minecraft, monkeypatch):
     settings, weights = in_minecraft
     outrider.train("finetune", out="small", **settings)
-    monkeypatch.setattr("outrider.methods.deckard.base.MAX_STORED_BYTES", 0)
+    monkeypatch.setattr("outrider.policies.adapters.base.MAX_STORED_BYTES", 0)
     large = outrider.train("finetune", out="large", **settings)
     assert Path("large/policy.safetensors").stat().st_size < Path("small/policy.safetensors").stat().st_size / 10
     assert outrider.evaluate("large")["eval"] == large["eval"]

@@ -1,1 +1,1 @@
-"""Adapters on a frozen policy, and DECKARD, which trains one for each thing that a tech tree needs gathered."""
+"""DECKARD: exploring a tech tree from a guess at it, with a sub-policy for each thing that must be gathered."""

@@ -16,16 +16,17 @@ from outrider.envs.worlds.tech_tree import Tree, item_name, read_tree, write_tre
 from outrider.envs.worlds.world import INVENTORY, World, world_of
 from outrider.evaluation.evaluator import Evaluator
 from outrider.learners.ppo import check_minibatches
-from outrider.methods.deckard.apprentice import train_skill
-from outrider.methods.deckard.base import open_base, read_adapter
 from outrider.methods.deckard.explorer import GoalExplorer
 from outrider.methods.deckard.graph import Graph
 from outrider.methods.deckard.guide import cleaned, open_guide
 from outrider.methods.deckard.picture import draw_graph
 from outrider.methods.deckard.settings import DeckardConfig
 from outrider.methods.deckard.skills import DeckardPolicy, Skills
+from outrider.methods.deckard.sub_policy_training import train_skill
+from outrider.policies.adapters.base import read_adapter
 from outrider.runtime.run import Result, Run
 from outrider.training.envs import training_envs
+from outrider.training.finetuning import open_base
 
 VERIFIED_FILE = "verified.json"
 _FAULTS_SHOWN = 10

@@ -1,58 +1,11 @@
-"""Settings of `finetune` and of `deckard`. The defaults are those of DECKARD's code, where it has one."""
+"""Settings of `deckard`. The defaults are those of DECKARD's code, where it has one."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from outrider.config import TrainConfig
 from outrider.core.errors import InputError
 from outrider.core.settings import group, setting
-from outrider.envs.settings import EnvSettings
-from outrider.learners.ppo import PPOSettings
-
-
-@dataclass(frozen=True)
-class BaseSettings:
-    path: str = setting("", "a run folder, a policy file, or VPT's .model or .json file")
-    weights: str = setting("", "for VPT: its .weights or .safetensors file")
-    preset: str = setting("", "without a path: a preset of ppo, which is first trained on this environment")
-    steps: int = setting(0, "the budget of that training; 0 keeps the preset's", least=0)
-    trust: str = setting("", "your own network or method, if the base names one", code=True)
-    temperature: float = setting(0.05, "a DQN base acts by the softmax of its values over this", above=0)
-    doubt: float = setting(0.1, "how far a base that can only advise is departed from at first", above=0, most=1)
-
-
-@dataclass(frozen=True)
-class TuneSettings:
-    adapters: bool = setting(True, "add adapters and train them; the value head is always new and trained")
-    norms: bool = setting(False, "also train every LayerNorm")
-    final_layer: bool = setting(False, "also train the layer before the heads")
-    policy_head: bool = setting(False, "also train the action heads")
-    transformer: bool = setting(False, "also train the memory and all that follows it")
-    full: bool = setting(False, "train everything")
-    factor: int = setting(16, "an adapter's bottleneck is its width over this", least=1)
-
-
-@dataclass(frozen=True)
-class KLSettings:
-    coef: float = setting(0.1, "weight of the divergence from the base in the loss", least=0)
-    decay: float = setting(0.999, "the weight is multiplied by this after every rollout", above=0, most=1)
-
-
-_PUBLISHED = PPOSettings(rollout_steps=500, epochs=5, lr=1e-4, gamma=0.999, value_coef=1.0)
-
-
-@dataclass(frozen=True)
-class TuningConfig(TrainConfig):
-    env: EnvSettings = group(EnvSettings(count=4), "the environment")
-    base: BaseSettings = group(BaseSettings(), "the frozen policy")
-    tune: TuneSettings = group(TuneSettings(), "what is trained")
-    kl: KLSettings = group(KLSettings(), "the pull towards the base")
-    ppo: PPOSettings = group(_PUBLISHED, "the update")
-
-
-@dataclass(frozen=True)
-class FinetuneConfig(TuningConfig):
-    adapter: str = setting("", "start from this adapter file, or from that of this run folder")
+from outrider.training.finetuning import TuningConfig
 
 
 @dataclass(frozen=True)

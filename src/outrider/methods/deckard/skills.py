@@ -13,12 +13,12 @@ from outrider.core.spec import MASK, ActionSpec, Spec
 from outrider.core.step import Step, select
 from outrider.envs.worlds.tech_tree import Node, Tree
 from outrider.envs.worlds.world import INVENTORY, World
-from outrider.methods.deckard.adapted import ADVISOR, MEMORY
-from outrider.methods.deckard.base import Base
-from outrider.methods.deckard.network import Network
 from outrider.methods.deckard.planner import ANY, Planner, Pursuit, held_in
 from outrider.methods.deckard.settings import DeckardConfig
 from outrider.nets.layers import array, rows, tensors
+from outrider.policies.adapters.base import Base
+from outrider.policies.adapters.network import Network
+from outrider.policies.adapters.policy import ADVISOR, MEMORY
 from outrider.viz.mind import Mind
 
 _PURSUIT = "pursuit"
@@ -38,7 +38,7 @@ class Skills(nn.Module):
     def add(self, item: str, adapter: dict[str, Any], name: str) -> None:
         assert self.base is not None
         self.adapters[item], self._places[item] = adapter, len(self.networks)
-        self.networks.append(self.base.adapted(adapter, name))
+        self.networks.append(self.base.load_adapter(adapter, name))
         self.skilled.add(item)
 
     def initial(self, count: int) -> Carry:
@@ -90,14 +90,14 @@ class Skills(nn.Module):
             network: Network = self.networks[place]
             ours = np.flatnonzero(places == place)
             index, first = torch.from_numpy(ours).to(device), torch.from_numpy(step.first[None, ours]).to(device)
-            kept = network.frozen(tensors(select(step.obs, ours), device))
-            features, remembered = network(kept, first, rows(memory, index))
+            frozen = network.frozen_features(tensors(select(step.obs, ours), device))
+            features, remembered = network(frozen, first, rows(memory, index))
             logits[ours] = array(network.head(features))
             for key, value in remembered.items():
                 later[key][index] = value
-        shift, advisor = base.advise(within(ADVISOR, carry), step, rng)
+        shift, advisor = base.shift_of(within(ADVISOR, carry), step, rng)
         chosen = base.network.head.sample(logits + (0 if shift is None else shift), self.mask(step, base.action), rng)  # type: ignore[arg-type]
-        return chosen, named(MEMORY, later) | named(ADVISOR, base.heard(advisor, chosen))
+        return chosen, named(MEMORY, later) | named(ADVISOR, base.record_action(advisor, chosen))
 
 
 class DeckardPolicy(nn.Module):
@@ -152,7 +152,7 @@ class DeckardPolicy(nn.Module):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:  # type: ignore[override]
         if not hasattr(self, "skills"):
-            base = state["base"] and Base.restored(state["base"], self._config, self._spec)
+            base = state["base"] and Base.restored(state["base"], self._config.base, self._spec, self._config.env.id)
             self.on(Skills(World(**state["world"]), self._spec, base), {})
         for item, adapter in state["adapters"].items():
             self.skills.add(item, adapter, "This run")

@@ -1,25 +1,25 @@
-"""PPO's training loop. With a state bonus it is RND, and with a shift of the logits, action balance."""
+"""The method `ppo`. With a state bonus it is RND, and with a shift of the logits, action balance."""
 
 from dataclasses import replace
 
+from outrider.collection.collector import Collector, RolloutCollector
 from outrider.collection.episodes import Scoreboard
-from outrider.collection.reward_scale import RewardScale
 from outrider.config import Method
 from outrider.core import ranks
 from outrider.core.spec import Spec
-from outrider.envs.make import frames_per_step, make_envs
+from outrider.envs.make import make_envs
 from outrider.evaluation.evaluator import Evaluator
 from outrider.exploration.action_balance import ActionBalance
-from outrider.learners.ppo import PPO, Stream
-from outrider.methods.ppo.exploration import Exploration
-from outrider.methods.ppo.overlap import Overlap
-from outrider.methods.ppo.player import Player
+from outrider.learners.ppo import PPO
+from outrider.methods.ppo.overlap import OverlappedCollector
 from outrider.methods.ppo.rare_episodes import RareEpisodes
 from outrider.methods.ppo.settings import PPOConfig, RNDConfig
 from outrider.nets.encoders import has_images
 from outrider.policies.actor_critic import ActorCritic
 from outrider.runtime.run import Result, Run
 from outrider.training.envs import training_envs
+from outrider.training.on_policy import on_policy_loop
+from outrider.training.on_policy_bonuses import OnPolicyBonuses
 
 
 def make_policy(config: PPOConfig, spec: Spec) -> ActorCritic:
@@ -28,44 +28,32 @@ def make_policy(config: PPOConfig, spec: Spec) -> ActorCritic:
 
 
 def train(config: PPOConfig, run: Run) -> Result:
-    seed, count = run.data_parallel_seed(), config.env.count
+    seed = run.data_parallel_seed()
     if config.overlap:  # another process plays, and here only the spaces are needed
         envs = run.closing(make_envs(replace(config.env, count=1, workers=0), seed))
     else:
         envs = training_envs(config, run, seed)
     policy = make_policy(config, envs.spec).to(run.device)
-    updates = config.ppo.epochs * config.ppo.minibatches
-    planned = config.steps // (count * config.ppo.rollout_steps) * updates
-    compiler = run.compiler(0 if has_images(envs.spec) or policy.is_recurrent else planned)
-    overlap = Overlap(config, run, policy, make_policy, seed) if config.overlap else None
-    collector = overlap or Player(envs, policy, run.rng("acting"), run.timer)
-    learner = PPO(
-        policy, config.ppo, run.rng("minibatches"), compiler=overlap.pacing(compiler) if overlap else compiler
-    )
-    exploration = Exploration(config, run, envs.spec, policy, collector)
-    scale = RewardScale(count, config.ppo.gamma) if config.ppo.normalise_reward else None
-    rare = RareEpisodes(run.folder.path / "episodes", count) if config.keep_episodes else None
+    is_small = not (has_images(envs.spec) or policy.is_recurrent)
+    compiler = run.compiler(config.planned_updates if is_small else 0)
+    collector: RolloutCollector
+    if config.overlap:
+        collector = OverlappedCollector(config, run, policy, make_policy, seed)
+        compiler = collector.lending_a_thread(compiler)
+    else:
+        collector = Collector(envs, policy, run.rng("acting"), run.timer)
+    learner = PPO(policy, config.ppo, run.rng("minibatches"), compiler=compiler)
+    balance = policy.shift if isinstance(policy.shift, ActionBalance) else None
+    bonuses = OnPolicyBonuses(config.bonus, config.ppo, run, envs.spec, config.env.count, balance)
+    rare_episodes = RareEpisodes(run.folder.path / "episodes", config.env.count) if config.keep_episodes else None
     evaluator = Evaluator.beside(envs, config, run, policy)
-    run.track(learner=learner, collector=collector, scale=scale, rare=rare)
+    run.track(rare=rare_episodes)
 
-    for iteration in run.iterations(config.steps):
-        if exploration.warm_up(iteration):
-            continue
-        rollout = exploration.collect(config.ppo.rollout_steps)
-        with run.timer("learning"):
-            reward = scale(rollout.reward, rollout.first[:-1]) if scale else rollout.reward
-            task = Stream("task", reward, config.ppo.gamma, config.ppo.reward_weight)
-            update = learner.update(rollout, [task, *exploration.streams(rollout)], run.env_steps)
-            exploration.learn(rollout)
-        steps = rollout.reward.size
-        run.count(steps, updates, steps * frames_per_step(config.env))
-        run.log(update.metrics)
-        run.show(collector.scores.metrics())
+    for rollout, update in on_policy_loop(config, run, collector, learner, bonuses, evaluator):
         if rooms := _rooms(collector.scores):
             run.show({"episode/rooms_ever": len(rooms)})
-        if rare:
-            run.show(rare.add(rollout, update.trace))
-        evaluator.after_iteration()
+        if rare_episodes:
+            run.show(rare_episodes.add(rollout, update.trace))
 
     rooms = _rooms(collector.scores)
     return evaluator.finish() | ({"rooms": rooms} if rooms else {})

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
+from outrider.collection.collector import Collector
 from outrider.collection.episodes import Scoreboard
 from outrider.collection.rollout import Rollout
 from outrider.core import clock, imports, ram, remote, seeds
@@ -19,38 +20,43 @@ from outrider.core.settings import named_code
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays
 from outrider.envs.make import make_envs
-from outrider.methods.ppo.player import Player
 from outrider.methods.ppo.settings import PPOConfig
 from outrider.policies.actor_critic import ActorCritic
 from outrider.runtime import process
 from outrider.runtime.run import Run
 
 MakePolicy = Callable[[PPOConfig, Spec], ActorCritic]
-_SHARED = 5 / 8
+_LENT_SHARE = 5 / 8
 """Of an update's gradient steps, those during which the player has one of the threads. On Atari that suffices."""
 
 
-class Overlap:
-    """Stands where a `Player` would. It plays the policy from exactly one update before, so timing changes no result.
+class OverlappedCollector:
+    """A `RolloutCollector` that plays the policy from exactly one update before, so that timing changes no result.
 
     PPO's ratio is taken against the stored distribution, which corrects for that lag. A thread would be simpler, but
     would contend with the learner for the interpreter.
     """
 
     def __init__(self, config: PPOConfig, run: Run, policy: ActorCritic, make_policy: MakePolicy, seed: int) -> None:
-        self._config, self._run, self._policy = config, run, policy
+        self._config = config
+        self._run = run
+        self._policy = policy
         self.scores = Scoreboard()
         self._next: Future[dict[str, Any]] | None = None
-        self._gradient_steps, self._listener = 0, ThreadPoolExecutor(1)
+        self._gradient_steps = 0
+        self._listener = ThreadPoolExecutor(1)
         code = {name: imports.handed_over[name] for name in imports.handed_over.keys() & named_code(config).values()}
-        self._remote = remote.Remote("The player", partial(_Served, config, make_policy, code, seed, run.device))
+        self._remote = remote.Remote(
+            "The player", partial(_RemoteCollector, config, make_policy, code, seed, run.device)
+        )
         run.closing(self)
         self._remote.receive()
 
     def collect(self, steps: int) -> Rollout:
         """The one to learn from. The next is begun."""
         played = (self._next or self._begin(steps)).result()
-        self._next, self._gradient_steps = self._begin(steps), 0
+        self._next = self._begin(steps)
+        self._gradient_steps = 0
         torch.set_num_threads(max(self._config.threads - 1, 1))
         self.scores.load_state_dict(played["scores"])
         for phase, seconds in played["seconds"].items():
@@ -61,17 +67,17 @@ class Overlap:
     def random_observations(self, steps: int, is_last: bool) -> Arrays:
         return self._remote.call("random_observations", steps, is_last)
 
-    def pacing(self, compiler: Compiler) -> Compiler:
+    def lending_a_thread(self, compiler: Compiler) -> Compiler:
         """Takes the player's thread back at a fixed gradient step, since the number of threads changes the rounding."""
-        shared = math.ceil(_SHARED * self._config.ppo.epochs * self._config.ppo.minibatches)
+        lent_steps = math.ceil(_LENT_SHARE * self._config.ppo.updates_per_rollout)
 
-        def paced(gradient_step: Callable, *arguments: Any) -> Any:
-            if self._gradient_steps == shared:
+        def counted(gradient_step: Callable, *arguments: Any) -> Any:
+            if self._gradient_steps == lent_steps:
                 torch.set_num_threads(self._config.threads)
             self._gradient_steps += 1
             return gradient_step(*arguments)
 
-        return lambda gradient_step: partial(paced, compiler(gradient_step))
+        return lambda gradient_step: partial(counted, compiler(gradient_step))
 
     def state_dict(self) -> dict[str, Any]:
         played: Any = self._next.result() | {"seconds": {}} if self._next else None
@@ -94,7 +100,7 @@ class Overlap:
         return self._listener.submit(self._remote.call, "play", weights, steps)
 
 
-class _Served(Player):
+class _RemoteCollector(Collector):
     """In the other process."""
 
     policy: ActorCritic
@@ -104,7 +110,8 @@ class _Served(Player):
     ) -> None:
         ram.reuse_freed_memory()
         imports.handed_over.update(code)
-        self._resources, self._timer = ExitStack(), clock.Stopwatch()
+        self._resources = ExitStack()
+        self._timer = clock.Stopwatch()
         self._generators = self._resources.enter_context(process.isolated(seeds.derive(seed, "player"), device, 1))
         envs = self._resources.enter_context(closing(make_envs(config.env, seed)))
         self._stream = seeds.stream(seed, "acting")

@@ -33,7 +33,8 @@ class RareEpisodes:
         for t, episode in rollout.episodes:
             slot = episode["slot"]
             steps = concatenate([*self._open[slot], select(columns, (slice(begins[slot], t + 1), slot))])
-            self._open[slot], begins[slot] = [], t + 1
+            self._open[slot] = []
+            begins[slot] = t + 1
             seeds = rollout.infos[t].get("episode_seed")
             self._consider(episode | {"seed": None if seeds is None else int(seeds[slot])}, steps)
         for slot, begin in enumerate(begins):
@@ -45,10 +46,13 @@ class RareEpisodes:
         return {"open": pieces, "scores": dict(self._scores), "rooms": dict(self._rooms)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._open, self._scores, self._rooms = state["open"], Counter(state["scores"]), Counter(state["rooms"])
+        self._open = state["open"]
+        self._scores = Counter(state["scores"])
+        self._rooms = Counter(state["rooms"])
 
     def _consider(self, episode: Episode, steps: Arrays) -> None:
-        rooms, length = episode.get("rooms", []), int(episode["length"])
+        rooms = episode.get("rooms", [])
+        length = int(episode["length"])
         earlier = self._scores[str(episode["return"])], self._rooms[str(rooms)]
         if any(math.isqrt(count) ** 2 == count for count in earlier) or _TREASURE_ROOM in rooms:
             self._folder.mkdir(exist_ok=True)

@@ -2,20 +2,18 @@
 
 from dataclasses import dataclass
 
-from outrider.config import TrainConfig
 from outrider.core.errors import InputError
 from outrider.core.settings import group, setting
 from outrider.envs.settings import EnvSettings
 from outrider.exploration.settings import BalanceSettings, BonusSettings
 from outrider.learners.ppo import PPOSettings, check_minibatches
 from outrider.policies.actor_critic import ActorCriticSettings
+from outrider.training.on_policy import OnPolicyConfig
 
 
 @dataclass(frozen=True)
-class PPOConfig(TrainConfig):
+class PPOConfig(OnPolicyConfig):
     net: ActorCriticSettings = group(ActorCriticSettings(), "the policy's network")
-    ppo: PPOSettings = group(PPOSettings(), "the update")
-    bonus: BonusSettings = group(BonusSettings(), "a reward for novel states")
     balance: BalanceSettings = group(BalanceSettings(), "action balance")
     overlap: bool = setting(False, "play the next rollout during the update, with the policy from before it")
     keep_episodes: bool = setting(False, "keep episodes with a rare score or rare rooms in episodes/")

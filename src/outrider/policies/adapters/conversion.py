@@ -5,24 +5,25 @@ import torch
 from torch import Tensor, nn
 
 from outrider.core.spec import ActionSpec, Spec
-from outrider.methods.deckard.network import Network
 from outrider.nets.action_scale import ActionScale
 from outrider.nets.distributions import CategoricalHead, GaussianHead
 from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser
 from outrider.nets.layers import ACTIVATIONS, Dense, Tensors, array
 from outrider.nets.vpt import VPT, Socket, VPTMemory
 from outrider.policies.actor_critic import ActorCritic
+from outrider.policies.adapters.network import Network
 from outrider.policies.q_network import QPolicy, values_of
 from outrider.policies.sac_networks import LOG_STD_RANGE, SquashedPolicy
 
 
-def of_vpt(vpt: VPT, image: str) -> Network:
+def from_vpt(vpt: VPT, image: str) -> Network:
     stacks, dense = vpt.encoder
-    return _around_blocks([_Image(image, stacks), dense], vpt.memory, [], vpt.head)
+    return _around_blocks([_ImageStage(image, stacks), dense], vpt.memory, [], vpt.head)
 
 
-def of_actor_critic(policy: ActorCritic) -> Network:
-    tower, width = policy.actor, policy.actor.width
+def from_actor_critic(policy: ActorCritic) -> Network:
+    tower = policy.actor
+    width = tower.width
     before_head: list[nn.Module] = [] if isinstance(policy.to_action, nn.Identity) else [policy.to_action]
     stages = _stages(policy.normaliser, tower.encoder)
     if isinstance(tower.memory, VPTMemory):
@@ -33,22 +34,23 @@ def of_actor_critic(policy: ActorCritic) -> Network:
     return _memoryless(stages, policy.head, width)
 
 
-def of_q(policy: QPolicy, spec: ActionSpec, temperature: float) -> Network:
+def from_q_policy(policy: QPolicy, spec: ActionSpec, temperature: float) -> Network:
     encoder = policy.network.encoder
-    head = _SoftValues(policy.network.head, spec, temperature)
+    head = _BoltzmannHead(policy.network.head, spec, temperature)
     return _memoryless(_stages(policy.normaliser, encoder), head, encoder.width)
 
 
-def of_squashed(policy: SquashedPolicy) -> Network:
-    return _memoryless(_stages(policy.normaliser, policy.encoder), _Squashed(policy), policy.encoder.width)
+def from_squashed_policy(policy: SquashedPolicy) -> Network:
+    return _memoryless(_stages(policy.normaliser, policy.encoder), _SquashedHead(policy), policy.encoder.width)
 
 
-def blank(spec: Spec, spread: float) -> Network:
+def correction_network(spec: Spec, std: float) -> Network:
     """A new network whose output is zero, to correct a policy that cannot be taken apart."""
-    encoder, action = Encoder(spec, EncoderSettings()), spec.action
+    encoder = Encoder(spec, EncoderSettings())
+    action = spec.action
     head: CategoricalHead | GaussianHead
     if action.kind == "box":
-        head = GaussianHead(encoder.width, action, float(np.log(spread)))
+        head = GaussianHead(encoder.width, action, float(np.log(std)))
         nn.init.zeros_(head.mean.weight)
     else:
         head = CategoricalHead(encoder.width, action)
@@ -69,46 +71,53 @@ def _memoryless(stages: list[nn.Module], head: CategoricalHead | GaussianHead, w
 
 def _stages(normaliser: Normaliser, encoder: Encoder) -> list[nn.Module]:
     """The trunks, then each dense layer with a socket after it."""
-    dense, encoder.dense = encoder.dense, Dense((), encoder.dense.activation)
+    dense = encoder.dense
+    encoder.dense = Dense((), dense.activation)
     stages: list[nn.Module] = [nn.Sequential(normaliser, encoder)]
     for layer in dense.layers:
-        stages += [_Layer(layer, dense.activation), Socket(layer.out_features)]  # type: ignore[arg-type]
+        stages += [_DenseStage(layer, dense.activation), Socket(layer.out_features)]  # type: ignore[arg-type]
     return stages if dense.layers else [*stages, Socket(encoder.width)]
 
 
-class _Image(nn.Module):
+class _ImageStage(nn.Module):
     def __init__(self, key: str, stacks: nn.Module) -> None:
         super().__init__()
-        self._key, self.stacks = key, stacks
+        self._key = key
+        self.stacks = stacks
 
     def forward(self, obs: Tensors) -> Tensor:
         return self.stacks(obs[self._key])
 
 
-class _Layer(nn.Module):
+class _DenseStage(nn.Module):
     def __init__(self, linear: nn.Module, activation: str) -> None:
         super().__init__()
-        self.linear, self._activation = linear, activation
+        self.linear = linear
+        self._activation = activation
 
     def forward(self, x: Tensor) -> Tensor:
         return ACTIVATIONS[self._activation](self.linear(x))
 
 
-class _SoftValues(CategoricalHead):
+class _BoltzmannHead(CategoricalHead):
     def __init__(self, values: nn.Module, spec: ActionSpec, temperature: float) -> None:
         nn.Module.__init__(self)
-        self.values, self.spec, self._temperature = values, spec, temperature
+        self.values = values
+        self.spec = spec
+        self._temperature = temperature
 
     def forward(self, features: Tensor) -> Tensor:
         return values_of(self.values(features), self.values.atoms) / self._temperature  # type: ignore[arg-type]
 
 
-class _Squashed(GaussianHead):
+class _SquashedHead(GaussianHead):
     """PPO scores the draw before its tanh, which changes neither a probability ratio nor a divergence."""
 
     def __init__(self, policy: SquashedPolicy) -> None:
         nn.Module.__init__(self)
-        self.outputs, self._centre, self._radius = policy.head, array(policy.centre), array(policy.radius)
+        self.outputs = policy.head
+        self._centre = array(policy.centre)
+        self._radius = array(policy.radius)
         self.scale = ActionScale()
 
     def forward(self, features: Tensor) -> Tensor:

@@ -12,12 +12,12 @@ from outrider.core.settings import setting
 from outrider.core.spec import MASK
 from outrider.core.step import Step
 from outrider.envs.settings import TaskSettings
-from outrider.methods.deckard.adapted import Adapted
-from outrider.methods.deckard.finetune import tune
-from outrider.methods.deckard.settings import DeckardConfig, TuningConfig
+from outrider.methods.deckard.settings import DeckardConfig
 from outrider.methods.deckard.skills import DeckardPolicy
+from outrider.policies.adapters.policy import AdaptedPolicy
 from outrider.runtime.run import Result, Run
 from outrider.training.envs import training_envs
+from outrider.training.finetuning import TuningConfig, finetune
 from outrider.viz.mind import Mind
 
 _HELPER = "helper."
@@ -28,7 +28,7 @@ class SkillStage(TuningConfig):
     inputs: str = setting("", "the digest of the base")
 
 
-class SubPolicyTrainee(Adapted):
+class SubPolicyInTraining(AdaptedPolicy):
     """Nothing is handed to it: in each episode the sub-policies so far first make the tool that its item needs.
 
     On those steps its mask leaves one choice, so that they move neither its policy nor its divergence.
@@ -40,14 +40,18 @@ class SubPolicyTrainee(Adapted):
         return super().initial(count) | named(_HELPER, self.helper.initial(count))
 
     def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
-        helper, spec = self.helper, self.base.action
-        usual = helper.act(within(_HELPER, carry), step, rng)
-        is_ours = np.array([pursuit.sought == helper.target for pursuit in helper.pursuits(usual.carry)])
-        mask = np.where(is_ours[:, None], helper.skills.mask(step, spec), np.isin(np.arange(spec.width), spec.offsets))
+        helper = self.helper
+        spec = self.base.action
+        count = len(step.first)
+        helpers = helper.act(within(_HELPER, carry), step, rng)
+        is_ours = np.array([pursuit.sought == helper.target for pursuit in helper.pursuits(helpers.carry)])
+        one_choice = np.isin(np.arange(spec.width), spec.offsets)
+        mask = np.where(is_ours[:, None], helper.skills.mask(step, spec), one_choice)
         ours = super().act(carry, replace(step, obs=step.obs | {MASK: mask}), rng)
-        action, parts = usual.action.reshape(len(mask), -1), len(helper.skills.world.learned)
-        action[is_ours, :parts] = ours.action.reshape(len(mask), -1)[is_ours, :parts]
-        return Decision(action.reshape(usual.action.shape), ours.carry | named(_HELPER, usual.carry), ours.extras)
+        learned_parts = len(helper.skills.world.learned)
+        action = helpers.action.reshape(count, -1)
+        action[is_ours, :learned_parts] = ours.action.reshape(count, -1)[is_ours, :learned_parts]
+        return Decision(action.reshape(helpers.action.shape), ours.carry | named(_HELPER, helpers.carry), ours.extras)
 
     def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:
         return self.helper.explain({}, step, decision._replace(carry=within(_HELPER, decision.carry)))
@@ -58,7 +62,7 @@ def train_skill(config: DeckardConfig, run: Run, policy: DeckardPolicy, item: st
     assert policy.skills.base is not None
     skill = config.skills
     task = TaskSettings(item, skill.enough, skill.episode_steps, config.env.task.scorer)
-    shared = ("device", "threads", "checkpoint", "base", "tune", "kl", "ppo")
+    shared = ("device", "threads", "checkpoint", "base", "tune", "kl", "ppo", "bonus")
     stage = SkillStage(
         seed=seeds.derive(config.seed, "stage", item),
         steps=skill.steps,
@@ -74,6 +78,6 @@ def train_skill(config: DeckardConfig, run: Run, policy: DeckardPolicy, item: st
 def _train(config: SkillStage, run: Run, parent: DeckardConfig, policy: DeckardPolicy) -> Result:
     assert policy.skills.base is not None
     envs = training_envs(config, run)
-    apprentice = SubPolicyTrainee(config, envs.spec)
-    apprentice.helper = DeckardPolicy(parent, envs.spec).on(policy.skills, policy.verified)
-    return tune(config, run, envs, apprentice.on(policy.skills.base))
+    sub_policy = SubPolicyInTraining(config.base, config.tune, envs.spec, config.env.id)
+    sub_policy.helper = DeckardPolicy(parent, envs.spec).on(policy.skills, policy.verified)
+    return finetune(config, run, envs, sub_policy.on(policy.skills.base))

@@ -8,28 +8,26 @@ import numpy as np
 import torch
 from torch import nn
 
-from outrider import registry
 from outrider.core import archive, files
 from outrider.core.errors import DamagedFile, InputError, UntrustedCode
-from outrider.core.protocols import Carry, record_action
+from outrider.core.protocols import Carry, Policy, record_action
 from outrider.core.settings import as_table, overlay
 from outrider.core.spec import ActionSpec, Spec, check_fit
 from outrider.core.step import Step
-from outrider.envs.settings import TaskSettings
-from outrider.methods.deckard import networks_of, vpt_files
-from outrider.methods.deckard.network import Network
-from outrider.methods.deckard.settings import BaseSettings, TuneSettings, TuningConfig
+from outrider.data.formats import vpt_files
 from outrider.nets.action_scale import ActionScale
 from outrider.nets.distributions import GaussianHead
 from outrider.nets.layers import action_features, array, tensors
 from outrider.nets.vpt import Sizes
 from outrider.policies import stored
 from outrider.policies.actor_critic import ActorCritic
+from outrider.policies.adapters import conversion
+from outrider.policies.adapters.network import Network
+from outrider.policies.adapters.settings import BaseSettings, TuneSettings
 from outrider.policies.policy_file import PolicyFile
 from outrider.policies.q_network import QPolicy
 from outrider.policies.sac_networks import SquashedPolicy
 from outrider.runtime import process
-from outrider.runtime.run import Run
 
 ADAPTER_FILE = "adapter.safetensors"
 ADAPTER_FORMAT = 1
@@ -40,21 +38,28 @@ _CPU = torch.device("cpu")
 
 
 class Base(nn.Module):
-    """`source` is the content of a policy file, or a VPT network's `sizes` and `weights`."""
+    """`source` is the content of a policy file, or a VPT network's `sizes` and `weights`.
+
+    A policy that cannot be taken apart into a `Network` stays whole, as the `advisor`. Its action shifts the output of
+    a new network, which starts at zero and learns a correction.
+    """
 
     def __init__(self, source: dict[str, Any], settings: BaseSettings, spec: Spec, env_id: str) -> None:
         super().__init__()
-        self._settings, self.advisor = settings, None
+        self._settings = settings
+        self.advisor: Policy | None = None
         self.shift: nn.Module | None = None
         with process.isolated(0, _CPU):
             if "sizes" in source:
-                self._source, self.action = source, vpt_files.ACTION
-                self.network = self._of_vpt(spec, env_id)
+                self._source = source
+                self.action = vpt_files.ACTION
+                self.network = self._convert_vpt(spec, env_id)
             else:
                 file = _trusted_policy(source, settings)
                 check_fit(file.spec, spec, "base", env_id)
-                self._source, self.action = source | {"weights": file.policy.state_dict()}, spec.action
-                self.network = self._of_policy(file.policy, spec)
+                self._source = source | {"weights": file.policy.state_dict()}
+                self.action = spec.action
+                self.network = self._convert_policy(file.policy, spec)
         self.requires_grad_(False).eval()
         self.digest = archive.digest(self._source["weights"])
         self._is_stored = not settings.path or sum(tensor.nbytes for tensor in self.parameters()) <= MAX_STORED_BYTES
@@ -65,20 +70,23 @@ class Base(nn.Module):
     def initial(self, count: int) -> Carry:
         return self.advisor.initial(count) if self.advisor else {}
 
-    def advise(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> tuple[np.ndarray | None, Carry]:
+    def shift_of(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> tuple[np.ndarray | None, Carry]:
         """What is added to the output of its network, and of every tuned copy."""
         if self.shift:
             return array(self.shift(tensors(step.obs, self.network.device))), carry
         if not self.advisor:
             return None, carry
         action, carry, _ = self.advisor.act(carry, step, rng)
-        if self.action.kind == "box":
-            mean = array(self.network.head.scale.to_unit(torch.from_numpy(action).to(self.network.device)))
+        if isinstance(head := self.network.head, GaussianHead):
+            mean = array(head.scale.to_unit(torch.from_numpy(action).to(self.network.device)))
             return np.hstack([mean, np.zeros_like(mean)]), carry
-        chosen, doubt = array(action_features(self.action)(torch.from_numpy(action))), self._settings.doubt
-        return np.log(chosen * (1 - doubt) + doubt / np.repeat(self.action.sizes, self.action.sizes), dtype="f4"), carry
+        doubt = self._settings.doubt
+        one_hot = array(action_features(self.action)(torch.from_numpy(action)))
+        choices = np.repeat(self.action.sizes, self.action.sizes)
+        probabilities = one_hot * (1 - doubt) + doubt / choices
+        return np.log(probabilities, dtype=np.float32), carry
 
-    def heard(self, carry: Carry, action: np.ndarray) -> Carry:
+    def record_action(self, carry: Carry, action: np.ndarray) -> Carry:
         """An advisor that remembers its actions is told which were really taken."""
         return record_action(self.advisor, carry, action) if self.advisor else carry
 
@@ -86,8 +94,8 @@ class Base(nn.Module):
         return {"digest": self.digest, "source": self._source if self._is_stored else None}
 
     @staticmethod
-    def restored(state: dict[str, Any], config: TuningConfig, spec: Spec) -> "Base":
-        base = Base(state["source"] or read_source(config.base), config.base, spec, config.env.id)
+    def restored(state: dict[str, Any], settings: BaseSettings, spec: Spec, env_id: str) -> "Base":
+        base = Base(state["source"] or read_source(settings), settings, spec, env_id)
         base.check(state["digest"], "This policy")
         return base
 
@@ -102,7 +110,7 @@ class Base(nn.Module):
         tensors = network.trained() | self._action_scale()
         return {"format": ADAPTER_FORMAT, "base": self.digest, "tune": as_table(tune), "tensors": tensors}
 
-    def adapted(self, adapter: dict[str, Any], name: str, into: Network | None = None) -> Network:
+    def load_adapter(self, adapter: dict[str, Any], name: str, into: Network | None = None) -> Network:
         """The tuned copy that an adapter describes."""
         self.check(adapter["base"], name)
         if into is None:
@@ -111,7 +119,8 @@ class Base(nn.Module):
         if self._action_scale() and not self._action_scale().keys() <= adapter["tensors"].keys():
             for network in (self.network, into):  # it was trained in the environment's own units
                 network.head.scale = ActionScale().to(network.device)
-        ours, theirs = into.trained() | self._action_scale(), adapter["tensors"]
+        ours = into.trained() | self._action_scale()
+        theirs = adapter["tensors"]
         if {key: value.shape for key, value in ours.items()} != {key: value.shape for key, value in theirs.items()}:
             raise InputError(f"{name} holds other tensors than are trained here. Its `tune` was {adapter['tune']}.")
         for key, tensor in ours.items():
@@ -123,7 +132,7 @@ class Base(nn.Module):
         head = self.network.head
         return head.scale.state_dict(prefix="head.scale.") if self.advisor and isinstance(head, GaussianHead) else {}
 
-    def _of_vpt(self, spec: Spec, env_id: str) -> Network:
+    def _convert_vpt(self, spec: Spec, env_id: str) -> Network:
         sizes = Sizes(*self._source["sizes"])
         vpt = vpt_files.built(sizes, self._source["weights"], self._settings.weights)
         images = [key for key, entry in spec.obs.items() if entry.kind == "image" and entry.shape[2] == sizes.image[2]]
@@ -132,38 +141,24 @@ class Base(nn.Module):
                 f"A VPT file needs one colour image and Minecraft's actions {self.action.sizes}, which {env_id} lacks. "
                 "For other games, train the same network: ppo --net.encoder vpt --net.memory vpt."
             )
-        return networks_of.of_vpt(vpt, images[0])
+        return conversion.from_vpt(vpt, images[0])
 
-    def _of_policy(self, policy: Any, spec: Spec) -> Network:
+    def _convert_policy(self, policy: Any, spec: Spec) -> Network:
         if isinstance(policy, ActorCritic):
             self.shift = policy.shift
-            return networks_of.of_actor_critic(policy)
+            return conversion.from_actor_critic(policy)
         if isinstance(policy, QPolicy):
-            return networks_of.of_q(policy, spec.action, self._settings.temperature)
+            return conversion.from_q_policy(policy, spec.action, self._settings.temperature)
         if isinstance(policy, SquashedPolicy):
-            return networks_of.of_squashed(policy)
+            return conversion.from_squashed_policy(policy)
         if isinstance(getattr(policy, "network", None), Network):  # it has been tuned before
-            self.shift, self.advisor, self.action = policy.base.shift, policy.base.advisor, policy.base.action
-            policy.network.cut = len(policy.network.front)
+            self.shift = policy.base.shift
+            self.advisor = policy.base.advisor
+            self.action = policy.base.action
+            policy.network.frozen_stages = len(policy.network.front)
             return policy.network
         self.advisor = policy
-        return networks_of.blank(spec, self._settings.doubt)
-
-
-def open_base(config: TuningConfig, run: Run, spec: Spec) -> Base:
-    """From its path, or else trained as the stage `ppo`."""
-    settings = config.base
-    if not settings.path:
-        if not settings.preset:
-            raise InputError("Name the policy to start from: --base RUN, or --base 2x.model --base.weights FILE.")
-        usual = registry.configure("ppo", settings.preset)
-        env = replace(config.env, count=usual.env.count, task=TaskSettings())
-        shared = {name: getattr(config, name) for name in ("seed", "device", "threads", "checkpoint")}
-        tests = replace(config.eval, every=0, videos=0)
-        stage = replace(usual, steps=settings.steps or usual.steps, env=env, eval=tests, **shared)
-        folder = run.stage("ppo", stage, registry.find("ppo").train)[1]
-        settings = replace(settings, path=str(folder))
-    return Base(read_source(settings), config.base, spec, config.env.id).to(run.device)
+        return conversion.correction_network(spec, self._settings.doubt)
 
 
 def read_source(settings: BaseSettings) -> dict[str, Any]:

@@ -1,0 +1,96 @@
+"""A critic's values for a whole rollout, in one batched pass after it has been played."""
+
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from outrider.collection.rollout import Rollout
+from outrider.core.protocols import Carry
+from outrider.nets.layers import Tensors, rows, tensors
+
+_CHUNK = 512  # observations at a time, so that a rollout of images is never held as floats all at once
+
+
+class Critic(Protocol):
+    """In three parts, because a final observation must be valued with the memory of its own episode."""
+
+    is_recurrent: bool
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def critic_features(self, obs: Tensors) -> Tensor:
+        """[N, width] for N observations, each by itself."""
+
+    def critic_memory(self, features: Tensor, first: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
+        """Features are [T * B, width], time first, in and out; `first` is [T, B]. Called only if recurrent."""
+
+    def critic_head(self, features: Tensor) -> Tensor:
+        """Values [..., streams], one for each kind of reward."""
+
+
+class Values(NamedTuple):
+    values: Tensor
+    """[T + 1, E, streams]: of the rollout's observations."""
+    next_values: Tensor
+    """[T, E, streams]: of where each step led, which at an episode's end is its final observation."""
+
+
+@torch.no_grad()
+def rollout_values(critic: Critic, rollout: Rollout, obs: Tensors) -> Values:
+    """`obs` are the rollout's, on the device. Values that the policy noted as the extra `value` are used again."""
+    final_obs = tensors(rollout.final_obs, critic.device)
+    last = torch.from_numpy(rollout.last).to(critic.device)
+    if "value" in rollout.extras:
+        values, final_values = _with_noted_values(critic, rollout, obs, final_obs)
+    else:
+        first = torch.from_numpy(rollout.first).to(critic.device)
+        features = _encode(critic, {key: value.flatten(0, 1) for key, value in obs.items()})
+        features = features.unflatten(0, first.shape)
+        final_features = _encode(critic, final_obs) if final_obs else features[0, :0]
+        if critic.is_recurrent:
+            features, final_features = _through_memory(critic, features, final_features, first, last, rollout.carry)
+        values = critic.critic_head(features)
+        final_values = critic.critic_head(final_features)
+    next_values = values[1:].clone()
+    next_values[last] = final_values
+    return Values(values, next_values)
+
+
+def _with_noted_values(critic: Critic, rollout: Rollout, obs: Tensors, final_obs: Tensors) -> tuple[Tensor, Tensor]:
+    """Only the newest observations and the final ones were never acted on, and have yet to be valued."""
+    noted = torch.from_numpy(rollout.extras["value"]).to(critic.device)
+    count = noted.shape[1]
+    unseen = rows(obs, (-1,))
+    if final_obs:
+        unseen = {key: torch.cat([newest, final_obs[key]]) for key, newest in unseen.items()}
+    unseen_values = critic.critic_head(_encode(critic, unseen))
+    return torch.cat([noted, unseen_values[None, :count]]), unseen_values[count:]
+
+
+def _through_memory(
+    critic: Critic, features: Tensor, final_features: Tensor, first: Tensor, last: Tensor, carry: Carry
+) -> tuple[Tensor, Tensor]:
+    """The rollout is cut wherever an episode ends, and a copy of the memory there reads the final observation."""
+    ends = last.any(dim=1).nonzero().flatten().tolist()
+    finals_by_end = iter(final_features.split(last[ends].sum(dim=1).tolist()))
+    cuts = [t + 1 for t in ends]
+    outputs = []
+    final_outputs = []
+    for begin, end in zip([0, *cuts], [*cuts, len(first)], strict=True):
+        output, carry = critic.critic_memory(features[begin:end].flatten(0, 1), first[begin:end], carry)
+        outputs.append(output)
+        if end < len(first):
+            ended = last[end - 1]
+            no_starts = ~ended[ended][None]
+            final_output, _ = critic.critic_memory(next(finals_by_end), no_starts, rows(carry, ended))
+            final_outputs.append(final_output)
+    features = torch.cat(outputs).unflatten(0, first.shape)
+    return features, torch.cat(final_outputs) if final_outputs else features[0, :0]
+
+
+def _encode(critic: Critic, obs: Tensors) -> Tensor:
+    count = len(next(iter(obs.values())))
+    chunks = (rows(obs, slice(begin, begin + _CHUNK)) for begin in range(0, count, _CHUNK))
+    return torch.cat([critic.critic_features(chunk) for chunk in chunks])

@@ -1,0 +1,78 @@
+"""A loss term that holds a tuned policy near its frozen base (Nottingham et al. 2023, arXiv 2301.12050)."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from outrider.collection.rollout import Rollout
+from outrider.core.settings import setting
+from outrider.core.spec import MASK
+from outrider.core.step import Arrays
+from outrider.learners.ppo import Minibatch
+from outrider.nets.layers import Tensors, array, tensors
+from outrider.ops.divergences import categorical_kl, gaussian_kl
+from outrider.policies.adapters.policy import AdaptedPolicy
+
+
+@dataclass(frozen=True)
+class KLSettings:
+    coef: float = setting(0.1, "weight of the divergence from the base in the loss", least=0)
+    decay: float = setting(0.999, "the weight is multiplied by this after every rollout", above=0, most=1)
+
+
+class KLPenalty:
+    """coef * KL(policy || base). The base passes over each rollout once, with a memory of its own."""
+
+    def __init__(self, policy: AdaptedPolicy, settings: KLSettings, count: int) -> None:
+        self._base = policy.base.network
+        self._action = policy.base.action
+        self._frozen_stages = policy.network.frozen_stages
+        self._settings = settings
+        self._rollouts = 0
+        self._carry = self._base.initial(count)
+        self._coef = torch.tensor(settings.coef, device=self._base.device)  # a compiled update reads the tensor
+        self.divergence = 0.0
+        """Its mean over the latest rollout."""
+
+    @property
+    def coef(self) -> float:
+        return self._settings.coef * self._settings.decay**self._rollouts
+
+    @torch.no_grad()
+    def with_base_distribution(self, rollout: Rollout) -> Rollout:
+        """The rollout, with the extra `base` that `loss` reads. It must see every rollout, once and in order."""
+
+        def flat(arrays: Arrays) -> Tensors:
+            return {key: value.flatten(0, 1) for key, value in tensors(arrays, self._base.device).items()}
+
+        obs = flat(rollout.acted_obs)
+        extras = flat(rollout.extras)
+        first = torch.from_numpy(rollout.first[:-1]).to(self._base.device)
+        features, self._carry = self._base(obs, first, self._carry, self._frozen_stages)
+        base = self._base.head(features) + extras.get("shift", 0)
+        self.divergence = self._kl(extras["distribution"], base, obs).item()
+        return replace(rollout, extras=rollout.extras | {"base": array(base.unflatten(0, first.shape))})
+
+    def loss(self, batch: Minibatch, distribution: Tensor) -> Tensor:
+        return self._coef * self._kl(distribution, batch.samples["base"], batch.obs)
+
+    def decay(self) -> None:
+        """Call after each rollout."""
+        self._rollouts += 1
+        self._coef.fill_(self.coef)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rollouts": self._rollouts, "carry": self._carry, "divergence": self.divergence}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._carry = {key: tensor.to(self._base.device) for key, tensor in state["carry"].items()}
+        self.divergence = state["divergence"]
+        self._rollouts = state["rollouts"]
+        self._coef.fill_(self.coef)
+
+    def _kl(self, ours: Tensor, base: Tensor, obs: Tensors) -> Tensor:
+        if self._action.kind == "box":
+            return gaussian_kl(ours, base).mean()
+        return categorical_kl(ours, base, self._action.sizes, obs.get(MASK)).mean()

@@ -1,0 +1,1 @@
+"""Fine-tuning a frozen policy through adapters."""

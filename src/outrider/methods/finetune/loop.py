@@ -1,0 +1,40 @@
+"""The method `finetune`: adapters teach a frozen policy a new task (Nottingham et al. 2023, arXiv 2301.12050)."""
+
+from dataclasses import dataclass
+
+from outrider.config import Method
+from outrider.core.settings import setting
+from outrider.core.spec import Spec
+from outrider.evaluation.scoring import score
+from outrider.policies.adapters.base import read_adapter
+from outrider.policies.adapters.policy import AdaptedPolicy
+from outrider.runtime.run import Result, Run
+from outrider.training.envs import training_envs
+from outrider.training.finetuning import TuningConfig, finetune, open_base
+
+
+@dataclass(frozen=True)
+class FinetuneConfig(TuningConfig):
+    adapter: str = setting("", "start from this adapter file, or from that of this run folder")
+
+
+def make_policy(config: FinetuneConfig, spec: Spec) -> AdaptedPolicy:
+    return AdaptedPolicy(config.base, config.tune, spec, config.env.id)
+
+
+def train(config: FinetuneConfig, run: Run) -> Result:
+    envs = training_envs(config, run, run.data_parallel_seed())
+    first_adapter = read_adapter(config.adapter) if config.adapter else None
+    base = open_base(config, run, envs.spec)
+    policy = make_policy(config, envs.spec).on(base)
+    if first_adapter:
+        base.load_adapter(first_adapter, config.adapter, into=policy.network)
+    result = finetune(config, run, envs, policy)
+    if not run.is_writer:
+        return result
+    untuned = make_policy(config, envs.spec).on(base, base.network)
+    base_score = score(untuned, envs.spec, config, "test", config.eval.episodes)
+    return result | {"base": {"digest": base.digest, "test": base_score}}
+
+
+METHOD = Method(FinetuneConfig, train, make_policy)
