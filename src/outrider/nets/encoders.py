@@ -15,7 +15,8 @@ from outrider.core.spec import ObsSpec, Spec
 from outrider.core.step import Arrays
 from outrider.nets import convolutions, host, vpt
 from outrider.nets.bottlenecks import BottleneckSettings, bottleneck
-from outrider.nets.layers import Activation, Dense, Module, Tensors, flat_features
+from outrider.nets.layers import Activation, Module, Tensors, flat_features
+from outrider.nets.mlp import MLP
 from outrider.nets.moments import RunningMoments
 
 _PLANS = {"nature": convolutions.NATURE, "rnd": convolutions.RND_POLICY}
@@ -90,7 +91,8 @@ class Encoder(Module):
                 raise InputError(f"The {settings.encoder} encoder needs a uint8 image, and there is none. Use mlp.")
         sizes = (width, *(hidden if settings.hidden == "auto" else settings.hidden))
         usual: Activation = "relu" if has_images(spec) else "tanh"
-        self.dense = Dense(sizes, usual if settings.activation == "auto" else settings.activation)
+        activation = usual if settings.activation == "auto" else settings.activation
+        self.dense = MLP(sizes, activation, activate_output=True)
         self.width = sizes[-1]
         layout = [(entry.kind, len(entry.shape)) for entry in spec.obs.values()]
         self._is_one_row = self.own is None and layout == [("vector", 1)]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -11,7 +10,6 @@ from torch import Tensor, nn
 
 from outrider.core.spec import ActionSpec, ObsSpec
 from outrider.core.step import Arrays
-from outrider.nets import host
 
 Tensors = dict[str, Tensor]
 Activation = Literal["tanh", "relu", "leaky_relu", "elu", "silu"]
@@ -64,26 +62,6 @@ def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
     return layer
-
-
-class Dense(nn.Module):
-    """Linear layers from `sizes[0]` inputs on, each followed by the activation."""
-
-    def __init__(self, sizes: Sequence[int], activation: Activation) -> None:
-        super().__init__()
-        self.activation = activation
-        self._layers = [orthogonal(nn.Linear(inputs, outputs)) for inputs, outputs in pairwise(sizes)]
-        self.layers = nn.ModuleList(self._layers)
-
-    def forward(self, x: Tensor) -> Tensor:
-        for layer in self._layers:
-            x = ACTIVATIONS[self.activation](layer.forward(x))
-        return x
-
-    def on_host(self, x: np.ndarray) -> np.ndarray:
-        for layer in self._layers:
-            x = host.ACTIVATIONS[self.activation](host.linear(layer, x))
-        return x
 
 
 class OneHot(nn.Module):

@@ -1,4 +1,7 @@
-"""Memories over time. Each maps (x [T, B, inputs], first [T, B], carry) to ([T, B, width], carry)."""
+"""Memories over time. Each maps (x [T, B, inputs], first [T, B], carry) to ([T, B, width], carry).
+
+Those with a method `over_windows` can also be trained on sequences of unequal length, each from a blank memory.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,8 +12,10 @@ from torch import Tensor, nn
 from outrider.core.protocols import Carry
 from outrider.core.settings import group, setting
 from outrider.nets.layers import Module
+from outrider.nets.mlp import MLP, as_sequential
 from outrider.nets.transformer import Transformer, TransformerSettings
 from outrider.nets.vpt import VPTMemory
+from outrider.nets.windows import Windows
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,8 @@ class GRU(Module):
 
     def forward(self, x: Tensor, first: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
         to_gates, to_candidate = (x @ self.from_input + self.bias).split(2 * self.width, dim=-1)
-        hidden, outputs = carry["hidden"], []
+        hidden = carry["hidden"]
+        outputs = []
         for gate_input, candidate_input, kept in zip(to_gates, to_candidate, (~first)[..., None], strict=True):
             hidden = hidden * kept
             update, reset = torch.addmm(gate_input, hidden, self.gates).sigmoid().chunk(2, dim=-1)
@@ -57,3 +63,56 @@ class GRU(Module):
             hidden = torch.lerp(candidate, hidden, update)
             outputs.append(hidden)
         return torch.stack(outputs), {"hidden": hidden}
+
+
+class StackedGRU(Module):
+    """Layers of torch's GRU, as in AMAGO. Its reset gate acts after the matrix, so its weights do not fit `GRU`."""
+
+    def __init__(self, inputs: int, width: int, layers: int) -> None:
+        super().__init__()
+        self.gru = nn.GRU(inputs, width, layers)
+        self.output = nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width))
+
+    def initial(self, count: int) -> Carry:
+        return {"hidden": torch.zeros(count, self.gru.num_layers, self.gru.hidden_size, device=self.device)}
+
+    def forward(self, x: Tensor, first: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
+        hidden = carry["hidden"].transpose(0, 1)
+        outputs = []
+        for row, starts in zip(x, first, strict=True):
+            hidden = hidden * ~starts[:, None]
+            output, hidden = self.gru(row[None], hidden.contiguous())
+            outputs.append(output)
+        return self.output(torch.cat(outputs)), {"hidden": hidden.transpose(0, 1)}
+
+    def over_windows(self, x: Tensor, windows: Windows) -> Tensor:
+        states, _ = self.gru(windows.pad(x).transpose(0, 1))
+        return self.output(windows.unpad(states.transpose(0, 1)))
+
+
+class _ResidualMLP(MLP):
+    def __init__(self, width: int) -> None:
+        sizes = (width, 4 * width, width)
+        super().__init__(sizes, "leaky_relu", activate_output=True, make_layer=nn.Linear, naming=as_sequential)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+class FeedForward(Module):
+    """Residual blocks that remember nothing: the control for a memory."""
+
+    def __init__(self, inputs: int, width: int, layers: int) -> None:
+        super().__init__()
+        blocks = [_ResidualMLP(width) for _ in range(layers)]
+        output = [nn.Linear(width, width), nn.LayerNorm(width)]
+        self.layers = nn.Sequential(nn.Linear(inputs, width), nn.LeakyReLU(), *blocks, *output)
+
+    def initial(self, count: int) -> Carry:
+        return {}
+
+    def forward(self, x: Tensor, first: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
+        return self.layers(x), {}
+
+    def over_windows(self, x: Tensor, windows: Windows) -> Tensor:
+        return self.layers(x)

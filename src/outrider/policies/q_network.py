@@ -15,7 +15,8 @@ from outrider.core.spec import MASK, Spec
 from outrider.core.step import Arrays, Step
 from outrider.nets import host
 from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser
-from outrider.nets.layers import Dense, Module, Tensors, array, orthogonal, tensors
+from outrider.nets.layers import Module, Tensors, array, orthogonal, tensors
+from outrider.nets.mlp import MLP
 from outrider.ops.sampling import choose, uniform_actions
 from outrider.ops.two_hot import histogram_mean
 from outrider.viz.mind import Mind
@@ -50,7 +51,8 @@ class QHead(nn.Module):
         sizes = (inputs, *settings.streams)
 
         def stream(outputs: int) -> nn.Sequential:
-            return nn.Sequential(Dense(sizes, "relu"), orthogonal(nn.Linear(sizes[-1], outputs * self._shape[1]), 0.1))
+            hidden = MLP(sizes, "relu", activate_output=True)
+            return nn.Sequential(hidden, orthogonal(nn.Linear(sizes[-1], outputs * self._shape[1]), 0.1))
 
         self.advantage, self.value = stream(actions), stream(1) if settings.dueling else None
 

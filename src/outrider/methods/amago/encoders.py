@@ -1,7 +1,6 @@
 """Step encoders: from one step's observation, previous reward and previous action to a vector."""
 
 from dataclasses import replace
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -16,18 +15,11 @@ from outrider.methods.amago.settings import StepEncoderSettings
 from outrider.methods.amago.statistics import InputNorm
 from outrider.nets.encoders import Encoder, EncoderSettings
 from outrider.nets.layers import Tensors, flat_features
+from outrider.nets.mlp import MLP, as_sequential
 from outrider.nets.windows import Windows
 from outrider.ops.symlog import symlog
 
 _FEEDBACK_FEATURES = 12
-
-
-def perceptron(*sizes: int) -> nn.Sequential:
-    """Linear layers with a leaky ReLU between each two."""
-    layers = nn.Sequential(nn.Linear(sizes[0], sizes[1]))
-    for inputs, outputs in pairwise(sizes[1:]):
-        layers.extend([nn.LeakyReLU(inplace=True), nn.Linear(inputs, outputs)])
-    return layers
 
 
 def make_encoder(spec: Spec, settings: StepEncoderSettings) -> nn.Module:
@@ -61,14 +53,25 @@ class _Joined(nn.Module):
         return torch.cat([part(obs[key] / 128 - 1 if of.kind == "image" else obs[key]) for (key, of), part in named], 1)
 
 
+class _NormalisedMLP(MLP):
+    """An MLP that ends in a layer norm, which is stored under the number after the last layer's."""
+
+    def __init__(self, sizes: tuple[int, ...]) -> None:
+        super().__init__(sizes, "leaky_relu", make_layer=nn.Linear, naming=as_sequential)
+        self._norm_name = str(2 * len(self.linears) - 1)
+        self.add_module(self._norm_name, nn.LayerNorm(sizes[-1]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return getattr(self, self._norm_name)(super().forward(x))
+
+
 class FlatEncoder(nn.Module):
     def __init__(self, entries: dict[str, ObsSpec], settings: StepEncoderSettings) -> None:
         super().__init__()
         self._symlog = settings.symlog
         self.joined = _Joined(entries)
         self.norm = InputNorm(self.joined.width) if settings.normalise else None
-        self.layers = perceptron(self.joined.width, *settings.hidden, settings.width)
-        self.layers.append(nn.LayerNorm(settings.width))
+        self.layers = _NormalisedMLP((self.joined.width, *settings.hidden, settings.width))
 
     def forward(self, obs: Tensors, windows: Windows | None = None) -> Tensor:
         x = symlog(self.joined(obs)) if self._symlog else self.joined(obs)

@@ -8,10 +8,12 @@ from outrider.core.protocols import Carry, Decision
 from outrider.core.spec import MASK, ActionSpec, Spec
 from outrider.core.step import Step
 from outrider.methods.amago.distributions import ILLEGAL, Discrete, make_distribution
-from outrider.methods.amago.encoders import make_encoder, perceptron
-from outrider.methods.amago.memories import make_memory
-from outrider.methods.amago.settings import AmagoConfig
+from outrider.methods.amago.encoders import make_encoder
+from outrider.methods.amago.settings import AmagoConfig, TrialMemorySettings
 from outrider.nets.layers import Module, Tensors, array, tensors
+from outrider.nets.memory import FeedForward, StackedGRU
+from outrider.nets.mlp import MLP, as_sequential
+from outrider.nets.transformer import Transformer
 from outrider.nets.windows import Windows
 from outrider.viz.mind import Mind
 
@@ -22,7 +24,7 @@ class Actor(nn.Module):
     def __init__(self, width: int, hidden: tuple[int, ...], gammas: int, size: int) -> None:
         super().__init__()
         self._shape = gammas, size
-        self.layers = perceptron(width, *hidden, gammas * size)
+        self.layers = MLP((width, *hidden, gammas * size), "leaky_relu", make_layer=nn.Linear, naming=as_sequential)
 
     def forward(self, states: Tensor, legal: Tensor | None = None) -> Tensor:
         parameters = self.layers(states).unflatten(1, self._shape)
@@ -37,7 +39,7 @@ class AmagoPolicy(Module):
         self.spec = spec
         self.distribution = make_distribution(spec, config.actor.continuous)
         self.encoder = make_encoder(spec, config.encoder)
-        self.memory = make_memory(config.encoder.width, config.memory)
+        self.memory = _make_memory(config.encoder.width, config.memory)
         self.actor = Actor(config.memory.width, config.actor.hidden, len(config.update.gammas), self.distribution.size)
         self.eval()
 
@@ -68,6 +70,14 @@ class AmagoPolicy(Module):
     def states(self, obs: Tensors, windows: Windows) -> Tensor:
         """The state at every step of a training batch, [N, width]."""
         return self.memory.over_windows(self.encoder(obs, windows), windows)
+
+
+def _make_memory(inputs: int, settings: TrialMemorySettings) -> Transformer | StackedGRU | FeedForward:
+    if settings.kind == "transformer":
+        return Transformer(inputs, settings.width, settings.layers, settings.context, settings.transformer)
+    if settings.kind == "gru":
+        return StackedGRU(inputs, settings.width, settings.layers)
+    return FeedForward(inputs, settings.width, settings.layers)
 
 
 def stretched(unit: np.ndarray, spec: ActionSpec) -> np.ndarray:

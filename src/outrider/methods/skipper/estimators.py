@@ -1,8 +1,6 @@
 """What is estimated of a pair of states (value, distance, reward) and of one (termination)."""
 
 import math
-from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -11,7 +9,7 @@ from torch import Tensor, nn
 from outrider.core.spec import ObsSpec
 from outrider.methods.skipper.settings import EstimatorSettings
 from outrider.nets.bottlenecks import bottleneck
-from outrider.nets.layers import ACTIVATIONS, Activation
+from outrider.nets.mlp import MLP, as_first_and_rest
 
 _LONGEST = 250
 _PAIRS_AT_ONCE = 2048
@@ -26,21 +24,12 @@ class Edges(NamedTuple):
     reward: Tensor
 
 
-class MLP(nn.Module):
-    def __init__(self, sizes: Sequence[int], activation: Activation) -> None:
-        super().__init__()
-        self.first, *rest = layers = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes)]
-        self.rest, self._activation = nn.ModuleList(rest), ACTIVATIONS[activation]
-        for layer in layers:
-            nn.init.xavier_normal_(layer.weight)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.after_first(self.first(x))
-
-    def after_first(self, x: Tensor) -> Tensor:
-        for layer in self.rest:
-            x = layer(self._activation(x))
-        return x
+def _head(inputs: int, outputs: int, settings: EstimatorSettings) -> MLP:
+    sizes = (inputs, *settings.hidden, outputs)
+    mlp = MLP(sizes, settings.activation, make_layer=nn.Linear, naming=as_first_and_rest)
+    for layer in mlp.linears:
+        nn.init.xavier_normal_(layer.weight)
+    return mlp
 
 
 class Histograms(nn.Module):
@@ -53,7 +42,7 @@ class Histograms(nn.Module):
 
     def __init__(self, atoms: Tensor, actions: int, settings: EstimatorSettings) -> None:
         super().__init__()
-        self.mlp = MLP((2 * settings.bottleneck.width, *settings.hidden, actions * len(atoms)), settings.activation)
+        self.mlp = _head(2 * settings.bottleneck.width, actions * len(atoms), settings)
         self.register_buffer("atoms", atoms, persistent=False)
 
     def forward(self, states: Tensor, targets: Tensor) -> Tensor:
@@ -61,8 +50,10 @@ class Histograms(nn.Module):
 
     def among(self, features: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
         """The same for pairs of rows of `features`, with the first layer applied once to each row."""
-        as_source, as_target = self.mlp.first.weight.chunk(2, dim=1)
-        leaving, entering = nn.functional.linear(features, as_source, self.mlp.first.bias), features @ as_target.T
+        first = self.mlp.linears[0]
+        source_weight, target_weight = first.weight.chunk(2, dim=1)
+        leaving = nn.functional.linear(features, source_weight, first.bias)
+        entering = features @ target_weight.T
         pairs = zip(sources.split(_PAIRS_AT_ONCE), targets.split(_PAIRS_AT_ONCE), strict=True)
         logits = [self.mlp.after_first(leaving.index_select(0, i).add_(entering.index_select(0, j))) for i, j in pairs]
         return torch.cat(logits).unflatten(-1, (len(self.atoms), -1))
@@ -97,7 +88,7 @@ class Estimators(nn.Module):
         self.guide = "value" if settings.policy == "value" else "distance"
         self.encoder = bottleneck(entry, settings.bottleneck)
         self.heads = nn.ModuleDict({name: Histograms(support, actions, settings) for name, support in atoms.items()})
-        self.termination = MLP((settings.bottleneck.width, *settings.hidden, 2), settings.activation)
+        self.termination = _head(settings.bottleneck.width, 2, settings)
         q_atoms = {"value": atoms.get("value"), "discount": discounts, "distance": -lengths}[settings.policy]
         for name, values in (("lengths", lengths), ("discounts", discounts), ("_q_atoms", q_atoms)):
             self.register_buffer(name, values, persistent=False)

@@ -14,6 +14,7 @@ from outrider.envs.tasks.lava.board import Board
 from outrider.methods.skipper.settings import GeneratorSettings
 from outrider.nets.grid_layers import CellEmbedding, Residual, convolution
 from outrider.nets.layers import Module, OneHot, array
+from outrider.nets.mlp import MLP, as_sequential
 from outrider.nets.optimiser import Optimiser
 from outrider.ops import schedules
 
@@ -25,14 +26,17 @@ def _as_states(maps: Tensor, board: Board) -> Tensor:
     return maps.flatten(2).unflatten(1, (-1, board.headings)).mT.flatten(1)
 
 
+def _code_mlp(settings: GeneratorSettings, outputs: int) -> MLP:
+    return MLP((2 * settings.bits, settings.hidden, outputs), "relu", make_layer=nn.Linear, naming=as_sequential)
+
+
 class _ResidualDecoder(nn.Module):
     def __init__(self, board: Board, settings: GeneratorSettings) -> None:
         super().__init__()
-        self._board, channels, hidden = board, settings.channels, settings.hidden
+        self._board = board
+        channels = settings.channels
         # The second layer is the paper's transposed convolution: its kernel is the whole grid.
-        self.code = nn.Sequential(
-            nn.Linear(2 * settings.bits, hidden), nn.ReLU(), nn.Linear(hidden, board.size**2 * channels)
-        )
+        self.code = _code_mlp(settings, board.size**2 * channels)
         self.context = CellEmbedding(board.entry, channels, positions=False)
         self.fuse = nn.Sequential(
             Residual(2 * channels, "relu"), convolution(2 * channels, board.states // board.size**2, 1)
@@ -48,8 +52,8 @@ class _DenseDecoder(nn.Module):
 
     def __init__(self, board: Board, settings: GeneratorSettings) -> None:
         super().__init__()
-        self._board, hidden = board, settings.hidden
-        self.code = nn.Sequential(nn.Linear(2 * settings.bits, hidden), nn.ReLU(), nn.Linear(hidden, board.states))
+        self._board = board
+        self.code = _code_mlp(settings, board.states)
         self.context = CellEmbedding(board.entry, board.states // board.size**2, positions=False)
         nn.init.zeros_(self.context.table)
 

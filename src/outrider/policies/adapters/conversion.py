@@ -8,7 +8,8 @@ from outrider.core.spec import ActionSpec, Spec
 from outrider.nets.action_scale import ActionScale
 from outrider.nets.distributions import CategoricalHead, GaussianHead
 from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser
-from outrider.nets.layers import ACTIVATIONS, Dense, Tensors, array
+from outrider.nets.layers import ACTIVATIONS, Tensors, array
+from outrider.nets.mlp import MLP
 from outrider.nets.vpt import VPT, Socket, VPTMemory
 from outrider.policies.actor_critic import ActorCritic
 from outrider.policies.adapters.network import Network
@@ -72,11 +73,11 @@ def _memoryless(stages: list[nn.Module], head: CategoricalHead | GaussianHead, w
 def _stages(normaliser: Normaliser, encoder: Encoder) -> list[nn.Module]:
     """The trunks, then each dense layer with a socket after it."""
     dense = encoder.dense
-    encoder.dense = Dense((), dense.activation)
+    encoder.dense = MLP((), dense.activation)
     stages: list[nn.Module] = [nn.Sequential(normaliser, encoder)]
-    for layer in dense.layers:
-        stages += [_DenseStage(layer, dense.activation), Socket(layer.out_features)]  # type: ignore[arg-type]
-    return stages if dense.layers else [*stages, Socket(encoder.width)]
+    for layer in dense.linears:
+        stages += [_DenseStage(layer, dense.activation), Socket(layer.out_features)]
+    return stages if dense.linears else [*stages, Socket(encoder.width)]
 
 
 class _ImageStage(nn.Module):

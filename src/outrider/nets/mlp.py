@@ -1,0 +1,68 @@
+"""The multilayer perceptron."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import numpy as np
+from torch import Tensor, nn
+
+from outrider.nets import host
+from outrider.nets.layers import ACTIVATIONS, Activation, orthogonal
+
+Naming = Callable[[list[nn.Linear]], dict[str, nn.Module]]
+"""The attributes that hold an MLP's layers. Their names are part of every stored policy, so a network keeps its own."""
+
+
+def as_list(layers: list[nn.Linear]) -> dict[str, nn.Module]:
+    return {"layers": nn.ModuleList(layers)}
+
+
+def as_sequential(layers: list[nn.Linear]) -> dict[str, nn.Module]:
+    """0, 2, 4..., as in an `nn.Sequential` with an activation between each two."""
+    return {str(2 * index): layer for index, layer in enumerate(layers)}
+
+
+def as_first_and_rest(layers: list[nn.Linear]) -> dict[str, nn.Module]:
+    return {"first": layers[0], "rest": nn.ModuleList(layers[1:])}
+
+
+def orthogonal_linear(inputs: int, outputs: int) -> nn.Linear:
+    return orthogonal(nn.Linear(inputs, outputs))
+
+
+class MLP(nn.Module):
+    """Linear layers from `sizes[0]` inputs to `sizes[-1]` outputs, with the activation between each two."""
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        activation: Activation,
+        *,
+        activate_output: bool = False,
+        make_layer: Callable[[int, int], nn.Linear] = orthogonal_linear,
+        naming: Naming = as_list,
+    ) -> None:
+        super().__init__()
+        self.activation = activation
+        self.linears = [make_layer(inputs, outputs) for inputs, outputs in pairwise(sizes)]
+        self._activate_output = activate_output
+        for name, module in naming(self.linears).items():
+            self.add_module(name, module)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.after_first(self.linears[0].forward(x)) if self.linears else x
+
+    def after_first(self, x: Tensor) -> Tensor:
+        """The rest of the network, for a caller that has computed the first layer's output in a cheaper way."""
+        activation = ACTIVATIONS[self.activation]
+        for layer in self.linears[1:]:
+            x = layer.forward(activation(x))
+        return activation(x) if self._activate_output else x
+
+    def on_host(self, x: np.ndarray) -> np.ndarray:
+        """`forward` in NumPy."""
+        for layer in self.linears:
+            x = host.linear(layer, x)
+            if self._activate_output or layer is not self.linears[-1]:
+                x = host.ACTIVATIONS[self.activation](x)
+        return x
