@@ -27,6 +27,15 @@ class ExploreSettings:
     hold_exponent: float = setting(2.0, "the chance of n falls as n to the minus this", least=0)
 
 
+def override(policy: Policy, decision: Decision, is_replaced: np.ndarray, replacement: np.ndarray) -> Decision:
+    """The decision with other actions in some slots. The policy is told, so that it remembers what was really done."""
+    if not np.count_nonzero(is_replaced):
+        return Decision(decision.action, decision.carry, {})
+    action = decision.action.copy()
+    action[is_replaced] = replacement[is_replaced]
+    return Decision(action, record_action(policy, decision.carry, action), {})
+
+
 class EpsilonGreedy:
     """Holding random actions is the temporally extended exploration of Dabney et al. 2021, arXiv 2006.01782.
 
@@ -34,9 +43,14 @@ class EpsilonGreedy:
     """
 
     def __init__(self, policy: Policy, spec: ActionSpec, count: int, settings: ExploreSettings, greedy: bool) -> None:
-        self._policy, self._spec, self._settings, self._greedy = policy, spec, settings, greedy
-        self.steps = self._episodes = 0
-        self._held, self._remaining = np.zeros((count, *spec.shape), spec.dtype), np.zeros(count, np.int64)
+        self._policy = policy
+        self._spec = spec
+        self._settings = settings
+        self._greedy = greedy
+        self.steps = 0
+        self._episodes = 0
+        self._held = np.zeros((count, *spec.shape), spec.dtype)
+        self._remaining = np.zeros(count, np.int64)
         chances = np.arange(1.0, settings.max_hold + 1) ** -settings.hold_exponent
         self._hold_thresholds = np.cumsum(chances)[:-1] / chances.sum()
 
@@ -55,19 +69,29 @@ class EpsilonGreedy:
 
     def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
         assert rng is not None
-        is_random, random_actions = self.choose(step, rng)
-        random_count = np.count_nonzero(is_random)
-        if random_count == len(is_random) and not carry:  # with nothing to remember, the network need not run
+        is_random, random_actions = self._draw(step, rng)
+        if not carry and is_random.all():  # with nothing to remember, the network need not run
             return Decision(random_actions, carry, {})
-        action, carry, _ = self._policy.act(carry, step, None if self._greedy else rng)
-        if random_count:
-            action[is_random] = random_actions[is_random]
-            carry = record_action(self._policy, carry, action)
-        return Decision(action, carry, {})
+        return override(self._policy, self._ask_policy(carry, step, rng, is_random), is_random, random_actions)
 
-    def choose(self, step: Step, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Which slots act at random at this step, and with what. It moves the clocks, so ask once for each step."""
-        settings, count, mask = self._settings, len(step.first), step.obs.get(MASK)
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self.steps, "episodes": self._episodes, "held": self._held, "remaining": self._remaining}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps = state["steps"]
+        self._episodes = state["episodes"]
+        self._held = state["held"]
+        self._remaining = state["remaining"]
+
+    def _ask_policy(self, carry: Carry, step: Step, rng: np.random.Generator, is_random: np.ndarray) -> Decision:
+        """The actions of the slots that are `is_random` will not be used."""
+        return self._policy.act(carry, step, None if self._greedy else rng)
+
+    def _draw(self, step: Step, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Which slots act at random at this step, and with what. It moves the clocks."""
+        settings = self._settings
+        count = len(step.first)
+        mask = step.obs.get(MASK)
         if settings.schedule == "episodes" and self.steps > settings.random_steps:
             self._episodes += int(np.count_nonzero(step.last))
         is_random = starting = rng.random(count) < self.epsilon
@@ -75,17 +99,11 @@ class EpsilonGreedy:
             holding = (self._remaining > 0) & ~step.first
             if mask is not None:
                 holding &= self._spec.allowed(self._held, mask)
-            is_random, starting = starting | holding, starting & ~holding
+            is_random = starting | holding
+            starting = starting & ~holding
             self._remaining = (self._remaining - 1) * holding
         if np.count_nonzero(starting):
             self._held[starting] = uniform_actions(self._spec, count, mask, rng)[starting]
             self._remaining[starting] = np.searchsorted(self._hold_thresholds, rng.random(count))[starting]
         self.steps += count
         return is_random, self._held.copy()
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"steps": self.steps, "episodes": self._episodes, "held": self._held, "remaining": self._remaining}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.steps, self._episodes = state["steps"], state["episodes"]
-        self._held, self._remaining = state["held"], state["remaining"]

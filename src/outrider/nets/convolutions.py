@@ -14,6 +14,11 @@ Plan = Sequence[tuple[int, int, int]]
 
 NATURE: Plan = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 RND_POLICY: Plan = ((32, 8, 4), (64, 4, 2), (64, 4, 1))
+DRQ: Plan = ((32, 3, 2), (32, 3, 1), (32, 3, 1), (32, 3, 1))
+GRIDWORLD: Plan = ((16, 2, 1), (32, 2, 1), (48, 2, 1))
+IMPALA_WIDTHS = (16, 32, 32)
+
+MakeActivation = Callable[..., nn.Module]
 
 
 class InputConv(nn.Conv2d):
@@ -44,28 +49,58 @@ class PlainTrunk(nn.Sequential):
         return super().forward(images) if features is None else features.flatten(1)
 
 
-def plain_trunk(channels: int, plan: Plan, activation: Callable[[], nn.Module], scale: float) -> nn.Module:
-    layers = PlainTrunk()
+def plain_trunk(channels: int, plan: Plan, activation: MakeActivation, scale: float) -> nn.Module:
+    """Orthogonal convolutions of images that are multiplied by `scale`."""
+    return _finished(PlainTrunk(*plain_layers(channels, plan, activation, orthogonal)), scale)
+
+
+def impala_trunk(channels: int, scale: float) -> nn.Module:
+    return _finished(nn.Sequential(*impala_layers(channels, nn.ReLU), nn.ReLU()), scale)
+
+
+def plain_layers(
+    channels: int, plan: Plan, activation: MakeActivation, initialise: Callable[[nn.Conv2d], object] | None
+) -> list[nn.Module]:
+    layers: list[nn.Module] = []
     for filters, kernel, stride in plan:
-        kind = nn.Conv2d if layers else InputConv
-        layers.append(orthogonal(kind(channels, filters, kernel, stride))).append(activation())
+        convolution = (nn.Conv2d if layers else InputConv)(channels, filters, kernel, stride)
+        if initialise:
+            initialise(convolution)
+        layers += [convolution, activation()]
         channels = filters
-    return _finished(layers, scale)
+    return layers
 
 
-def impala_trunk(channels: int, scale: float, widths: Sequence[int] = (16, 32, 32)) -> nn.Module:
-    """The residual network of Espeholt et al. 2018, figure 3."""
-
-    def conv(width: int) -> nn.Conv2d:
-        return nn.Conv2d(width, width, 3, padding=1)
-
-    layers = nn.Sequential()
-    for width in widths:
+def impala_layers(
+    channels: int, activation: MakeActivation, pool_padding: int = 1, norm_groups: int = 0
+) -> list[nn.Module]:
+    """The residual network of Espeholt et al. 2018, figure 3. With `norm_groups`, a group norm follows each block."""
+    layers: list[nn.Module] = []
+    for width in IMPALA_WIDTHS:
         layers.append((nn.Conv2d if layers else InputConv)(channels, width, 3, padding=1))
-        layers.append(nn.MaxPool2d(3, stride=2, padding=1))
-        layers.extend([Residual(nn.ReLU(), conv(width), nn.ReLU(), conv(width)) for _ in range(2)])
+        layers.append(nn.MaxPool2d(3, stride=2, padding=pool_padding))
+        for _ in range(2):
+            first = nn.Conv2d(width, width, 3, padding=1)
+            second = nn.Conv2d(width, width, 3, padding=1)
+            layers.append(Residual(activation(), first, activation(inplace=True), second))
+            if norm_groups:
+                layers.append(nn.GroupNorm(norm_groups, width))
         channels = width
-    return _finished(layers.append(nn.ReLU()), scale)
+    return layers
+
+
+def flattened(layers: nn.Sequential) -> nn.Module:
+    """Makes a trunk of the layers: from images to one row of features for each."""
+    return layers.append(FlattenImage()).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def delta_orthogonal(convolution: nn.Conv2d) -> None:
+    """Zero but for an orthogonal centre tap, scaled for a leaky ReLU (Xiao et al. 2018, arXiv 1806.05393)."""
+    filters, channels, kernel, _ = convolution.weight.shape
+    tap = nn.init.orthogonal_(torch.empty(filters, channels), nn.init.calculate_gain("leaky_relu"))
+    for parameter in convolution.parameters():
+        nn.init.zeros_(parameter)
+    convolution.weight.data[:, :, kernel // 2, kernel // 2] = tap
 
 
 def smallest_side(plan: Plan) -> int:
@@ -82,4 +117,4 @@ def output_width(trunk: nn.Module, shape: tuple[int, ...]) -> int:
 
 def _finished(layers: nn.Sequential, scale: float) -> nn.Module:
     layers[0].scale = scale  # type: ignore[assignment]
-    return layers.append(FlattenImage()).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return flattened(layers)

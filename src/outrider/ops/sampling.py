@@ -33,3 +33,10 @@ def uniform_actions(spec: ActionSpec, count: int, mask: np.ndarray | None, rng: 
     if not bounded.all():
         actions = np.where(bounded, actions, rng.standard_normal(actions.shape).clip(low, high))
     return actions.astype(np.float32)
+
+
+def from_unit_box(unit: np.ndarray, spec: ActionSpec) -> np.ndarray:
+    """From [-1, 1], to which it is clipped, to a box's own bounds."""
+    low = np.array(spec.low)
+    high = np.array(spec.high)
+    return (low + (unit.clip(-1, 1) + 1) / 2 * (high - low)).astype(np.float32)

@@ -104,6 +104,7 @@ def test_a_time_limit_is_not_a_death(terminates, value):
         ("image", "discrete", {"encoder.kind": "mlp", "env.trial": 2, "env.clock": 12, "critic.count": 3}),
         ("tuple", "box", {"actor.continuous": "mixture", "encoder.keys": "1"}),
         ("multi_discrete", "box", {"actor.continuous": "beta", "explore.kind": "bilevel"}),
+        ("discrete", "multi_discrete", {"update.kind": "multitask"}),
         ("box", "discrete", {"encoder.kind": own_encoder, "replay.keep": False}),
     ],
 )
@@ -129,7 +130,6 @@ def test_the_gridworld_encoder_reads_minigrids_symbols_and_the_maze_is_relabelle
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"env.kwargs.action": "multi_discrete"}, "takes Discrete, MultiBinary or Box"),
         ({"env.kwargs.action": "multi_binary", "update.online_weight": 1}, "No gradient passes"),
         ({"encoder.kind": "impala"}, "needs an image"),
         ({"encoder.keys": "ob"}, "Did you mean 'obs'"),

@@ -10,17 +10,18 @@ import outrider
 from outrider import registry
 from outrider.core.spec import ActionSpec, ObsSpec, Spec
 from outrider.core.step import Step
-from outrider.methods.amago import distributions, hindsight
+from outrider.exploration.action_noise import ActionNoise, NoiseSettings
+from outrider.methods.amago import hindsight
 from outrider.methods.amago.actors import Actors
 from outrider.methods.amago.batch import make_batch
 from outrider.methods.amago.critics import ActionCritics, Classification
-from outrider.methods.amago.encoders import make_encoder
-from outrider.methods.amago.exploration import NoisyPolicy
-from outrider.methods.amago.images import Trunk, random_shift
+from outrider.methods.amago.encoders import ImageTrunk, make_encoder
 from outrider.methods.amago.learner import Learner, random_pair
 from outrider.methods.amago.policy import AmagoPolicy
-from outrider.methods.amago.settings import CriticSettings, NoiseSettings, StepEncoderSettings, UpdateSettings
+from outrider.methods.amago.settings import CriticSettings, StepEncoderSettings, UpdateSettings
 from outrider.methods.amago.statistics import InputNorm, PopArt
+from outrider.nets import distributions
+from outrider.nets.augmentation import random_shift
 from outrider.nets.windows import Windows
 from outrider.replay.disk import DiskReplay
 from outrider.replay.trajectories import Trajectory
@@ -60,7 +61,7 @@ def test_the_procgen_model_has_the_published_size():
 
 @pytest.mark.parametrize(("kind", "width"), [("nature", 1024), ("impala", 1568), ("drq", 20_000)])
 def test_features_of_a_procgen_frame(kind, width):
-    trunk = Trunk("obs", ObsSpec("image", (64, 64, 3)), kind)
+    trunk = ImageTrunk("obs", ObsSpec("image", (64, 64, 3)), kind)
     assert trunk.width == width
     if kind != "impala":
         weight = trunk.layers[2].weight
@@ -149,29 +150,6 @@ def test_the_input_norm_standardises_and_only_centres_a_constant():
     assert norm(torch.ones(1, 2))[0, 1] == 1
 
 
-@pytest.mark.parametrize(("actions", "top"), [(4, 0.9970), (15, 0.9861)])
-def test_a_saturated_policy_is_clipped_yet_cloning_moves_it(actions, top):
-    logits, choices = (50 * torch.eye(actions)[0]).requires_grad_(), distributions.Discrete(actions)
-    assert choices.probabilities(logits)[0].item() == pytest.approx(top, abs=1e-4)
-    assert torch.autograd.grad(choices.log_prob(logits, torch.eye(actions)[1]), logits)[0][:2].tolist() == [-1, 1]
-
-
-@pytest.mark.parametrize("name", ["Discrete", "Bits", "Gaussian", "Mixture", "Beta"])
-def test_draws_for_acting_and_for_learning_follow_the_density(name):
-    distribution = getattr(distributions, name)(2 if name == "Discrete" else 1)
-    parameters = torch.linspace(-0.3, 0.05, distribution.size)
-    if name == "Mixture":
-        parameters[2::3] = -1
-    points = {"Discrete": torch.eye(2), "Bits": torch.tensor([[0.0], [1.0]])}.get(name)
-    cell = 1 if points is not None else 0.002
-    points = torch.arange(-0.999, 1, cell)[:, None] if points is None else points
-    mass = distribution.log_prob(parameters.expand(len(points), -1), points).exp() * cell
-    many = parameters.expand(8_000, -1)
-    learnt, acted = distribution.sample(many)[:, -1].mean(), distribution.choose(many, np.random.default_rng(0)).mean()
-    assert mass.sum() == pytest.approx(1, abs=0.01)
-    assert [learnt, acted] == pytest.approx([(mass @ points[:, -1]).item()] * 2, abs=0.02)
-
-
 def test_the_pair_of_critics_is_two_different_ones():
     pair = random_pair(torch.arange(4.0)[:, None].expand(4, 500))
     assert len(pair.unique(dim=1).T) == 12
@@ -238,10 +216,10 @@ def test_exploration_schedules():
     policy = parts()[0]
     steps, ones = np.array([0, 5, 10, 20]), np.ones(4)
 
-    def noise(env_steps, boldness=ones, **settings):
-        noisy = NoisyPolicy(policy, NoiseSettings(anneal_steps=100, **settings), horizon=10)
+    def noise(env_steps, multiplier=ones, **settings):
+        noisy = ActionNoise(policy, policy.spec.action, NoiseSettings(anneal_steps=100, **settings), horizon=10)
         noisy.env_steps = env_steps
-        return pytest.approx(noisy.noise(steps, boldness).tolist())
+        return pytest.approx(noisy.level(steps, multiplier).tolist())
 
     assert noise(50) == [0.525] * 4
     assert noise(0, kind="bilevel") == [1, 0.9, 0.8, 0.8]
@@ -250,7 +228,7 @@ def test_exploration_schedules():
     step = Step.start({"obs": np.zeros((3_000, 2), np.float32)})
     best = policy.act(policy.initial(3_000), step, None).action
     for vary, share in [(True, 1 / 3), (False, 2 / 3)]:
-        noisy = NoisyPolicy(policy, NoiseSettings(greedy=True, vary=vary), horizon=10)
+        noisy = ActionNoise(policy, policy.spec.action, NoiseSettings(greedy=True, vary=vary), horizon=10)
         action = noisy.act(noisy.initial(3_000), step, np.random.default_rng(0)).action
         assert (action != best).mean() == pytest.approx(share, abs=0.03)
 

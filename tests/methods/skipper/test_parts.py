@@ -53,7 +53,7 @@ def relabelled(strategy, **hindsight):
     steps = {"state": np.array([0, 1, 0, 2, 3, 10, 11, 20]), "next_state": np.array([1, 0, 2, 3, 4, 11, 12, 20])}
     steps |= {"action": np.arange(8), "reward": np.zeros(8), "terminal": np.zeros(8, bool)}
     replay.add(cells, np.array([5, 2, 1]), steps)
-    step, target = (replay.columns[name][: replay.size] for name in ("action", "target"))
+    step, target = (replay.ring.columns[name][: replay.size] for name in ("action", "target"))
     return [sorted(target[step == number].tolist()) for number in range(8)]
 
 
@@ -76,7 +76,7 @@ def test_rows_redraw_the_very_transitions_that_were_played_as_old_layouts_make_r
         for slot in range(4)
     }
     rows = replay.read(np.arange(replay.size))
-    assert replay.size == 40 and len(replay.layouts) < sum(len(move.episodes) for move in moves) / 2
+    assert replay.size == 40 and len(replay.layouts.cells) < sum(len(move.episodes) for move in moves) / 2
     assert {(a.tobytes(), b, c.tobytes()) for a, b, c in zip(rows.obs, rows.action, rows.next_obs, strict=True)} <= real
     assert {target.tobytes() for target in rows.target_obs} <= {reached for _, _, reached in real}
     assert np.array_equal(BOARD.read(rows.target_obs)[0], rows.cells) == (strategy == "episode")
@@ -149,7 +149,7 @@ def test_the_cache_answers_as_the_target_encoder_does_across_copies_overflow_and
 
 
 def test_a_graph_equals_its_edges_estimated_one_by_one():
-    net, cells = estimators(), played()[0].layouts[:2]
+    net, cells = estimators(), played()[0].layouts.cells[:2]
     vertices = np.array([[0, 7, -1, 35], [3, -1, -1, 20]])
     graph = estimated_graph(net, BOARD, cells, vertices)
     for slot, i, j in np.ndindex(2, 4, 4):

@@ -10,8 +10,8 @@ from outrider.core import ranks, seeds
 from outrider.core.clock import Stopwatch
 from outrider.core.errors import InexactResume
 from outrider.core.protocols import Envs, Metrics
+from outrider.exploration.action_noise import ActionNoise
 from outrider.methods.amago import hindsight
-from outrider.methods.amago.exploration import NoisyPolicy
 from outrider.methods.amago.policy import AmagoPolicy
 from outrider.methods.amago.settings import AmagoConfig
 from outrider.replay import shards
@@ -34,7 +34,7 @@ class Actors:
         self, config: AmagoConfig, envs: Envs, policy: AmagoPolicy, seed: int, timer: Stopwatch | None = None
     ) -> None:
         self._config, self._rng, window = config, seeds.stream(seed, "acting"), config.memory.context
-        self._noisy = NoisyPolicy(policy, config.explore, window)
+        self._noisy = ActionNoise(policy, envs.spec.action, config.explore, window)
         self._collector = Collector(envs, self._noisy, self._rng, timer)
         piece = config.replay.piece or 4 * window
         self._cutter = Cutter(envs.count, piece, window if window < piece else 0, self._rng)

@@ -1,6 +1,7 @@
 """Step encoders: from one step's observation, previous reward and previous action to a vector."""
 
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -10,16 +11,19 @@ from outrider.core.errors import InputError, suggest
 from outrider.core.imports import names_code
 from outrider.core.spec import ObsSpec, Spec
 from outrider.envs.wrappers.history import FEEDBACK
-from outrider.methods.amago.images import Trunk, random_shift
 from outrider.methods.amago.settings import StepEncoderSettings
 from outrider.methods.amago.statistics import InputNorm
+from outrider.nets import convolutions
+from outrider.nets.augmentation import random_shift
 from outrider.nets.encoders import Encoder, EncoderSettings
-from outrider.nets.layers import Tensors, flat_features
+from outrider.nets.layers import OneHot, Tensors, flat_features
 from outrider.nets.mlp import MLP, as_sequential
 from outrider.nets.windows import Windows
 from outrider.ops.symlog import symlog
 
 _FEEDBACK_FEATURES = 12
+_PLANS = {"nature": convolutions.NATURE, "drq": convolutions.DRQ, "gridworld": convolutions.GRIDWORLD}
+_IMPALA_POOLS = [(width, 3, 2) for width in convolutions.IMPALA_WIDTHS]
 
 
 def make_encoder(spec: Spec, settings: StepEncoderSettings) -> nn.Module:
@@ -80,13 +84,41 @@ class FlatEncoder(nn.Module):
         return self.layers(self.norm(x) if self.norm else x)
 
 
+class ImageTrunk(nn.Module):
+    """Reads pixels, or a map of categories such as MiniGrid's, as `width` features."""
+
+    def __init__(self, key: str, entry: ObsSpec, kind: str) -> None:
+        super().__init__()
+        side = min(entry.shape[:2])
+        if kind == "auto":
+            kind = "nature" if side >= convolutions.smallest_side(convolutions.NATURE) else "gridworld"
+        needed = convolutions.smallest_side(_PLANS.get(kind, _IMPALA_POOLS))
+        if side < needed:
+            raise InputError(f"The {kind} encoder needs {needed} pixels a side; {key!r} has {side}. Use a smaller one.")
+        self.one_hot = OneHot(entry.classes, entry.shape[2]) if entry.classes else None
+        channels = self.one_hot.width if self.one_hot else entry.shape[2]
+        if kind == "impala":
+            layers = convolutions.impala_layers(channels, nn.LeakyReLU, pool_padding=0, norm_groups=4)
+        else:
+            initialise = None if kind == "gridworld" else convolutions.delta_orthogonal
+            layers = convolutions.plain_layers(channels, _PLANS[kind], partial(nn.LeakyReLU, inplace=True), initialise)
+        self.layers = convolutions.flattened(nn.Sequential(*layers))
+        with torch.no_grad():
+            self.width = self(torch.zeros(1, *entry.shape, dtype=torch.uint8)).shape[1]
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.one_hot:
+            return self.layers(self.one_hot(images.flatten(0, 2)).unflatten(0, images.shape[:3]))
+        return self.layers(images.float().div_(128).sub_(1))
+
+
 class ImageEncoder(nn.Module):
     """Each image's features beside a few made from everything else."""
 
     def __init__(self, entries: dict[str, ObsSpec], images: list[str], settings: StepEncoderSettings) -> None:
         super().__init__()
         self._images, self._settings, width = images, settings, settings.width
-        trunks = [Trunk(key, entries[key], settings.kind) for key in images]
+        trunks = [ImageTrunk(key, entries[key], settings.kind) for key in images]
         self.trunks = nn.ModuleList(nn.Sequential(trunk, nn.Linear(trunk.width, width)) for trunk in trunks)
         others = {key: entry for key, entry in entries.items() if key not in images}
         self.joined = _Joined(others) if others else None

@@ -13,9 +13,9 @@ from outrider.core.protocols import Metrics
 from outrider.core.spec import MASK
 from outrider.methods.amago.batch import WindowBatch
 from outrider.methods.amago.critics import ActionCritics, ChoiceCritics, Classification, Regression
-from outrider.methods.amago.distributions import Discrete
 from outrider.methods.amago.policy import AmagoPolicy
 from outrider.methods.amago.settings import AmagoConfig, UpdateSettings
+from outrider.nets.distributions import Categorical
 from outrider.nets.layers import Tensors
 from outrider.nets.optimiser import Optimiser
 from outrider.nets.targets import Target
@@ -30,11 +30,14 @@ class Learner:
         self._policy, self._settings, self._tau = policy, settings, config.critic.tau
         self._online, self._cloning = loss_weights(settings, distribution.is_differentiable)
         self._needs_critics = bool(self._online) or settings.filter != "none"
-        self._discrete = distribution if isinstance(distribution, Discrete) else None
+        categorical = distribution if isinstance(distribution, Categorical) else None
+        self._is_one_hot = categorical is not None
+        # The choices of a MultiDiscrete multiply, so they are drawn as a box's points are, and never listed.
+        self._discrete = categorical if policy.spec.action.kind == "discrete" else None
         self._is_per_choice = settings.kind == "agent" and self._discrete is not None
         self.scale = (Regression if settings.kind == "agent" else Classification)(len(settings.gammas), config.critic)
         self.critics = (ChoiceCritics if self._is_per_choice else ActionCritics)(
-            config.memory.width, distribution.actions, settings.gammas, config.critic, self.scale.outputs
+            config.memory.width, distribution.action_width, settings.gammas, config.critic, self.scale.outputs
         )
         for module in (self.scale, self.critics):
             module.to(policy.device)
@@ -132,7 +135,7 @@ class Learner:
 
     def _outputs(self, critics: nn.Module, states: Tensor, actions: Tensor, frozen: bool = False) -> Tensor:
         """[C, K, M, G, outputs] for actions [K, M, G, A]."""
-        return critics(states, actions if self._discrete else actions.clamp(-0.999, 0.999), frozen)
+        return critics(states, actions if self._is_one_hot else actions.clamp(-0.999, 0.999), frozen)
 
     def _policy_values(
         self, critics: nn.Module, states: Tensor, parameters: Tensor, choice_values: Tensor | None

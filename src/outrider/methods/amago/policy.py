@@ -4,17 +4,27 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from outrider.core.errors import InputError
 from outrider.core.protocols import Carry, Decision
-from outrider.core.spec import MASK, ActionSpec, Spec
+from outrider.core.spec import MASK, Spec
 from outrider.core.step import Step
-from outrider.methods.amago.distributions import ILLEGAL, Discrete, make_distribution
 from outrider.methods.amago.encoders import make_encoder
 from outrider.methods.amago.settings import AmagoConfig, TrialMemorySettings
+from outrider.nets.distributions import (
+    ILLEGAL,
+    Bernoulli,
+    Beta,
+    ClippedCategorical,
+    Distribution,
+    GaussianMixture,
+    SquashedGaussian,
+)
 from outrider.nets.layers import Module, Tensors, array, tensors
 from outrider.nets.memory import FeedForward, StackedGRU
 from outrider.nets.mlp import MLP, as_sequential
 from outrider.nets.transformer import Transformer
 from outrider.nets.windows import Windows
+from outrider.ops.sampling import from_unit_box
 from outrider.viz.mind import Mind
 
 
@@ -37,7 +47,7 @@ class AmagoPolicy(Module):
     def __init__(self, config: AmagoConfig, spec: Spec) -> None:
         super().__init__()
         self.spec = spec
-        self.distribution = make_distribution(spec, config.actor.continuous)
+        self.distribution = _make_distribution(spec, config.actor.continuous)
         self.encoder = make_encoder(spec, config.encoder)
         self.memory = _make_memory(config.encoder.width, config.memory)
         self.actor = Actor(config.memory.width, config.actor.hidden, len(config.update.gammas), self.distribution.size)
@@ -49,21 +59,23 @@ class AmagoPolicy(Module):
     @torch.no_grad()
     def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
         parameters, carry = self._parameters_at(carry, step)
-        action = self.distribution.choose(parameters, rng)
-        return Decision(stretched(action, self.spec.action) if self.spec.action.kind == "box" else action, carry, {})
+        action = self.distribution.act(parameters, rng)
+        if self.spec.action.kind == "box":
+            action = from_unit_box(action, self.spec.action)
+        return Decision(action, carry, {})
 
     @torch.no_grad()
     def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:
         """The critics are no part of a policy, so there is no value to show."""
-        if not isinstance(self.distribution, Discrete):
+        if not isinstance(self.distribution, ClippedCategorical):
             return Mind(bars={"action": decision.action[0]} if self.spec.action.kind == "box" else {})
-        return Mind(
-            bars={"probability": array(self.distribution.probabilities(self._parameters_at(carry, step)[0][0]))}
-        )
+        logits, _ = self._parameters_at(carry, step)
+        return Mind(bars={"probability": array(self.distribution.probabilities(logits[0]))})
 
     def _parameters_at(self, carry: Carry, step: Step) -> tuple[Tensor, Carry]:
         """Of the distribution that acts: that of the last discount."""
-        obs, first = tensors(step.obs, self.device), torch.from_numpy(step.first[None]).to(self.device)
+        obs = tensors(step.obs, self.device)
+        first = torch.from_numpy(step.first[None]).to(self.device)
         states, carry = self.memory(self.encoder(obs)[None], first, carry)
         return self.actor(states[0], obs.get(MASK))[:, -1], carry
 
@@ -80,7 +92,16 @@ def _make_memory(inputs: int, settings: TrialMemorySettings) -> Transformer | St
     return FeedForward(inputs, settings.width, settings.layers)
 
 
-def stretched(unit: np.ndarray, spec: ActionSpec) -> np.ndarray:
-    """From [-1, 1] to a box's own bounds."""
-    low, high = np.array(spec.low), np.array(spec.high)
-    return (low + (unit.clip(-1, 1) + 1) / 2 * (high - low)).astype(np.float32)
+def _make_distribution(spec: Spec, continuous: str) -> Distribution:
+    action = spec.action
+    if action.kind in ("discrete", "multi_discrete"):
+        return ClippedCategorical(action)
+    if spec.masked:
+        raise InputError("amago obeys action masks only for Discrete and MultiDiscrete actions.")
+    if action.kind == "multi_binary":
+        return Bernoulli(len(action.sizes))
+    if not np.isfinite([action.low, action.high]).all():
+        raise InputError("amago needs finite bounds on a Box of actions.")
+    if continuous == "mixture":
+        return GaussianMixture(action.width)
+    return Beta(action.width) if continuous == "beta" else SquashedGaussian(action.width)

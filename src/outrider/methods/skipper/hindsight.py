@@ -1,6 +1,6 @@
 """Replay of steps relabelled with targets (Andrychowicz et al. 2017, arXiv 1707.01495).
 
-A row holds the numbers of a layout and of three states, not three grids. The shared samplers draw from the rows.
+A row holds the numbers of a layout and of three states, not three grids.
 """
 
 from typing import Any, NamedTuple
@@ -14,12 +14,14 @@ from outrider.core.step import Arrays, select
 from outrider.envs.spaces import PLAIN
 from outrider.envs.tasks.lava.board import Board
 from outrider.methods.skipper.settings import HindsightSettings
+from outrider.replay.columns import ColumnRing
 from outrider.replay.samplers import ReplaySettings, make_sampler
 
 _STEP = {"state": "uint16", "action": "uint8", "reward": "float32", "next_state": "uint16", "terminal": "bool"}
 _ROW = _STEP | {"layout": "int32", "target": "uint16", "target_layout": "int32"}
 _ROW_BYTES = 84  # with its priority
 _TASK_GOAL = -1
+_FREE = -1
 _WITHIN_EPISODE = ("episode", "future", "final")
 
 
@@ -71,91 +73,120 @@ def relabel(
     return pairs[:count]
 
 
+class LayoutTable:
+    """Numbers the layouts that rows refer to. With unlimited tasks, those that no row needs any more make room."""
+
+    def __init__(self, cells: int, ring: ColumnRing) -> None:
+        self._ring = ring
+        self._set(np.zeros((16, cells), np.uint8), np.full(16, _FREE))
+
+    def number(self, layout: np.ndarray) -> int:
+        number = self._numbers.get(layout.tobytes())
+        if number is None:
+            if not self._free:
+                self._make_room()
+            number = self._free.pop()
+            self._numbers[layout.tobytes()] = number
+            self.cells[number] = layout
+        self.mark_used(number)
+        return number
+
+    def mark_used(self, numbers: np.ndarray | int) -> None:
+        self._last_used[numbers] = self._ring.added
+
+    def state_dict(self) -> list[np.ndarray]:
+        return [self.cells, self._last_used]
+
+    def load_state_dict(self, state: list[np.ndarray]) -> None:
+        self._set(*(part.copy() for part in state))
+
+    def _make_room(self) -> None:
+        """The table doubles if that frees under a quarter of it."""
+        is_unused = self._last_used <= self._ring.added - self._ring.rows
+        last_used = np.where(is_unused, _FREE, self._last_used)
+        growth = len(last_used) if np.mean(last_used == _FREE) < 0.25 else 0
+        self._set(np.pad(self.cells, ((0, growth), (0, 0))), np.append(last_used, np.full(growth, _FREE)))
+
+    def _set(self, cells: np.ndarray, last_used: np.ndarray) -> None:
+        """`last_used` is the ring's count of rows added when each layout was last referred to."""
+        self.cells = cells
+        self._last_used = last_used
+        self._numbers = {cells[number].tobytes(): number for number in np.flatnonzero(last_used != _FREE).tolist()}
+        self._free = np.flatnonzero(last_used == _FREE).tolist()[::-1]
+
+
 class HindsightReplay:
     """The newest `replay.capacity` x `hindsight.targets` rows."""
 
     def __init__(
         self, board: Board, replay: ReplaySettings, hindsight: HindsightSettings, rng: np.random.Generator
     ) -> None:
-        self._board, self._settings, self._rng = board, hindsight, rng
-        self.rows, self._added = replay.capacity * hindsight.targets, 0
-        check_memory(self.rows * _ROW_BYTES, f"A replay of {replay.capacity:,} steps", "Lower replay.capacity.")
-        self.columns = {name: np.zeros(self.rows, kind) for name, kind in _ROW.items()}
-        self._set_layouts(np.zeros((16, board.size**2), np.uint8), np.full(16, -1))
-        self.sampler = make_sampler(self, replay, rng)
+        self._board = board
+        self._settings = hindsight
+        self._rng = rng
+        rows = replay.capacity * hindsight.targets
+        check_memory(rows * _ROW_BYTES, f"A replay of {replay.capacity:,} steps", "Lower replay.capacity.")
+        self.ring = ColumnRing(_ROW, rows)
+        self.layouts = LayoutTable(board.size**2, self.ring)
+        self.sampler = make_sampler(self.ring, replay, rng)
 
     @property
     def size(self) -> int:
-        return min(self._added, self.rows)
-
-    def index(self, rank: np.ndarray) -> np.ndarray:
-        return (rank + self._added - self.size) % self.rows
+        return self.ring.size
 
     def add(self, cells: np.ndarray, lengths: np.ndarray, steps: Arrays) -> None:
         """Whole episodes: the layout and length of each, and their steps end to end."""
         rows = self._relabelled(cells, lengths, steps)
-        count = min(len(rows["state"]), self.rows)
-        index = (self._added + np.arange(count)) % self.rows
-        for name, column in self.columns.items():
-            column[index] = rows[name][:count]
-        self._added += count
-        self._needed_until[rows["layout"]] = self._needed_until[rows["target_layout"]] = self._added
+        count = self.ring.add(rows)
+        self.layouts.mark_used(rows["layout"])
+        self.layouts.mark_used(rows["target_layout"])
         self.sampler.admit(count)
 
     def read(self, index: np.ndarray) -> Rows:
-        row, draw = select(self.columns, index), self._board.draw
-        state, next_state, target = (row[name].astype(np.int64) for name in ("state", "next_state", "target"))
-        cells, action = self.layouts[row["layout"]], row["action"].astype(np.int64)
-        target_obs = draw(self.layouts[row["target_layout"]], target)
-        obs, next_obs = draw(cells, state), draw(cells, next_state)
-        return Rows(cells, state, obs, action, row["reward"], next_obs, row["terminal"], target_obs)
+        row = select(self.ring.columns, index)
+        cells = self.layouts.cells[row["layout"]]
+        state = row["state"].astype(np.int64)
+        return Rows(
+            cells=cells,
+            state=state,
+            obs=self._board.draw(cells, state),
+            action=row["action"].astype(np.int64),
+            reward=row["reward"],
+            next_obs=self._board.draw(cells, row["next_state"].astype(np.int64)),
+            terminal=row["terminal"],
+            target_obs=self._board.draw(self.layouts.cells[row["target_layout"]], row["target"].astype(np.int64)),
+        )
 
     def state_dict(self) -> dict[str, Any]:
-        rows = {"added": self._added, "columns": select(self.columns, slice(self.size))}
-        return rows | {"layouts": [self.layouts, self._needed_until], "sampler": self.sampler.state_dict()}
+        return self.ring.state_dict() | {"layouts": self.layouts.state_dict(), "sampler": self.sampler.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._added = state["added"]
-        for name, column in self.columns.items():
-            column[: self.size] = state["columns"][name]
-        self._set_layouts(*(part.copy() for part in state["layouts"]))
+        self.ring.load_state_dict(state)
+        self.layouts.load_state_dict(state["layouts"])
         self.sampler.load_state_dict(state["sampler"])
 
     def _relabelled(self, cells: np.ndarray, lengths: np.ndarray, steps: Arrays) -> Arrays:
-        settings, episode = self._settings, np.arange(len(cells)).repeat(lengths)
-        steps = steps | {"layout": np.array([self._number(layout) for layout in cells])[episode]}
-        state, next_state = steps["state"].astype(np.int64), steps["next_state"].astype(np.int64)
+        settings = self._settings
+        episode = np.arange(len(cells)).repeat(lengths)
+        steps = steps | {"layout": np.array([self.layouts.number(layout) for layout in cells])[episode]}
         draws = self._rng.random((len(episode), settings.targets))
         if settings.strategy == "random":
             step = np.arange(len(episode)).repeat(settings.targets)
-            pool, size = (self.columns, self.size) if self.size else (steps, len(episode))
-            source, is_goal = self._rng.integers(size, size=len(step)), draws.ravel() < settings.task_goal
+            pool = self.ring.columns if self.size else steps
+            source = self._rng.integers(self.size or len(episode), size=len(step))
+            is_goal = draws.ravel() < settings.task_goal
         else:
+            state = steps["state"].astype(np.int64)
+            next_state = steps["next_state"].astype(np.int64)
             strategy = _WITHIN_EPISODE.index(settings.strategy)
             step, source = relabel(state, next_state, lengths, strategy, draws, settings.task_goal).T
-            pool, is_goal = steps, source == _TASK_GOAL
+            pool = steps
+            is_goal = source == _TASK_GOAL
         rows = select(steps, step)
         rows["target"] = np.where(is_goal, self._board.goal(cells)[episode[step]], pool["next_state"][source])
         rows["target_layout"] = np.where(is_goal, rows["layout"], pool["layout"][source])
-        return select(rows, (rows["target"] != rows["state"]) | (rows["target_layout"] != rows["layout"]))
-
-    def _number(self, cells: np.ndarray) -> int:
-        """A layout's place in the table. With unlimited tasks, those that no row needs any more make room."""
-        if (number := self._numbers.get(cells.tobytes())) is None:
-            if not self._free:
-                until = np.where(self._needed_until <= self._added - self.rows, -1, self._needed_until)
-                more = len(until) * int(np.mean(until < 0) < 0.25)
-                self._set_layouts(np.pad(self.layouts, ((0, more), (0, 0))), np.append(until, np.full(more, -1)))
-            number = self._numbers[cells.tobytes()] = self._free.pop()
-            self.layouts[number] = cells
-        self._needed_until[number] = self._added
-        return number
-
-    def _set_layouts(self, layouts: np.ndarray, needed_until: np.ndarray) -> None:
-        """`needed_until` is the count of rows added when each was last referred to; -1 for a free place."""
-        self.layouts, self._needed_until = layouts, needed_until
-        self._numbers = {layouts[number].tobytes(): number for number in np.flatnonzero(needed_until >= 0).tolist()}
-        self._free = np.flatnonzero(needed_until < 0).tolist()[::-1]
+        is_elsewhere = (rows["target"] != rows["state"]) | (rows["target_layout"] != rows["layout"])
+        return select(rows, is_elsewhere)
 
 
 def as_steps(board: Board, obs: np.ndarray, next_obs: np.ndarray, **columns: np.ndarray) -> tuple[np.ndarray, Arrays]:

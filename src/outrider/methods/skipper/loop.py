@@ -10,12 +10,11 @@ from outrider.core.protocols import Split
 from outrider.core.spec import Spec
 from outrider.envs.tasks.lava.board import LAVA
 from outrider.evaluation.evaluator import Evaluator
-from outrider.exploration.epsilon_greedy import EpsilonGreedy
 from outrider.methods.skipper.diagnostics import estimator_errors, generator_figures, openings
 from outrider.methods.skipper.generator import GeneratorLearner
 from outrider.methods.skipper.hindsight import HindsightReplay, OpenEpisodes, Rows
 from outrider.methods.skipper.learner import EstimatorLearner
-from outrider.methods.skipper.policy import Exploring, PlanningPolicy
+from outrider.methods.skipper.policy import PlanningExplorer, PlanningPolicy
 from outrider.methods.skipper.pretraining import load_generator, pretrain, teach
 from outrider.methods.skipper.settings import PlanningConfig
 from outrider.nets.layers import array
@@ -43,8 +42,8 @@ def train(config: PlanningConfig, run: Run, build: Callable[[Spec], PlanningPoli
 
     steps = config.collect_steps * envs.count
     learner = EstimatorLearner(policy.estimators, config.update, run.compiler(config.steps // steps * config.updates))
-    explorer = EpsilonGreedy(policy, envs.spec.action, envs.count, config.explore, greedy=True)
-    collector = Collector(envs, Exploring(policy, explorer), run.rng("acting"), run.timer)
+    explorer = PlanningExplorer(policy, envs.spec.action, envs.count, config.explore, greedy=True)
+    collector = Collector(envs, explorer, run.rng("acting"), run.timer)
     replay = HindsightReplay(policy.board, config.replay, config.hindsight, run.rng("replay"))
     episodes = OpenEpisodes(policy.board, envs.count, replay)
     run.track(learner=learner, generator_learner=generator_learner, explorer=explorer)

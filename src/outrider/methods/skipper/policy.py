@@ -123,14 +123,10 @@ def _stream_of(obs: np.ndarray, age: int) -> np.random.Generator:
     return np.random.default_rng([int.from_bytes(hashlib.blake2b(obs.tobytes(), digest_size=8).digest()), age])
 
 
-class Exploring:
-    """The policy in training: it is told which of its actions the explorer has replaced."""
+class PlanningExplorer(EpsilonGreedy):
+    """A plan costs far more than a step, so none is made for a slot that acts at random."""
 
-    def __init__(self, policy: PlanningPolicy, explorer: EpsilonGreedy) -> None:
-        self._policy, self._explorer, self.initial = policy, explorer, policy.initial
+    _policy: PlanningPolicy
 
-    def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
-        assert rng is not None
-        is_random, random_actions = self._explorer.choose(step, rng)
-        action, carry, _ = self._policy.act_unless(is_random, carry, step, rng)
-        return Decision(np.where(is_random, random_actions, action), carry, {})
+    def _ask_policy(self, carry: Carry, step: Step, rng: np.random.Generator, is_random: np.ndarray) -> Decision:
+        return self._policy.act_unless(is_random, carry, step, rng)
