@@ -203,6 +203,15 @@ class Cue(gym.Env):
         return np.float32([0, self.t / 3]), float(won), self.t == 3, False, {"is_success": won}
 
 
+class BoxCue(Cue):
+    """The cue is named by the sign of a continuous action."""
+
+    action_space = spaces.Box(-1, 1, (1,), np.float32)
+
+    def step(self, action):
+        return super().step(int(action[0] > 0))
+
+
 class Lock(gym.Env):
     """A combination lock: one of four actions moves on, the others set it back. Only opening it pays."""
 

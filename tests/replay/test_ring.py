@@ -14,7 +14,7 @@ from outrider.collection.collector import Collector, RandomPolicy
 from outrider.core import archive
 from outrider.core.spec import ActionSpec, ObsSpec, Spec
 from outrider.core.step import select
-from outrider.replay.batches import n_step_batch, sequence_batch
+from outrider.replay.batches import history_batch, n_step_batch, sequence_batch
 from outrider.replay.ring import Ring
 from outrider.replay.samplers import Prioritised, ReplaySettings, Uniform
 from outrider.replay.sum_tree import SumTree
@@ -98,6 +98,30 @@ def test_no_sequence_crosses_an_episodes_end_or_the_write_position(filled, steps
         for t, move in enumerate(window):
             assert_same(select(batch.obs, (t, rank)), select(move.before.obs, slot))
         assert_same(select(batch.final_obs, rank), select(window[-1].after.next_obs(), slot))
+
+
+@given(rings, st.integers(1, 75), st.integers(1, 4), st.integers(0, 3), st.integers(1, 3))
+def test_histories_hold_a_window_the_steps_before_it_and_its_n_step_transitions(filled, steps, window, burn_in, n):
+    ring = filled.play(steps).ring
+    drawn = ring.index(np.arange(ring.size))
+    batch, index, sizes = history_batch(ring, drawn, window, burn_in, 0.5, (1, n))
+
+    def picked(histories):
+        return select(histories.obs, histories.rows)
+
+    alone = n_step_batch(ring, index, 0.5, (1, n))
+    assert_same((picked(batch.obs), batch.action), (alone.obs, alone.action))
+    for ours, theirs in zip(batch.n_step_targets, alone.n_step_targets, strict=True):
+        assert_same((ours.reward, ours.discount, picked(ours.obs)), tuple(theirs))
+
+    counts = ring.observations(drawn)["count"]  # the episode's name, and its step
+    sequences = np.split(batch.obs.obs["count"], batch.obs.lengths.cumsum()[:-1])
+    windows = np.split(alone.obs["count"], sizes.cumsum()[:-1])
+    for (name, step), start, sequence, learnt in zip(counts, batch.obs.starts, sequences, windows, strict=True):
+        stored = counts[counts[:, 0] == name, 1]
+        assert learnt.tolist() == [[name, t] for t in stored if t // window == step // window]
+        assert start == max(learnt[0, 1] - burn_in, stored[0])
+        assert sequence.tolist() == [[name, start + t] for t in range(len(sequence))]
 
 
 def test_aligned_sequences_start_at_multiples_of_their_length():

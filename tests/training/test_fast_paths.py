@@ -11,6 +11,7 @@ import torch._inductor
 from safetensors.numpy import load_file
 
 import outrider
+from outrider import datasets
 from outrider.collection.collector import Collector
 from outrider.learners.critic_values import rollout_values
 from outrider.learners.ppo import PPO
@@ -60,6 +61,15 @@ def test_a_traced_update_equals_the_plain_one(case, graphs):
     outrider.train(method, out="traced", compile=True, **QUICK | settings)
     assert 1 <= len(graphs) <= 2
     assert largest_gap("plain", "traced") < 3e-5  # one missed step of Adam would be 3e-4
+
+
+def test_a_traced_update_of_cloning_equals_the_plain_one(graphs):
+    datasets.record("random", "data", env="CartPole-v1", episodes=2)
+    for is_compiled in (False, True):
+        settings = {"dataset": "data", "steps": 1, "bc": {"batch_size": 8, "anneal_updates": 100}}
+        outrider.train("bc", out=str(is_compiled), compile=is_compiled, **QUICK | settings)
+        assert len(graphs) == is_compiled
+    assert largest_gap("False", "True") < 3e-5
 
 
 def test_a_compiled_run_equals_the_plain_one_and_resumes_exactly(monkeypatch):

@@ -8,14 +8,14 @@ from torch import Tensor, nn
 
 from outrider.core.protocols import Compiler, plain
 from outrider.core.settings import setting
-from outrider.core.spec import MASK
-from outrider.learners.value_learning import Learned, ValueSettings, weighted_mean
-from outrider.nets.layers import Tensors
+from outrider.learners.value_learning import UpdateResult, ValueSettings, weighted_mean
 from outrider.nets.optimiser import Optimiser
 from outrider.nets.targets import Target
+from outrider.ops.q_learning import cql_penalty, double_q_value, td_target
 from outrider.ops.two_hot import histogram_divergence, two_hot
 from outrider.policies.q_network import values_of
-from outrider.replay.batches import Batch, NStepTarget
+from outrider.policies.recurrent import action_mask
+from outrider.replay.batches import Batch, NStepTarget, Observations
 
 
 @dataclass(frozen=True)
@@ -25,48 +25,50 @@ class DQNSettings(ValueSettings):
 
 
 class DQN:
-    """`network` maps observations to [..., A, K] and has `atoms`. Batches may have any leading axes."""
+    """`network` maps a batch's observations, or its histories, to [..., A, K], and has `atoms`.
+
+    Batches may have any leading axes.
+    """
 
     def __init__(self, network: nn.Module, settings: DQNSettings, compiler: Compiler = plain) -> None:
-        self._network, self._settings = network.eval(), settings
+        self._network = network.eval()
+        self._settings = settings
         self._atoms: Any = network.atoms
         self._optimiser = Optimiser(network.parameters(), settings.lr, settings.adam_eps, settings.max_grad_norm)
         self.target = Target(network)
         self._updates = 0
         self._learn = compiler(self._gradient_step)
 
-    def update(self, batch: Batch) -> Learned:
-        learned = self._learn(batch)
-        self._count_update()
-        return learned
+    def update(self, batch: Batch) -> UpdateResult:
+        self._optimiser.lr = self._settings.lr_at(self._updates)
+        result = self._learn(batch)
+        self._updates += 1
+        if self._updates % self._settings.target_every == 0:
+            self.target.follow(self._settings.tau)
+        return result
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         """The loss, figures about it, and each transition's absolute error under the first n-step target."""
         outputs = self._network(batch.obs)
         taken = outputs.take_along_dim(batch.action[..., None, None], dim=-2).squeeze(-2)
-        targets = [self.targets(n_step) for n_step in batch.n_step_targets]
-        losses = sum((self._fit(taken, target) for target in targets[1:]), self._fit(taken, targets[0]))
+        target, *other_targets = (self.targets(n_step) for n_step in batch.n_step_targets)
+        losses = sum((self._td_loss(taken, other) for other in other_targets), self._td_loss(taken, target))
         metrics = {}
-        if self._settings.cql:  # Kumar et al. 2020, arXiv 2006.04779, eq. 4
-            legal = _legal(values_of(outputs, self._atoms), batch.obs)
-            penalty = legal.logsumexp(-1) - values_of(taken, self._atoms)
-            losses, metrics["loss/cql"] = losses + self._settings.cql * penalty, penalty.detach().mean()
-        value = values_of(taken.detach(), self._atoms)
-        return weighted_mean(losses, batch.weight), metrics | {"q/mean": value.mean()}, (value - targets[0]).abs()
-
-    def step(self, loss: Tensor) -> Tensor:
-        """Lowers any loss of the network, and moves the target when due. Returns the gradient's norm."""
-        norm = self._optimiser.step(loss)
-        self._count_update()
-        return norm
+        if self._settings.cql:
+            q_values = _legal(values_of(outputs, self._atoms), batch.obs)
+            penalty = cql_penalty(q_values, values_of(taken, self._atoms))
+            losses = losses + self._settings.cql * penalty
+            metrics["loss/cql"] = penalty.detach().mean()
+        q_taken = values_of(taken.detach(), self._atoms)
+        metrics["q/mean"] = q_taken.mean()
+        return weighted_mean(losses, batch.weight), metrics, (q_taken - target).abs()
 
     @torch.no_grad()
     def targets(self, n_step: NStepTarget) -> Tensor:
-        obs = n_step.obs
-        values = values_of(self.target.network(obs), self._atoms)
-        chooser = values_of(self._network(obs), self._atoms) if self._settings.double else values
-        best = values.gather(-1, _legal(chooser, obs).argmax(-1, keepdim=True)).squeeze(-1)
-        target = torch.addcmul(n_step.reward, n_step.discount, best)
+        q_values = values_of(self.target.network(n_step.obs), self._atoms)
+        selector = values_of(self._network(n_step.obs), self._atoms) if self._settings.double else q_values
+        next_value = double_q_value(q_values, _legal(selector, n_step.obs))
+        target = td_target(n_step.reward, n_step.discount, next_value)
         return target if self._atoms is None else target.clamp(self._atoms[0], self._atoms[-1])
 
     def state_dict(self) -> dict[str, Any]:
@@ -75,27 +77,20 @@ class DQN:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._optimiser.load_state_dict(state["optimiser"])
         self.target.load_state_dict(state["target"])
-        self._set_updates(state["updates"])
+        self._updates = state["updates"]
 
-    def _gradient_step(self, batch: Batch) -> Learned:
-        loss, metrics, errors = self.loss(batch)
-        return Learned(metrics | {"loss/total": loss.detach(), "q/grad_norm": self._optimiser.step(loss)}, errors)
+    def _gradient_step(self, batch: Batch) -> UpdateResult:
+        loss, metrics, td_errors = self.loss(batch)
+        grad_norm = self._optimiser.step(loss)
+        return UpdateResult(metrics | {"loss/total": loss.detach(), "q/grad_norm": grad_norm}, td_errors)
 
-    def _count_update(self) -> None:
-        self._set_updates(self._updates + 1)
-        if self._updates % self._settings.target_every == 0:
-            self.target.follow(self._settings.tau)
-
-    def _set_updates(self, updates: int) -> None:
-        self._updates = updates
-        self._optimiser.lr = self._settings.lr_at(updates)
-
-    def _fit(self, taken: Tensor, target: Tensor) -> Tensor:
+    def _td_loss(self, taken: Tensor, target: Tensor) -> Tensor:
         if self._atoms is not None:
             return histogram_divergence(two_hot(target, self._atoms), taken)
         distance = nn.functional.mse_loss if self._settings.loss == "squared" else nn.functional.huber_loss
         return distance(taken.squeeze(-1), target, reduction="none")
 
 
-def _legal(values: Tensor, obs: Tensors) -> Tensor:
-    return values.masked_fill(~obs[MASK], -torch.inf) if MASK in obs else values
+def _legal(q_values: Tensor, obs: Observations) -> Tensor:
+    mask = action_mask(obs)
+    return q_values if mask is None else q_values.masked_fill(~mask, -torch.inf)

@@ -9,9 +9,11 @@ from torch import Tensor
 
 from outrider.core.protocols import Compiler, plain
 from outrider.core.settings import setting
-from outrider.learners.value_learning import Learned, ValueSettings, weighted_mean
+from outrider.learners.value_learning import UpdateResult, ValueSettings, weighted_mean
 from outrider.nets.optimiser import Optimiser
 from outrider.nets.targets import Target
+from outrider.ops.q_learning import sampled_cql_penalty, td_target
+from outrider.ops.soft_actor_critic import actor_loss, critic_loss, soft_value, temperature_loss
 from outrider.ops.squashed import squashed_sample
 from outrider.replay.batches import Batch, NStepTarget
 
@@ -30,36 +32,39 @@ class SAC:
     """`actor` is a `SquashedPolicy` and `critics` are `Critics`, or they act like them on further leading axes."""
 
     def __init__(self, actor: Any, critics: Any, settings: SACSettings, compiler: Compiler = plain) -> None:
-        self._actor, self.critics, self._settings = actor.eval(), critics.eval(), settings
+        self._actor = actor.eval()
+        self.critics = critics.eval()
+        self._settings = settings
         self._log_temperature = torch.tensor(math.log(settings.temperature), device=actor.device, requires_grad=True)
-        self._rates = {"critics": settings.lr, "temperature": settings.lr}
-        self._rates["actor"] = settings.lr if settings.actor_lr == "auto" else settings.actor_lr
+        actor_lr = settings.lr if settings.actor_lr == "auto" else settings.actor_lr
+        self._initial_lrs = {"critics": settings.lr, "actor": actor_lr, "temperature": settings.lr}
         trained = {"critics": critics.parameters(), "actor": actor.parameters(), "temperature": [self._log_temperature]}
         self._optimisers = {
-            name: Optimiser(parameters, self._rates[name], settings.adam_eps, settings.max_grad_norm)
+            name: Optimiser(parameters, self._initial_lrs[name], settings.adam_eps, settings.max_grad_norm)
             for name, parameters in trained.items()
         }
         self.target = Target(critics)
         self._updates = 0
         self._learn = compiler(self._gradient_step)
 
-    def update(self, batch: Batch) -> Learned:
+    def update(self, batch: Batch) -> UpdateResult:
         settings = self._settings
-        share = settings.lr_at(self._updates) / settings.lr
+        lr_share = settings.lr_at(self._updates) / settings.lr
         for name, optimiser in self._optimisers.items():
-            optimiser.lr = self._rates[name] * share
-        learned = self._learn(batch, self._updates % settings.actor_every == 0)
+            optimiser.lr = self._initial_lrs[name] * lr_share
+        result = self._learn(batch, self._updates % settings.actor_every == 0)
         self._updates += 1
         if self._updates % settings.target_every == 0:
             self.target.follow(settings.tau)
-        return learned
+        return result
 
     @torch.no_grad()
     def targets(self, n_step: NStepTarget, temperature: Tensor) -> Tensor:
-        """Equation 3. With n steps, the entropy of the steps in between is left out."""
+        """With n steps, the entropy of the steps in between is left out."""
+        target_critics = self.target.network
         action, log_prob = _sample(*self._actor(n_step.obs))
-        value = self.target.network(self.target.network.encoder(n_step.obs), action).amin(0)
-        return torch.addcmul(n_step.reward, n_step.discount, value - temperature * log_prob)
+        q_values = target_critics(target_critics.features(n_step.obs), action)
+        return td_target(n_step.reward, n_step.discount, soft_value(q_values, log_prob, temperature))
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {name: part.state_dict() for name, part in self._parts().items()}
@@ -75,50 +80,56 @@ class SAC:
         optimisers = {f"{name}_optimiser": optimiser for name, optimiser in self._optimisers.items()}
         return {"critics": self.critics, "target": self.target, **optimisers}
 
-    def _gradient_step(self, batch: Batch, with_actor: bool) -> Learned:
+    def _gradient_step(self, batch: Batch, with_actor: bool) -> UpdateResult:
         """The critics step first, and only then is the actor's loss computed, through their new weights."""
         temperature = self._log_temperature.detach().exp()
-        features = self.critics.encoder(batch.obs)
-        metrics, errors = self._update_critics(batch, features, temperature)
+        features = self.critics.features(batch.obs)
+        metrics, td_errors = self._update_critics(batch, features, temperature)
         if with_actor:
             metrics |= self._update_actor(batch, features.detach(), temperature)
-        return Learned(metrics, errors)
+        return UpdateResult(metrics, td_errors)
 
-    def _update_critics(self, batch: Batch, features: Tensor, temperature: Tensor) -> Learned:
-        values = self.critics(features, self._actor.unit_actions(batch.action))
-        errors = [values - self.targets(n_step, temperature) for n_step in batch.n_step_targets]
-        losses = sum((error.square() for error in errors[1:]), errors[0].square())
-        metrics = {"q/mean": values.detach().mean()}
+    def _update_critics(self, batch: Batch, features: Tensor, temperature: Tensor) -> UpdateResult:
+        q_taken = self.critics(features, self._actor.unit_actions(batch.action))
+        td_errors = [q_taken - self.targets(n_step, temperature) for n_step in batch.n_step_targets]
+        losses = critic_loss(td_errors)
+        metrics = {"q/mean": q_taken.detach().mean()}
         if self._settings.cql:
-            penalty = self._soft_maximum(batch, features) - values
-            losses, metrics["loss/cql"] = losses + self._settings.cql * penalty, penalty.detach().mean()
+            actions, log_density = self._cql_actions(batch)
+            penalty = sampled_cql_penalty(self.critics(features, actions), log_density, q_taken)
+            losses = losses + self._settings.cql * penalty
+            metrics["loss/cql"] = penalty.detach().mean()
         loss = weighted_mean(losses, batch.weight)
-        metrics |= {"loss/total": loss.detach(), "q/grad_norm": self._optimisers["critics"].step(loss)}
-        return Learned(metrics, errors[0].detach().abs().mean(0))
+        metrics["loss/total"] = loss.detach()
+        metrics["q/grad_norm"] = self._optimisers["critics"].step(loss)
+        return UpdateResult(metrics, td_errors[0].detach().abs().mean(0))
 
     def _update_actor(self, batch: Batch, features: Tensor, temperature: Tensor) -> dict[str, Tensor]:
-        """Equations 7 and 18."""
         settings = self._settings
         action, log_prob = _sample(*self._actor(batch.obs))
-        loss = (temperature * log_prob - self.critics(features, action, frozen=True).amin(0)).mean()
-        norm = self._optimisers["actor"].step(loss)
+        q_values = self.critics(features, action, frozen=True)
+        loss = actor_loss(q_values, log_prob, temperature).mean()
+        grad_norm = self._optimisers["actor"].step(loss)
         entropy = -log_prob.detach().mean()
         if settings.learn_temperature:
-            wanted = -action.shape[-1] if settings.target_entropy == "auto" else settings.target_entropy
-            self._optimisers["temperature"].step(self._log_temperature * (entropy - wanted))
-        figures = {"entropy": entropy, "temperature": temperature, "grad_norm": norm}
-        return {"loss/actor": loss.detach()} | {f"policy/{name}": value for name, value in figures.items()}
+            target_entropy = -action.shape[-1] if settings.target_entropy == "auto" else settings.target_entropy
+            self._optimisers["temperature"].step(temperature_loss(self._log_temperature, entropy, target_entropy))
+        return {
+            "loss/actor": loss.detach(),
+            "policy/entropy": entropy,
+            "policy/temperature": temperature,
+            "policy/grad_norm": grad_norm,
+        }
 
-    def _soft_maximum(self, batch: Batch, features: Tensor) -> Tensor:
-        """log of the integral of exp Q over actions [critics, N], by importance sampling from the uniform density
-        and from the policy (CQL: Kumar et al. 2020, arXiv 2006.04779, appendix F)."""
+    @torch.no_grad()
+    def _cql_actions(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Actions [K, N, A] and their log-densities: half from the policy, and half uniform."""
         samples = self._settings.cql_samples
-        with torch.no_grad():
-            own, own_log_prob = _sample(*(part.expand(samples, *part.shape) for part in self._actor(batch.obs)))
-            uniform_log_prob = torch.full_like(own_log_prob, -own.shape[-1] * math.log(2))
-            actions = torch.cat([own, torch.empty_like(own).uniform_(-1, 1)])
-        ratios = self.critics(features, actions) - torch.cat([own_log_prob, uniform_log_prob])
-        return ratios.logsumexp(1) - math.log(2 * samples)
+        mean, log_std = (part.expand(samples, *part.shape) for part in self._actor(batch.obs))
+        own, own_log_density = _sample(mean, log_std)
+        uniform = torch.empty_like(own).uniform_(-1, 1)
+        uniform_log_density = torch.full_like(own_log_density, -own.shape[-1] * math.log(2))
+        return torch.cat([own, uniform]), torch.cat([own_log_density, uniform_log_density])
 
 
 def _sample(mean: Tensor, log_std: Tensor) -> tuple[Tensor, Tensor]:

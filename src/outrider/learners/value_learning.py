@@ -29,15 +29,15 @@ class ValueSettings(AnnealedByUpdates):
             raise InputError("n_step needs at least one number.")
 
 
-class Learned(NamedTuple):
+class UpdateResult(NamedTuple):
     metrics: dict[str, Tensor]
     """Left on the device, so that an update never waits for it."""
-    errors: Tensor
+    td_errors: Tensor
     """Each transition's absolute error, for its priority."""
 
 
 class Learner(Stateful, Protocol):
-    def update(self, batch: Batch) -> Learned:
+    def update(self, batch: Batch) -> UpdateResult:
         """One gradient step on a batch of tensors, wherever it came from."""
 
 

@@ -15,7 +15,11 @@ class Target(Generic[Network]):
     def __init__(self, online: Network) -> None:
         self.network = copy.deepcopy(online).requires_grad_(False).eval()
         self._ours, self._theirs = list(self.network.parameters()), list(online.parameters())
-        self._buffers = list(zip(self.network.buffers(), online.buffers(), strict=True))
+        # Buffers are found through their modules, since a spectral norm replaces its own at every pass.
+        pairs = zip(self.network.modules(), online.modules(), strict=True)
+        self._buffers = [
+            (ours, theirs, name) for ours, theirs in pairs for name, _ in ours.named_buffers(recurse=False)
+        ]
         for parameter in self._ours:  # a copy of a view would keep its optimiser's whole vector alive
             parameter.data = parameter.data.clone()
 
@@ -23,8 +27,8 @@ class Target(Generic[Network]):
     def follow(self, tau: float) -> None:
         """Moves the share `tau` of the way; 1 copies. Buffers, such as batch statistics, are always copied."""
         torch._foreach_lerp_(self._ours, self._theirs, tau)  # type: ignore[arg-type]
-        for ours, theirs in self._buffers:
-            ours.copy_(theirs)
+        for ours, theirs, name in self._buffers:
+            getattr(ours, name).copy_(getattr(theirs, name))
 
     def state_dict(self) -> dict[str, Any]:
         return self.network.state_dict()

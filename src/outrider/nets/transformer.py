@@ -118,8 +118,11 @@ class Transformer(Module):
         caches = {f"cache{index}": torch.zeros(shape, device=self.device) for index in range(len(self.layers))}
         return caches | {"steps": torch.zeros(count, dtype=torch.int64, device=self.device)}
 
-    def forward(self, x: Tensor, first: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
-        """Continues from the cache: x is [T, B, inputs]. One call equals T calls of one step."""
+    def forward(self, x: Tensor, first: Tensor, carry: Carry, skipped: Tensor | int = 0) -> tuple[Tensor, Carry]:
+        """Continues from the cache: x is [T, B, inputs]. One call equals T calls of one step.
+
+        `skipped` [B] is for sequences that begin within an episode: so many of its steps came before the cache's.
+        """
         length, kept = len(x), self._context - 1
         now = torch.arange(length, device=x.device)[:, None]
         steps = now - torch.where(first, now, -carry["steps"]).cummax(0).values
@@ -134,7 +137,8 @@ class Transformer(Module):
             read = functional.scaled_dot_product_attention(projected[:, 0], known[:, 0], known[:, 1], visible)
             return read.permute(2, 0, 1, 3).flatten(0, 1)
 
-        return self._encode(x.flatten(0, 1), steps.flatten(), attend).unflatten(0, first.shape), next_carry
+        positions = (steps + skipped).flatten()
+        return self._encode(x.flatten(0, 1), positions, attend).unflatten(0, first.shape), next_carry
 
     def over_windows(self, x: Tensor, windows: Windows) -> Tensor:
         """Starts from a blank memory in each window: x is [N, inputs]."""

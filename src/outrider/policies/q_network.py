@@ -10,15 +10,18 @@ from torch import Tensor, nn
 
 from outrider.core.errors import InputError
 from outrider.core.protocols import Carry, Decision
-from outrider.core.settings import setting
+from outrider.core.settings import group, setting
 from outrider.core.spec import MASK, Spec
 from outrider.core.step import Arrays, Step
 from outrider.nets import host
 from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser
-from outrider.nets.layers import Module, Tensors, array, orthogonal, tensors
+from outrider.nets.layers import Module, array, orthogonal, tensors
+from outrider.nets.memory import MemorySettings, make_memory
 from outrider.nets.mlp import MLP
 from outrider.ops.sampling import choose, uniform_actions
 from outrider.ops.two_hot import histogram_mean
+from outrider.policies.recurrent import ReplayedMemorySettings, features_of, remember_step
+from outrider.replay.batches import Observations
 from outrider.viz.mind import Mind
 
 
@@ -38,6 +41,13 @@ class QNetworkSettings(EncoderSettings):
             raise InputError("A histogram needs net.atoms of 2 or more, and net.value_min below net.value_max.")
 
 
+@dataclass(frozen=True)
+class RecurrentQNetworkSettings(QNetworkSettings):
+    """For a method that replays sequences, and so can train a memory."""
+
+    memory: ReplayedMemorySettings = group(ReplayedMemorySettings(), "memory after the encoder")
+
+
 class QHead(nn.Module):
     """Features [..., inputs] to [..., A, K]: K logits over `atoms`, or with K = 1 the value itself."""
 
@@ -54,7 +64,8 @@ class QHead(nn.Module):
             hidden = MLP(sizes, "relu", activate_output=True)
             return nn.Sequential(hidden, orthogonal(nn.Linear(sizes[-1], outputs * self._shape[1]), 0.1))
 
-        self.advantage, self.value = stream(actions), stream(1) if settings.dueling else None
+        self.advantage = stream(actions)
+        self.value = stream(1) if settings.dueling else None
 
     def forward(self, features: Tensor) -> Tensor:
         advantage = self.advantage(features).unflatten(-1, self._shape)
@@ -69,7 +80,9 @@ class QNetwork(nn.Module):
     def __init__(self, spec: Spec, settings: QNetworkSettings) -> None:
         super().__init__()
         self.encoder = Encoder(spec, settings)
-        self.head = QHead(self.encoder.width, spec.action.width, settings)
+        memory = settings.memory if isinstance(settings, RecurrentQNetworkSettings) else MemorySettings()
+        self.memory = make_memory(self.encoder.width, memory)
+        self.head = QHead((self.memory or self.encoder).width, spec.action.width, settings)
         if settings.init == "uniform":
             for layer in (*self.encoder.dense.modules(), *self.head.modules()):
                 if isinstance(layer, nn.Linear):
@@ -79,8 +92,8 @@ class QNetwork(nn.Module):
     def atoms(self) -> Tensor | None:
         return self.head.atoms
 
-    def forward(self, obs: Tensors) -> Tensor:
-        return self.head(self.encoder(obs))
+    def forward(self, obs: Observations) -> Tensor:
+        return self.head(features_of(self.encoder, self.memory, obs))
 
 
 def values_of(outputs: Tensor, atoms: Tensor | None) -> Tensor:
@@ -93,10 +106,14 @@ class QPolicy(Module):
         if spec.action.kind != "discrete":
             other = "sac" if spec.action.kind == "box" else "ppo"
             raise InputError(f"DQN needs Discrete actions, and these are {spec.action.kind}. Try {other}.")
-        self._spec, self._settings = spec.action, settings
-        self.normaliser, self.network = Normaliser(spec, settings.normalise), QNetwork(spec, settings)
+        self._spec = spec.action
+        self._settings = settings
+        self.normaliser = Normaliser(spec, settings.normalise)
+        self.network = QNetwork(spec, settings)
         # Looked up once: for a small network, finding the submodules would cost a third of acting.
-        encoder, (hidden, output) = self.network.encoder, self.network.head.advantage
+        encoder = self.network.encoder
+        hidden, output = self.network.head.advantage
+        self._is_plain = not settings.atoms and self.network.memory is None
         self._suits_host = encoder.suits_host
         self._host_path: tuple[Any, ...] = (
             self.normaliser.on_host,
@@ -106,29 +123,39 @@ class QPolicy(Module):
         )
 
     def initial(self, count: int) -> Carry:
-        return {}
+        return self.network.memory.initial(count) if self.network.memory else {}
 
     def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
-        count, mask = len(step.first), step.obs.get(MASK)
-        action = choose(self._preferences(step.obs, count), self._spec, mask)
+        count = len(step.first)
+        mask = step.obs.get(MASK)
+        if self._is_plain and self._suits_host(count):
+            preferences = self._advantages_on_host(step.obs)
+        else:
+            preferences, carry = self._q_values(carry, step)
+        action = choose(preferences, self._spec, mask)
         if rng is not None:
             is_random = rng.random(count) < self._settings.epsilon
             action = np.where(is_random, uniform_actions(self._spec, count, mask, rng), action)
         return Decision(action, carry, {})
 
     def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:
-        values = np.where(step.obs.get(MASK, True), self.values(step.obs), -np.inf)[0]
-        return Mind({"value": values.max()}, {"Q": values})
+        q_values, _ = self._q_values(carry, step)
+        q_values = np.where(step.obs.get(MASK, True), q_values, -np.inf)[0]
+        return Mind({"value": q_values.max()}, {"Q": q_values})
+
+    def values(self, obs: Arrays) -> np.ndarray:
+        """Q [N, A], with nothing remembered."""
+        step = Step.start(obs)
+        return self._q_values(self.initial(len(step.first)), step)[0]
 
     @torch.no_grad()
-    def values(self, obs: Arrays) -> np.ndarray:
-        """Q [N, A]."""
-        outputs = self.network(self.normaliser(tensors(obs, self.device)))
-        return array(values_of(outputs, self.network.atoms))
+    def _q_values(self, carry: Carry, step: Step) -> tuple[np.ndarray, Carry]:
+        network = self.network
+        features = network.encoder(self.normaliser(tensors(step.obs, self.device)))
+        features, carry = remember_step(network.memory, features, step.first, carry)
+        return array(values_of(network.head(features), network.atoms)), carry
 
-    def _preferences(self, obs: Arrays, count: int) -> np.ndarray:
-        """Q, or anything that ranks the actions as Q does: a plain advantage will do."""
-        if self._settings.atoms or not self._suits_host(count):
-            return self.values(obs)
+    def _advantages_on_host(self, obs: Arrays) -> np.ndarray:
+        """They rank the actions as Q does."""
         normalise, encode, hidden, output = self._host_path
         return output(hidden(encode(normalise(obs))))

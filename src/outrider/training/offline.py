@@ -1,5 +1,6 @@
-"""Opening a dataset to learn from, and finding the environment in which to score what is learnt."""
+"""The offline loop, the opening of its dataset, and finding the environment in which to score what is learnt."""
 
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -9,12 +10,14 @@ import numpy as np
 from outrider.config import TrainConfig
 from outrider.core.errors import InputError
 from outrider.core.imports import names_code
+from outrider.core.protocols import Metrics
 from outrider.core.settings import overlay, setting
 from outrider.core.spec import Spec, check_fit
 from outrider.data.dataset import Dataset
 from outrider.envs.make import make_envs
 from outrider.envs.settings import EnvSettings
 from outrider.envs.spaces import Translator
+from outrider.evaluation.evaluator import Evaluator
 from outrider.nets.encoders import Normaliser
 from outrider.runtime.run import Run
 
@@ -33,13 +36,24 @@ class Offline(NamedTuple):
     """Where to evaluate. Its id is empty if there is no such place."""
 
 
+def offline_loop(run: Run, evaluator: Evaluator, learn: Callable[[int], Metrics]) -> None:
+    """Spends the run's budget of updates. `learn(count)` makes so many, and gives figures about them."""
+    for _ in run.iterations(run.config.steps, "updates"):
+        with run.timer("learning"):
+            metrics = learn(UPDATES_PER_ITERATION)
+        run.count(updates=UPDATES_PER_ITERATION)
+        run.log(metrics)
+        evaluator.after_iteration()
+
+
 def open_offline(config: OfflineConfig, run: Run) -> Offline:
     """An environment that the user names must fit the data. The dataset's own is used if it can be."""
     if config.record:
         raise InputError("An offline run plays no steps to record. Use `outrider data record` on it afterwards.")
     dataset = Dataset(config.dataset)
     run.track(dataset=dataset)
-    env, translator = config.env, dataset.translator()
+    translator = dataset.translator()
+    env = config.env
     if env.id:
         _check_env(env, dataset.spec)
     else:

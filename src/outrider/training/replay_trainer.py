@@ -1,24 +1,30 @@
 """Feeding a learner from a ring or a dataset."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import torch
 
-from outrider.core.protocols import Metrics
+from outrider.core.protocols import Compiler, Metrics, plain
 from outrider.learners.value_learning import Learner, ValueSettings
 from outrider.nets.encoders import Normaliser
 from outrider.nets.layers import array
-from outrider.replay.batches import Batch, NStepTarget, n_step_batch
+from outrider.nets.memory import MemorySettings
+from outrider.policies.recurrent import ReplayedMemorySettings
+from outrider.replay.batches import Batch, Rewards, history_batch, n_step_batch
 from outrider.replay.samplers import Sampler
 from outrider.replay.store import Store
+from outrider.runtime.run import Run
 
 _NUMBERS_AT_ONCE = 1 << 18  # of observations; beyond this they would no longer be in the cache when their turn came
+_MAX_ERROR_SHARE = 0.9  # of a window's priority; the rest is its mean error (Kapturowski et al. 2019)
 
 
 class ReplayTrainer:
+    """Draws single transitions."""
+
     def __init__(
         self,
         learner: Learner,
@@ -27,11 +33,15 @@ class ReplayTrainer:
         sampler: Sampler,
         normaliser: Normaliser,
         device: torch.device,
-        rewards: Callable[[np.ndarray], np.ndarray] | None = None,
+        rewards: Rewards | None = None,
     ) -> None:
-        self._learner, self._settings, self._store, self._sampler = learner, settings, store, sampler
-        self._normaliser, self._rewards = normaliser, rewards
-        self._figures: defaultdict[str, list[torch.Tensor]] = defaultdict(list)
+        self._learner = learner
+        self._settings = settings
+        self._store = store
+        self._sampler = sampler
+        self._normaliser = normaliser
+        self._rewards = rewards
+        self._metrics: defaultdict[str, list[torch.Tensor]] = defaultdict(list)
         self._tensor = torch.from_numpy if device.type == "cpu" else lambda values: torch.from_numpy(values).to(device)
         numbers = settings.batch_size * sum(entry.size for entry in store.spec.obs.values())
         self._gathered_together = max(_NUMBERS_AT_ONCE // numbers, 1)
@@ -41,37 +51,82 @@ class ReplayTrainer:
         return self.updates(1, steps)[0]
 
     def updates(self, count: int, steps: int) -> list[np.ndarray]:
-        """Several, with the indices of each. Draws that no update can affect are gathered together."""
-        size = self._settings.batch_size
+        """Several, with the indices of each."""
         drawn: list[np.ndarray] = []
         while len(drawn) < count:
-            index, weight = self._sampler.draw(size, steps)
-            more = 0 if weight is not None else min(count - len(drawn), self._gathered_together) - 1
-            indices = [index, *(self._sampler.draw(size, steps)[0] for _ in range(more))]
-            for batch in self._batches(indices, weight):
-                metrics, errors = self._learner.update(batch)
-                for name, value in metrics.items():
-                    self._figures[name].append(value)
-            if weight is not None:
-                self._sampler.update_priorities(index, array(errors))
-            drawn += indices
+            drawn += self._draw_and_learn(count - len(drawn), steps)
         return drawn
 
     def take_metrics(self) -> Metrics:
         """The means since the last call."""
-        figures, self._figures = self._figures, defaultdict(list)
-        return {name: torch.stack(values).mean().item() for name, values in figures.items()}
+        means = {name: torch.stack(values).mean().item() for name, values in self._metrics.items()}
+        self._metrics.clear()
+        return means
 
-    def _batches(self, indices: list[np.ndarray], weight: np.ndarray | None) -> list[Batch]:
-        settings, normalise = self._settings, self._normaliser.forward
-        batch = n_step_batch(self._store, np.concatenate(indices), settings.gamma, settings.n_step, self._rewards)
-        obs, action, ahead, weight = Batch(batch.obs, batch.action, batch.n_step_targets, weight).converted(
-            self._tensor
+    def _draw_and_learn(self, most: int, steps: int) -> list[np.ndarray]:
+        """Makes from 1 to `most` updates. Draws that no update can affect are gathered together."""
+        settings = self._settings
+        size = settings.batch_size
+        index, weight = self._sampler.draw(size, steps)
+        is_prioritised = weight is not None
+        more = 0 if is_prioritised else min(most, self._gathered_together) - 1
+        indices = [index, *(self._sampler.draw(size, steps)[0] for _ in range(more))]
+        gathered = n_step_batch(self._store, np.concatenate(indices), settings.gamma, settings.n_step, self._rewards)
+        gathered = self._on_device(gathered, weight)
+        for start in range(0, len(indices) * size, size):
+            batch = gathered.converted(itemgetter(slice(start, start + size))) if more else gathered
+            td_errors = self._learn(batch)
+        if is_prioritised:
+            self._sampler.update_priorities(index, array(td_errors))
+        return indices
+
+    def _on_device(self, batch: Batch, weight: np.ndarray | None) -> Batch:
+        batch = Batch(batch.obs, batch.action, batch.n_step_targets, weight)
+        return batch.converted(self._tensor).with_observations(self._normaliser.forward)
+
+    def _learn(self, batch: Batch) -> torch.Tensor:
+        metrics, td_errors = self._learner.update(batch)
+        for name, value in metrics.items():
+            self._metrics[name].append(value)
+        return td_errors
+
+
+class SequenceTrainer(ReplayTrainer):
+    """Draws windows of steps with their histories, for a network with a memory. A window's steps share a priority."""
+
+    def __init__(self, memory: ReplayedMemorySettings, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._memory = memory
+
+    def _draw_and_learn(self, most: int, steps: int) -> list[np.ndarray]:
+        settings = self._settings
+        window = self._memory.window
+        count = max(settings.batch_size // window, 1)
+        drawn, importance = self._sampler.draw(count, steps)
+        batch, index, sizes = history_batch(
+            self._store, drawn, window, self._memory.burn_in, settings.gamma, settings.n_step, self._rewards
         )
-        batch = Batch(
-            normalise(obs), action, [NStepTarget(r, d, normalise(reached)) for r, d, reached in ahead], weight
-        )
-        if len(indices) == 1:
-            return [batch]
-        size = len(indices[0])
-        return [batch.converted(itemgetter(slice(at, at + size))) for at in range(0, len(action), size)]
+        # A window is drawn through any of its steps, so a long one is drawn more often, and each step counts for less.
+        weight = sizes.mean() / sizes
+        if importance is not None:
+            weight *= importance
+        td_errors = self._learn(self._on_device(batch, weight.astype(np.float32).repeat(sizes)))
+        if importance is not None:
+            self._sampler.update_priorities(index, _window_errors(array(td_errors), sizes).repeat(sizes))
+        return [index]
+
+
+def replay_compiler(run: Run, small_updates: int, memory: MemorySettings) -> Compiler:
+    """As `Run.compiler`, but never for a memory, whose batches differ in shape from one draw to the next."""
+    if memory.kind == "none":
+        return run.compiler(small_updates)
+    if run.config.compile is True:
+        run.say("This update cannot be compiled, and runs as it is: a memory's sequences vary in length.")
+    return plain
+
+
+def _window_errors(td_errors: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    starts = sizes.cumsum() - sizes
+    largest = np.maximum.reduceat(td_errors, starts)
+    mean = np.add.reduceat(td_errors, starts) / sizes
+    return _MAX_ERROR_SHARE * largest + (1 - _MAX_ERROR_SHARE) * mean

@@ -75,7 +75,7 @@ class _TwinCritics(nn.Module):
         super().__init__()
         self.networks = StackedMLP(2 * count, (spec.obs[PLAIN].size + spec.action.width, *hidden, 1))
 
-    def encoder(self, obs: Tensors) -> Tensor:
+    def features(self, obs: Tensors) -> Tensor:
         return obs[PLAIN]
 
     def forward(self, features: Tensor, action: Tensor, frozen: bool = False) -> Tensor:

@@ -13,6 +13,7 @@ import numpy as np
 from outrider.config import Method
 from outrider.core import seeds
 from outrider.core.errors import InputError
+from outrider.core.protocols import Metrics
 from outrider.data.dataset import Dataset
 from outrider.data.formats import borel_layout
 from outrider.envs.spaces import Translator, gymnasium_spaces
@@ -31,7 +32,7 @@ from outrider.replay.samplers import Uniform
 from outrider.runtime import process
 from outrider.runtime.run import Result, Run
 from outrider.runtime.settings import RunConfig
-from outrider.training.offline import UPDATES_PER_ITERATION, fit_normaliser
+from outrider.training.offline import fit_normaliser, offline_loop
 from outrider.training.replay_trainer import ReplayTrainer
 
 Stage = TypeVar("Stage", bound=RunConfig)
@@ -81,14 +82,12 @@ def _train_offline(config: BorelConfig, run: Run, dataset: Dataset, vae: VAE, fa
     evaluator = Evaluator(config, run, policy, family.spec, Translator.of(*gymnasium_spaces(family.spec), False))
     run.track(learner=learner, dataset=dataset)
 
-    for _ in run.iterations(config.steps, "updates"):
+    def learn(updates: int) -> Metrics:
         sampler.choose(config.meta_batch)
-        with run.timer("learning"):
-            trainer.updates(UPDATES_PER_ITERATION, run.updates)
-        run.count(updates=UPDATES_PER_ITERATION)
-        run.log(trainer.take_metrics())
-        evaluator.after_iteration()
+        trainer.updates(updates, run.updates)
+        return trainer.take_metrics()
 
+    offline_loop(run, evaluator, learn)
     return finish(config, run, evaluator, policy, vae)
 
 

@@ -7,10 +7,9 @@ from outrider.core.settings import group
 from outrider.core.spec import Spec
 from outrider.exploration.epsilon_greedy import ExploreSettings
 from outrider.learners.sac import SAC, SACSettings
-from outrider.methods.offpolicy import loops
-from outrider.methods.offpolicy.settings import OffPolicyConfig
 from outrider.policies.sac_networks import Critics, SACNetworkSettings, SquashedPolicy
 from outrider.runtime.run import Result, Run
+from outrider.training.off_policy import OffPolicyAgent, OffPolicyConfig, train_off_policy, update_compiler
 
 
 @dataclass(frozen=True)
@@ -25,12 +24,13 @@ def make_policy(config: SACConfig, spec: Spec) -> SquashedPolicy:
 
 
 def train(config: SACConfig, run: Run) -> Result:
-    def build(spec: Spec) -> loops.Parts:
+    def build(spec: Spec) -> OffPolicyAgent:
         policy = make_policy(config, spec).to(run.device)
-        learner = SAC(policy, Critics(spec, config.net).to(run.device), config.sac, loops.compiler(config, run, spec))
-        return loops.Parts(policy, learner, config.sac, explores_greedily=False)
+        critics = Critics(spec, config.net).to(run.device)
+        learner = SAC(policy, critics, config.sac, update_compiler(config, run, spec, config.net.memory))
+        return OffPolicyAgent(policy, learner, config.sac, config.net.memory, explores_greedily=False)
 
-    return loops.train(config, run, build)
+    return train_off_policy(config, run, build)
 
 
 METHOD = Method(SACConfig, train, make_policy)

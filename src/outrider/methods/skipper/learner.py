@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from outrider.core.protocols import Compiler, plain
-from outrider.learners.value_learning import Learned, weighted_mean
+from outrider.learners.value_learning import UpdateResult, weighted_mean
 from outrider.methods.skipper.estimators import Estimators, at_action
 from outrider.methods.skipper.hindsight import Rows
 from outrider.methods.skipper.settings import EstimatorSettings, UpdateSettings
@@ -94,10 +94,10 @@ class EstimatorLearner:
         self._lagged = FeatureCache(self.target.network.encoder, width, self._device, capacity)
         self._learn, self._updates = compiler(self._gradient_step), 0
 
-    def update(self, rows: Rows, weight: np.ndarray | None, imagined: np.ndarray | None = None) -> Learned:
+    def update(self, rows: Rows, weight: np.ndarray | None, imagined: np.ndarray | None = None) -> UpdateResult:
         settings = self._settings
         self._optimiser.lr = settings.lr_at(self._updates)
-        learned = Learned(*self._learn(self.batch(rows, weight, imagined)))
+        learned = UpdateResult(*self._learn(self.batch(rows, weight, imagined)))
         self._updates += 1
         if self._updates % settings.target_every == 0:
             self.target.follow(1.0)

@@ -1,5 +1,7 @@
 """Each kind of policy, taken apart into a `Network`. The policy itself is of no use afterwards."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -23,26 +25,17 @@ def from_vpt(vpt: VPT, image: str) -> Network:
 
 
 def from_actor_critic(policy: ActorCritic) -> Network:
-    tower = policy.actor
-    width = tower.width
     before_head: list[nn.Module] = [] if isinstance(policy.to_action, nn.Identity) else [policy.to_action]
-    stages = _stages(policy.normaliser, tower.encoder)
-    if isinstance(tower.memory, VPTMemory):
-        front = [stage for stage in stages if not isinstance(stage, Socket)]
-        return _around_blocks(front, tower.memory, before_head, policy.head)
-    if tower.memory or before_head:
-        return Network(stages, tower.memory, [*before_head, Socket(width)], policy.head, width)
-    return _memoryless(stages, policy.head, width)
+    return _from_parts(policy.normaliser, policy.actor.encoder, policy.actor.memory, before_head, policy.head)
 
 
 def from_q_policy(policy: QPolicy, spec: ActionSpec, temperature: float) -> Network:
-    encoder = policy.network.encoder
     head = _BoltzmannHead(policy.network.head, spec, temperature)
-    return _memoryless(_stages(policy.normaliser, encoder), head, encoder.width)
+    return _from_parts(policy.normaliser, policy.network.encoder, policy.network.memory, [], head)
 
 
 def from_squashed_policy(policy: SquashedPolicy) -> Network:
-    return _memoryless(_stages(policy.normaliser, policy.encoder), _SquashedHead(policy), policy.encoder.width)
+    return _from_parts(policy.normaliser, policy.encoder, policy.memory, [], _SquashedHead(policy))
 
 
 def correction_network(spec: Spec, std: float) -> Network:
@@ -57,6 +50,23 @@ def correction_network(spec: Spec, std: float) -> Network:
         head = CategoricalHead(encoder.width, action)
         nn.init.zeros_(head.logits.weight)
     return Network([encoder], None, [], head, encoder.width)
+
+
+def _from_parts(
+    normaliser: Normaliser,
+    encoder: Encoder,
+    memory: Any,
+    before_head: list[nn.Module],
+    head: CategoricalHead | GaussianHead,
+) -> Network:
+    width = (memory or encoder).width
+    stages = _stages(normaliser, encoder)
+    if isinstance(memory, VPTMemory):
+        front = [stage for stage in stages if not isinstance(stage, Socket)]
+        return _around_blocks(front, memory, before_head, head)
+    if memory or before_head:
+        return Network(stages, memory, [*before_head, Socket(width)], head, width)
+    return _memoryless(stages, head, width)
 
 
 def _around_blocks(
