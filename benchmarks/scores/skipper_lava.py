@@ -15,7 +15,7 @@ import outrider
 from outrider.collection.collector import Collector, RandomPolicy
 from outrider.collection.episodes import summarise
 from outrider.core.ram import reuse_freed_memory
-from outrider.evaluation.scoring import play
+from outrider.evaluation.sharing import play
 
 WARM_UP, ROW = 4_800, 96
 BRIEF = {"episodes": 1, "train_episodes": 0, "validation_episodes": 1, "max_steps": 4}

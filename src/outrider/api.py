@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from outrider import registry
 from outrider.config import Method, TrainConfig
+from outrider.core import notes
 from outrider.core.errors import InputError
 from outrider.core.imports import name_of, names_of
 from outrider.core.protocols import Envs, Split
@@ -79,7 +80,9 @@ def evaluate(
         task = "" if config.env.id == file.config.env.id else f"-{_slug(config.env.id)}"
         result["video"] = str(videos / f"{split}-{checkpoint}{task}.mp4")
         scoring.film(file.policy, file.spec, config, split, shown, Path(result["video"]))
-    return result | {"eval": {split: scoring.score(file.policy, file.spec, config, split, config.eval.episodes)}}
+    with notes.listening(notes.to_stderr) as heard:
+        result["eval"] = {split: scoring.score(file.policy, file.spec, config, split, config.eval.episodes)}
+    return result | ({"warnings": heard.warnings} if heard.warnings else {})
 
 
 def load(

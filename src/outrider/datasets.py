@@ -20,7 +20,7 @@ from outrider.data.dataset_writer import new_dataset, new_folder
 from outrider.data.formats import borel_layout, minari_export, minari_import, pearl_import
 from outrider.data.recording import Recorder, Recording, description
 from outrider.envs.make import make_envs
-from outrider.evaluation.scoring import quotas
+from outrider.evaluation.sharing import play, quotas
 from outrider.exploration.epsilon_greedy import EpsilonGreedy, ExploreSettings
 from outrider.methods.borel import beliefs, original_vae
 from outrider.policies import stored
@@ -111,10 +111,7 @@ def record(
         recorder.quota = quotas(episodes, envs.count)
         explorer = EpsilonGreedy(actor, envs.spec.action, envs.count, noise, config.eval.greedy)
         collector = Collector(Recording(envs, recorder), explorer, seeds.stream(seed, "acting"))
-        while recorder.quota.any():
-            collector.move()
-            if collector.tally.lengths[recorder.quota > 0].max(initial=0) >= config.eval.max_steps:
-                collector.restart()
+        play(collector, episodes, config.eval.max_steps, set_aside=recorder.set_aside)
         recorder.close()
     return info(out)
 

@@ -10,7 +10,7 @@ from outrider.core.spec import ActionSpec
 from outrider.envs.gym_trials import GymTrials
 from outrider.envs.tasks.single import TaskEnv
 from outrider.envs.wrappers.history import action_rows
-from outrider.evaluation.scoring import play
+from outrider.evaluation.sharing import play
 from tests import worlds
 from tests.support import world
 

@@ -54,7 +54,8 @@ def play(method, **settings):
     config = registry.configure(method, "smoke", None, {"eval.max_steps": 3} | settings)
     spec = outrider.make_envs(config.env, 1).spec
     policy = registry.find(method).make_policy(config, spec)
-    with scoring._collecting(policy, spec, config, "test", 1, render=True) as collector:
+    with scoring._playing(policy, spec, config, "test", 1, render=True) as envs:
+        collector = scoring._collector(envs, policy, config, "test")
         return list(watching.frames(collector, 1, config.eval))
 
 
@@ -70,7 +71,8 @@ def test_the_panel_tells_of_the_decision_in_the_pictured_state_and_the_policy_dr
     assert next(video)["size"] == (282 + panel.WIDTH, panel.LEAST_HEIGHT)
     video.close()
     for has_panel in (True, False):
-        with scoring._collecting(policy, spec, config, split, 1, render=True) as collector:
+        with scoring._playing(policy, spec, config, split, 1, render=True) as envs:
+            collector = scoring._collector(envs, policy, config, split)
             frame = next(watching.frames(collector, 1, EvalSettings(panel=has_panel)))
         assert (frame == (255, 0, 0)).all(-1).sum() == 64 * has_panel
 

@@ -51,6 +51,7 @@ def describe_result(result: dict[str, Any]) -> str:
         )
     if references := result.get("references"):
         lines.append("references: " + ", ".join(f"{name} {value:,.2f}" for name, value in references.items()))
+    lines += [f"warning: {warning}" for warning in result.get("warnings", ())]
     if "video" in result:
         lines.append(f"video: {Path(result.get('folder', '')) / result['video']}")
     if "folder" in result:

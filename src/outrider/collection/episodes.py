@@ -1,10 +1,10 @@
 """Scores of whole episodes, from a stream of steps.
 
-These entries of `Step.info` are read where an environment gives them:
+An episode succeeds if `info["success"]` is true at any of its steps. Nothing else in an environment's own info is
+read. These entries of `Step.facts` are:
 
 - `raw_reward`: the game's own reward, where the learner is paid something else.
 - `game_over`: the true end, where `last` also marks lesser ones such as a lost life.
-- `success`: an episode succeeds if any of its steps does.
 - `room`: a byte that names where the agent is.
 - `attempt`: which attempt of a trial the step belongs to, from 0. The episode is then the whole trial.
 - `task/NAME`: 1 where the task of that name is being played.
@@ -23,13 +23,20 @@ Episode = dict[str, Any]
 """`slot`, `return`, `discounted_return`, `length`, and where they apply `success`, `rooms`, `attempts`, `task`."""
 
 
+def task_of(facts: Arrays, slot: int) -> str | None:
+    """The name of the task that a slot is playing, if it has one."""
+    return next(
+        (key.removeprefix(TASK) for key, played in facts.items() if key.startswith(TASK) and played[slot]), None
+    )
+
+
 class Tally:
     """Adds up the episodes in progress."""
 
     def __init__(self, count: int, gamma: float) -> None:
         self._gamma = gamma
         self._open = {name: np.zeros(count) for name in ("return", "discounted_return", "length")}
-        self._info: Arrays = {}
+        self._facts: Arrays = {}
 
     @property
     def lengths(self) -> np.ndarray:
@@ -37,33 +44,34 @@ class Tally:
 
     def add(self, step: Step) -> list[Episode]:
         """The episodes that this step ends."""
-        info, totals = step.info, self._open
-        reward = info.get("raw_reward", step.reward)
+        facts = self._facts = step.facts
+        totals = self._open
+        reward = facts.get("raw_reward", step.reward)
         totals["return"] += reward
         totals["discounted_return"] += reward if self._gamma == 1 else reward * self._gamma ** totals["length"]
         totals["length"] += 1
-        if "success" in info:
-            totals["success"] = np.logical_or(totals.get("success", False), info["success"])
-        if "room" in info:
+        if "success" in step.info:
+            totals["success"] = np.logical_or(totals.get("success", False), step.info["success"])
+        if "room" in facts:
             if "rooms" not in totals:
                 totals["rooms"] = np.zeros((len(reward), 256), bool)
-            totals["rooms"][np.arange(len(reward)), info["room"].astype(np.uint8)] = True
-        if "attempt" in info:
-            self._add_to_attempts(info["attempt"].astype(int), reward)
-        self._info = info
-        return [self.close(slot) for slot in info.get("game_over", step.last).nonzero()[0].tolist()]
+            totals["rooms"][np.arange(len(reward)), facts["room"].astype(np.uint8)] = True
+        if "attempt" in facts:
+            self._add_to_attempts(facts["attempt"].astype(int), reward)
+        return [self.close(slot) for slot in facts.get("game_over", step.last).nonzero()[0].tolist()]
 
     def close(self, slot: int) -> Episode:
         episode: Episode = {"slot": slot}
         for name, totals in self._open.items():
-            if name == "attempts":
-                episode[name] = totals[slot, : int(self._info["attempt"][slot]) + 1].tolist()
-            else:
-                episode[name] = np.flatnonzero(totals[slot]).tolist() if name == "rooms" else float(totals[slot])
+            if name == "rooms":
+                episode[name] = np.flatnonzero(totals[slot]).tolist()
+            elif name != "attempts":
+                episode[name] = float(totals[slot])
+            elif "attempt" in self._facts:
+                episode[name] = totals[slot, : int(self._facts["attempt"][slot]) + 1].tolist()
             totals[slot] = 0
-        for key, played in self._info.items():
-            if key.startswith(TASK) and played[slot]:
-                episode["task"] = key.removeprefix(TASK)
+        if (task := task_of(self._facts, slot)) is not None:
+            episode["task"] = task
         return episode
 
     def clear(self) -> None:

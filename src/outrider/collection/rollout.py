@@ -46,6 +46,7 @@ class Rollout:
     extras: Arrays
     """What the policy noted while acting, [T, E, ...]."""
     infos: list[Arrays]
+    facts: list[Arrays]
     episodes: list[tuple[int, Episode]]
     """Those that ended here, each with its last t."""
     carry: Carry
@@ -65,6 +66,7 @@ class Rollout:
             final_obs=concatenate(finals) if finals else {},
             extras=stack([move.decision.extras for move in moves]),
             infos=[step.info for step in steps[1:]],
+            facts=[step.facts for step in steps[1:]],
             episodes=[(t, episode) for t, move in enumerate(moves) for episode in move.episodes],
             carry=carry,
         )

@@ -11,14 +11,19 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
-from outrider.core import clock
+from outrider.core import clock, notes, streams
 from outrider.core.errors import EnvError, InexactResume, OutriderError
 
 _START = "import sys; from outrider.core.remote import serve; serve(int(sys.argv[1]))"
+
+
+class _Note(NamedTuple):
+    text: str
+    is_warning: bool
 
 
 class Remote:
@@ -48,9 +53,14 @@ class Remote:
 
     def receive(self, timeout: float | None = None) -> Any:
         try:
-            if not self.pipe.poll(timeout):
-                raise EnvError(f"{self._name} gave no answer within {timeout:g} s (env.timeout).")
-            reply, seconds = pickle.loads(self.pipe.recv_bytes())
+            while True:
+                if not self.pipe.poll(timeout):
+                    raise EnvError(f"{self._name} gave no answer within {timeout:g} s (env.timeout).")
+                message = pickle.loads(self.pipe.recv_bytes())
+                if not isinstance(message, _Note):
+                    break
+                (notes.warn if message.is_warning else notes.note)(message.text)
+            reply, seconds = message
         except (EOFError, OSError):
             raise self._died() from None
         clock.add_worker_seconds(seconds)
@@ -81,10 +91,22 @@ def close(remotes: Sequence[Remote]) -> None:
 
 def serve(descriptor: int) -> None:
     """The process's whole life. It ends when the owner closes the pipe or dies."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)  # schedulers signal every process of a job
     threading.Thread(target=_leave_with, args=(os.getppid(),), daemon=True).start()
-    pipe, served, reported = Connection(descriptor), None, 0.0
+    streams.outlast_readers()
+    pipe = Connection(descriptor)
+
+    def pass_on(text: str) -> None:
+        pipe.send_bytes(pickle.dumps(_Note(text, text in listener.warnings)))
+
+    with notes.listening(pass_on) as listener:
+        _answer(pipe)
+
+
+def _answer(pipe: Connection) -> None:
+    served = None
+    reported = 0.0
     try:
         while message := pipe.recv_bytes():
             reply: Any = None

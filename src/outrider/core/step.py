@@ -40,9 +40,15 @@ class Step:
     terminal: np.ndarray
     """bool [N]: it ended with nothing to follow, so no value is bootstrapped. Implies `last`."""
     info: Arrays = field(default_factory=dict)
-    """Facts about the transition that networks never see, [N, ...]. `collection.episodes` lists those reported."""
+    """The numbers in the environment's own info, [N, ...], and a copy of `facts`. Networks never see them."""
     final_obs: Arrays = field(default_factory=dict)
     """One row for each slot that is `last`, in slot order; empty when none is."""
+    facts: Arrays = field(default_factory=dict)
+    """What our own back ends and wrappers say of the transition, [N, ...]. `collection.episodes` lists them."""
+
+    def __post_init__(self) -> None:
+        if self.facts:
+            self.info = self.facts | self.info
 
     @staticmethod
     def start(obs: Arrays, info: Arrays | None = None) -> "Step":

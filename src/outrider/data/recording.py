@@ -31,6 +31,7 @@ class Recorder:
         self._openings: list[Arrays] = [{} for _ in range(envs.count)]
         self._pieces: list[list[Piece]] = [[] for _ in range(envs.count)]
         self._is_live = False
+        self._set_aside: set[int] = set()
         self.quota = np.full(envs.count, np.inf)
         """How many more trials of each environment to keep."""
 
@@ -39,18 +40,28 @@ class Recorder:
         for slot in range(len(self._pieces)):
             self._write(slot)
             self._open(slot, step)
+        self._set_aside.clear()
+
+    def set_aside(self, slot: int) -> None:
+        """Cuts the slot's trial here, and keeps nothing more of it until the next reset."""
+        self._write(slot)
+        self._set_aside.add(slot)
 
     def add(self, action: np.ndarray, step: Step) -> None:
-        self._is_live, spec, info = True, self._spec.action, step.info
+        self._is_live = True
+        spec = self._spec.action
+        facts = step.facts
         columns = {
             "action": action.clip(spec.low, spec.high).astype(np.float32) if spec.kind == "box" else action,
-            "reward": info.get("raw_reward", step.reward),
+            "reward": facts.get("raw_reward", step.reward),
             "terminal": step.terminal,
-            "attempt": info.get("attempt", np.zeros(len(action))).astype(np.int64),
-            **{name: played for name, played in info.items() if name.startswith(TASK)},
+            "attempt": facts.get("attempt", np.zeros(len(action))).astype(np.int64),
+            **{name: played for name, played in facts.items() if name.startswith(TASK)},
         }
         reached = {key: np.array(frames) for key, frames in newest_frames(step.next_obs(), self._spec).items()}
         for slot, pieces in enumerate(self._pieces):
+            if slot in self._set_aside:
+                continue
             row = slice(slot, slot + 1)
             pieces.append({"obs": select(reached, row), "steps": select(columns, row)})
             if step.last[slot]:

@@ -1,7 +1,7 @@
 """Trials of any Gymnasium environment, and families made of several environments."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -10,10 +10,13 @@ import numpy as np
 from outrider.core import seeds
 from outrider.core.errors import InputError
 from outrider.core.spec import MASK
+from outrider.envs.infos import with_facts
 from outrider.envs.settings import Boundary
 from outrider.envs.trials import TASK, Rules
 
 Outcome = tuple[Any, Any, bool, bool, dict[str, Any]]
+_MOST_NAMES = 64
+_DRAWS_PER_NAME = 10
 
 
 class GymTrials(gymnasium.Wrapper):
@@ -43,17 +46,40 @@ class GymTrials(gymnasium.Wrapper):
         self._step += 1
         if self._waiting:
             (observation, info), self._waiting = self._waiting, None
-            return observation, 0.0, self._step == rules.steps, False, info | self._facts(self._attempt - 1, False)
+            return (
+                observation,
+                0.0,
+                self._step == rules.steps,
+                False,
+                with_facts(info, self._facts(self._attempt - 1, False)),
+            )
         observation, reward, terminated, truncated, info = self.env.step(action)
         over = bool(terminated or truncated)
-        facts = self._facts(self._attempt, over)
+        info = with_facts(info, self._facts(self._attempt, over))
         if not rules.is_trial:
-            return observation, reward, terminated, truncated, info | facts
+            return observation, reward, terminated, truncated, info
         self._attempt += over
         last = (over and self._attempt == rules.attempts) or self._step == rules.steps
         if over and not last:
-            observation, info = self._cross(copy.deepcopy(observation), dict(info))
-        return observation, reward, last, False, info | facts
+            observation, info = self._cross(copy.deepcopy(observation), info)
+        return observation, reward, last, False, info
+
+    def named_tasks(self) -> list[str]:
+        """The names that `draw_task` gives, if they are few. It is tried until it stops giving new ones."""
+        if not self._draws:
+            return []
+        if isinstance(self.env, Family):
+            return list(self.env.members)
+        rng = np.random.default_rng(0)
+        names: set[str] = set()
+        since_new = 0
+        while since_new < _DRAWS_PER_NAME * (len(names) + 2):
+            name = self.env.get_wrapper_attr("draw_task")(rng)
+            if not isinstance(name, str) or len(names) > _MOST_NAMES:
+                return []
+            since_new = since_new + 1 if name in names else 0
+            names.add(name)
+        return sorted(names)
 
     def _cross(self, final: Any, final_info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """Whatever is shown, the legal actions are those of the new start."""
@@ -62,7 +88,7 @@ class GymTrials(gymnasium.Wrapper):
             self._waiting = start, info
         if isinstance(start, Mapping) and MASK in start:
             final[MASK] = start[MASK]
-        mask = {MASK: info[MASK]} if MASK in info else {}
+        mask = {MASK: info[MASK]} if MASK in (info or {}) else {}
         return start if self._rules.boundary == "restart" else final, final_info | mask
 
     def _start_attempt(self) -> tuple[Any, dict[str, Any]]:
@@ -103,3 +129,17 @@ class Family(gymnasium.Wrapper):
     def close(self) -> None:
         for env in self.members.values():
             env.close()
+
+
+def layers_of(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
+    """The environment's wrappers, from the outside in, and then itself."""
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env
+    yield env
+
+
+def members_of(env: gymnasium.Env) -> list[gymnasium.Env]:
+    """Those of its family, or else the environment alone."""
+    family = next((layer for layer in layers_of(env) if isinstance(layer, Family)), None)
+    return list(family.members.values()) if family else [env]

@@ -57,6 +57,12 @@ def translator_of(envs: Envs) -> Translator:
     return Translator.of(*gymnasium_spaces(simulator.spec), simulator.spec.masked)
 
 
+def task_names(envs: Envs) -> list[str]:
+    """Of the tasks that the environments draw from, if those have names. Call it before their `reset`."""
+    simulator = innermost(envs)
+    return simulator.task_names() if hasattr(simulator, "task_names") else []
+
+
 def action_names(envs: Envs) -> list[str]:
     """One for each choice, or for each axis of a box: the simulator's own, or else numbers."""
     spec = envs.spec.action

@@ -1,6 +1,6 @@
 """Trials: several attempts at one hidden task, which a policy meets as one episode.
 
-Each step's info says which `attempt` it belongs to, whether it ended one (`attempt_over`), and, where tasks have
+Each step's facts say which `attempt` it belongs to, whether it ended one (`attempt_over`), and, where tasks have
 names, which is being played (`task/NAME`). `gym_trials` keeps the same rules for a Gymnasium environment.
 """
 
@@ -129,6 +129,9 @@ class Trials:
     def action_names(self) -> tuple[str, ...]:
         return self.task.action_names
 
+    def task_names(self) -> list[str]:
+        return list(self.task.names)
+
     def reset(self) -> Step:
         self._start_trials(np.ones(self.count, bool))
         return Step.start(self.task.observe(self._progress))
@@ -144,14 +147,13 @@ class Trials:
         over = ~idle & (terminated | (progress.attempt_step == task.limit))
         if "success" in info:
             info["success"] = info["success"] & ~idle
-        if rules.is_trial:
-            info |= {"attempt": progress.attempt - idle, "attempt_over": over}
-        info |= {TASK + name: task.kind == index for index, name in enumerate(task.names)}
+        facts = {"attempt": progress.attempt - idle, "attempt_over": over} if rules.is_trial else {}
+        facts |= {TASK + name: task.kind == index for index, name in enumerate(task.names)}
         progress.attempt += over
         last = (over & (progress.attempt == rules.attempts)) | (progress.trial_step == rules.steps)
         terminal = last if rules.is_trial else last & terminated
         if self._renders and last[0] and (frame := task.render()) is not None:
-            info["final_frame"] = frame[None]
+            facts["final_frame"] = frame[None]
 
         goes_on = over & ~last
         progress.is_idle = goes_on & (rules.boundary == "idle")
@@ -160,12 +162,12 @@ class Trials:
         if rules.boundary == "stale":
             self._start_attempts(goes_on)
         if not last.any():
-            return Step(obs, reward, last, last, terminal, info)
+            return Step(obs, reward, last, last, terminal, info, {}, facts)
         final_obs = select(obs, last)
         self._start_trials(last)
         for key, fresh in task.observe(progress).items():
             obs[key][last] = fresh[last]
-        return Step(obs, reward, last, last, terminal, info, final_obs)
+        return Step(obs, reward, last, last, terminal, info, final_obs, facts)
 
     def render(self) -> np.ndarray | None:
         return self.task.render()

@@ -49,6 +49,7 @@ class Evaluator:
     def finish(self) -> Result:
         """Saves the final policy and scores it on the test split, which nothing before has looked at."""
         config, file, folder = self._config, self._file, self._run.folder
+        self._run.end_training()
         if not self._run.is_writer:
             return {}
         with signals.immediate():

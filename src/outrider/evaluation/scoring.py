@@ -6,55 +6,39 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from outrider.collection.collector import Collector
-from outrider.collection.episodes import Episode, summarise
+from outrider.collection.episodes import summarise
 from outrider.config import TrainConfig
 from outrider.core import seeds
-from outrider.core.protocols import Policy, Split
+from outrider.core.notes import warn
+from outrider.core.protocols import Envs, Policy, Split
 from outrider.core.spec import Spec, check_fit
 from outrider.envs import tasks
-from outrider.envs.make import make_envs
+from outrider.envs.make import make_envs, task_names
 from outrider.evaluation import watching
+from outrider.evaluation.sharing import play
 from outrider.runtime import process
 from outrider.viz.video import check_encoder, write_video
 from outrider.viz.window import Window
 
 
-def quotas(episodes: int, slots: int) -> np.ndarray:
-    """Each slot's share is fixed beforehand: taking the first episodes to end would favour short ones."""
-    return episodes // slots + (np.arange(slots) < episodes % slots)
-
-
-def play(collector: Collector, episodes: int, max_steps: int) -> list[Episode]:
-    quota = quotas(episodes, collector.envs.count)
-    played = []
-    while quota.any():
-        ended = collector.move().episodes
-        endless = np.flatnonzero((collector.tally.lengths >= max_steps) & (quota > 0))
-        if len(endless):
-            ended = [*ended, *map(collector.tally.close, endless.tolist())]
-            collector.restart()
-        for episode in ended:
-            if quota[episode["slot"]]:
-                quota[episode["slot"]] -= 1
-                played.append(episode)
-    return played
-
-
 def score(policy: Policy, spec: Spec, config: TrainConfig, split: Split, episodes: int) -> dict[str, Any]:
     """The same call plays the same tasks, so that checkpoints can be compared."""
-    with _collecting(policy, spec, config, split, min(config.eval.count, episodes)) as collector:
-        summary = summarise(play(collector, episodes, config.eval.max_steps))
+    with _playing(policy, spec, config, split, min(config.eval.count, episodes)) as envs:
+        names = task_names(envs)
+        if split != "validation" and episodes < len(names):
+            warn(f"{episodes} episodes cannot cover all {len(names)} tasks. Raise eval.episodes.")
+        summary = summarise(play(_collector(envs, policy, config, split), episodes, config.eval.max_steps, names))
     return summary | {"actions": "greedy" if config.eval.greedy else "sampled"}
 
 
 def film(policy: Policy, spec: Spec, config: TrainConfig, split: Split, episodes: int, path: Path) -> None:
     """One video of several episodes."""
     check_encoder()
-    with _collecting(policy, spec, config, split, count=1, render=True) as collector:
+    with _playing(policy, spec, config, split, count=1, render=True) as envs:
+        collector = _collector(envs, policy, config, split)
         write_video(path, watching.frames(collector, episodes, config.eval), _frame_rate(config.env.id))
 
 
@@ -62,9 +46,9 @@ def watch(policy: Policy, spec: Spec, config: TrainConfig, split: Split, episode
     """The frames of `film` in a window, until they end or it is closed."""
     with (
         closing(Window(f"Outrider: {config.env.id}", _frame_rate(config.env.id))) as window,
-        _collecting(policy, spec, config, split, count=1, render=True) as collector,
+        _playing(policy, spec, config, split, count=1, render=True) as envs,
     ):
-        for frame in watching.frames(collector, episodes, config.eval):
+        for frame in watching.frames(_collector(envs, policy, config, split), episodes, config.eval):
             if not window.show(frame):
                 break
 
@@ -75,12 +59,16 @@ def _frame_rate(env_id: str) -> float:
     return task.fps if task else 8 if env_id.startswith(("MiniGrid-", "BabyAI-", "outrider/Crafter-")) else 30
 
 
-@contextmanager
-def _collecting(
-    policy: Policy, spec: Spec, config: TrainConfig, split: Split, count: int, render: bool = False
-) -> Iterator[Collector]:
-    settings = replace(config.env, count=count, atari=replace(config.env.atari, life_ends_episode=False))
+def _collector(envs: Envs, policy: Policy, config: TrainConfig, split: Split) -> Collector:
     rng = None if config.eval.greedy else seeds.stream(config.seed, "evaluation", split)
+    return Collector(envs, policy, rng, gamma=config.eval.gamma)
+
+
+@contextmanager
+def _playing(
+    policy: Policy, spec: Spec, config: TrainConfig, split: Split, count: int, render: bool = False
+) -> Iterator[Envs]:
+    settings = replace(config.env, count=count, atari=replace(config.env.atari, life_ends_episode=False))
     device = getattr(policy, "device", torch.device("cpu"))
     with (
         process.isolated(seeds.derive(config.seed, "global", split), device, config.threads),
@@ -88,7 +76,7 @@ def _collecting(
         _acting_mode(policy),
     ):
         check_fit(spec, envs.spec, "policy", settings.id)
-        yield Collector(envs, policy, rng, gamma=config.eval.gamma)
+        yield envs
 
 
 @contextmanager

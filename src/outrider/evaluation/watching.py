@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from outrider.collection.collector import Collector
+from outrider.collection.episodes import task_of
 from outrider.config import EvalSettings
 from outrider.core.errors import InputError
 from outrider.core.spec import ActionSpec
 from outrider.core.step import Arrays
 from outrider.envs.make import action_names
-from outrider.envs.trials import TASK
 from outrider.viz.mind import Explains, Mind
 from outrider.viz.panel import Panel, text_of
 from outrider.viz.video import enlarged
@@ -35,24 +35,27 @@ def frames(collector: Collector, episodes: int, settings: EvalSettings) -> Itera
             mind = Mind()
             if panel and isinstance(policy, Explains):
                 mind = policy.explain(carry, before, decision._replace(carry=collector.carry))
-            facts = {"episode": episode, **_place(after.info), "step": step, "return": score}
+            facts = {"episode": episode, **_place(after.facts), "step": step, "return": score}
             chosen = _choices(spec, decision.action[0])
             action = ", ".join([names[place] for place in chosen] or map(text_of, decision.action[0]))
             yield frame(picture, facts | {"action": action}, mind, chosen)
-            score += float(after.info.get("raw_reward", after.reward)[0])
+            score += float(after.facts.get("raw_reward", after.reward)[0])
             if ended:
-                for final in after.info.get("final_frame", []):
+                for final in after.facts.get("final_frame", []):
                     yield frame(final, facts | {"step": step + 1, "return": score}, Mind(), [])
                 break
         else:
             collector.restart()
 
 
-def _place(info: Arrays) -> dict[str, str | float]:
+def _place(facts: Arrays) -> dict[str, str | float]:
     """Within a family of tasks and within a trial."""
-    tasks = [key.removeprefix(TASK) for key, played in info.items() if key.startswith(TASK) and played[0]]
-    task: dict[str, str | float] = {"task": tasks[0]} if tasks else {}
-    return task | ({"attempt": info["attempt"][0] + 1} if "attempt" in info else {})
+    place: dict[str, str | float] = {}
+    if (task := task_of(facts, 0)) is not None:
+        place["task"] = task
+    if "attempt" in facts:
+        place["attempt"] = facts["attempt"][0] + 1
+    return place
 
 
 def _choices(spec: ActionSpec, action: np.ndarray) -> list[int]:

@@ -1,9 +1,9 @@
 """The episodic restriction of NovelD (Zhang et al. 2021): a bonus is paid once per observation and episode."""
 
-import numba
 import numpy as np
 
 from outrider.collection.rollout import Rollout
+from outrider.core.jit import kernel
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays, select
 
@@ -43,7 +43,7 @@ class EpisodicGate:
         return hashes.tolist()
 
 
-@numba.njit(cache=True)
+@kernel()
 def _mix(hashes: np.ndarray, rows: np.ndarray) -> None:
     """FNV-1a, continued over each row's bytes."""
     for i in range(len(rows)):

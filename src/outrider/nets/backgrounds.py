@@ -7,10 +7,11 @@ batch as image 0, and the others are convolved only where they differ. The resul
 from collections.abc import Iterable
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from outrider.core.jit import kernel
 
 _FEWEST_IMAGES = 16
 _LARGEST_SHARE = 0.4  # of the first layer's patches that differ; beyond it plain convolutions are as fast
@@ -36,7 +37,7 @@ def convolved(layers: Iterable[tuple[nn.Conv2d, nn.Module]], images: Tensor, sca
     return _Taken.apply(table, _rows(differs)[1:])
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _differing(lines: np.ndarray, background: np.ndarray, kernel: int, stride: int, channels: int) -> np.ndarray:
     """From images [N, height, width * channels], which outputs need a row: bool [1 + N, rows, columns]."""
     count, height, width = lines.shape
@@ -54,7 +55,7 @@ def _differing(lines: np.ndarray, background: np.ndarray, kernel: int, stride: i
     return differs
 
 
-@numba.njit(cache=True, inline="always")
+@kernel(inline="always")
 def _is_unequal(one: np.ndarray, other: np.ndarray) -> bool:
     found = False
     for place in range(len(one)):  # with no early exit, so that it becomes vector instructions
@@ -62,7 +63,7 @@ def _is_unequal(one: np.ndarray, other: np.ndarray) -> bool:
     return found
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _patches(
     lines: np.ndarray, background: np.ndarray, differs: np.ndarray, kernel: int, stride: int, channels: int
 ) -> np.ndarray:
@@ -78,7 +79,7 @@ def _patches(
     return patches
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _read_by(rows: np.ndarray, differs: np.ndarray, kernel: int, stride: int) -> tuple[np.ndarray, np.ndarray]:
     """For the next layer: the rows [K, kernel, kernel] that its differing outputs read, and which those are."""
     count, height, width = differs.shape
@@ -113,7 +114,7 @@ class _Taken(torch.autograd.Function):
         return torch.from_numpy(_summed(parts, context.rows, context.count)).to(gradient.dtype), None
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _summed(parts: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
     sums = np.zeros((count, parts.shape[1]), parts.dtype)
     for index in range(len(rows)):

@@ -1,10 +1,11 @@
 """Means and population variances in float64, merged by the parallel-variance formula (Chan et al. 1979)."""
 
-import numba
 import numpy as np
 
+from outrider.core.jit import kernel
 
-@numba.njit(cache=True)
+
+@kernel()
 def moments_of(rows: np.ndarray) -> np.ndarray:
     """Count, mean and variance [3, D] of rows [N, D] of any numeric type, without a float64 copy of them."""
     count, width = rows.shape

@@ -2,8 +2,9 @@
 
 import functools
 
-import numba
 import numpy as np
+
+from outrider.core.jit import kernel
 
 
 def grey_resized(frame: np.ndarray, other: np.ndarray, size: int) -> np.ndarray:
@@ -22,7 +23,7 @@ def _area_taps(source: int, target: int) -> tuple[np.ndarray, np.ndarray]:
     return index.clip(max=source - 1).astype(np.uint32), (overlap.clip(min=0) / scale).astype(np.float32)
 
 
-@numba.njit(cache=True)
+@kernel()
 def _grey_resized(
     frame: np.ndarray,
     other: np.ndarray,

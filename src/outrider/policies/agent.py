@@ -10,7 +10,7 @@ from outrider.core.protocols import Envs
 from outrider.core.spec import MASK, Spec
 from outrider.core.step import Step
 from outrider.envs.backends import atari
-from outrider.envs.backends.gym_envs import batch_infos
+from outrider.envs.infos import batch_facts, batch_infos
 from outrider.envs.make import with_history
 from outrider.envs.spaces import PLAIN
 from outrider.envs.trials import TASK
@@ -58,8 +58,9 @@ class Agent:
             step = self._history.reset()
         else:
             no = np.zeros(1, bool)
-            facts = batch_infos([info or {}]) | self._task | {"attempt_over": np.array([attempt_over])}
-            self._relay.next = Step(obs, np.array([reward], np.float32), no, no, no, facts)
+            infos = [info or {}]
+            facts = batch_facts(infos) | self._task | {"attempt_over": np.array([attempt_over])}
+            self._relay.next = Step(obs, np.array([reward], np.float32), no, no, no, batch_infos(infos), {}, facts)
             step = self._history.step(self._action)
         self._action, self._carry, _ = self.policy.act(self._carry, step, self._rng)
         action = self._translator.actions(self._action)[0]

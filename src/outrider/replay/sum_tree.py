@@ -1,7 +1,8 @@
 """A binary tree over non-negative weights: update and proportional draw in logarithmic time."""
 
-import numba
 import numpy as np
+
+from outrider.core.jit import kernel
 
 
 class SumTree:
@@ -30,7 +31,7 @@ class SumTree:
         return _find(self._sums, points) - self._first_leaf
 
 
-@numba.njit(cache=True)
+@kernel()
 def _set(sums: np.ndarray, minima: np.ndarray, nodes: np.ndarray, weights: np.ndarray) -> None:
     for i, node in enumerate(nodes):
         sums[node] = weights[i]
@@ -41,7 +42,7 @@ def _set(sums: np.ndarray, minima: np.ndarray, nodes: np.ndarray, weights: np.nd
             minima[node] = min(minima[2 * node], minima[2 * node + 1])
 
 
-@numba.njit(cache=True)
+@kernel()
 def _find(sums: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Level by level for all points together, so that their cache misses overlap."""
     nodes, points = np.ones(len(points), np.int64), points.copy()

@@ -17,9 +17,12 @@ class Journal:
         self._resources = resources
         self._logs: Logs | None = None
         self._wandb: WandbLog | None = None
+        self._unwritten: list[str] = []
 
     def open(self, folder: RunFolder, config: RunConfig, unit: str, sizes: dict[str, int]) -> None:
         self._logs = self._resources.enter_context(closing(Logs(folder.path, config.log.tensorboard, sizes)))
+        for text in self._unwritten:
+            self._logs.write_line(text)
         if config.log.wandb:
             self._wandb = self._resources.enter_context(closing(WandbLog(folder, config, unit)))
 
@@ -27,6 +30,8 @@ class Journal:
         self.display.say(text)
         if self._logs:
             self._logs.write_line(text)
+        else:
+            self._unwritten.append(text)
 
     def write_row(self, step: int, row: Row, line: str) -> None:
         if self._logs:

@@ -44,7 +44,8 @@ class Run:
         """`with run.timer("learning"):` adds to the run's breakdown of time."""
         self._resources, self._quiet = resources, quiet
         self._journal = Journal(resources, quiet or not self.is_writer)
-        resources.enter_context(notes.listening(self.say))
+        self._listener = resources.enter_context(notes.listening(self.say))
+        self._training_resources = resources.enter_context(ExitStack())
         self._checkpoints = Checkpoints(self.folder.checkpoints)
         self._streams: dict[str, np.random.Generator] = {}
         self._parts: dict[str, Stateful] = {}
@@ -106,6 +107,14 @@ class Run:
     def closing(self, resource: Resource) -> Resource:
         """Calls its `close` when the run ends, however it ends."""
         return self._resources.enter_context(closing(resource))  # type: ignore[type-var]
+
+    def closing_after_training(self, resource: Resource) -> Resource:
+        """The same, or sooner, at `end_training`."""
+        return self._training_resources.enter_context(closing(resource))  # type: ignore[type-var]
+
+    def end_training(self) -> None:
+        """Frees what only training needs, such as a simulator of which there can be only one."""
+        self._training_resources.close()
 
     def count(self, env_steps: int = 0, updates: int = 0, frames: int | None = None) -> None:
         """Steps and frames are summed over the ranks."""
@@ -187,6 +196,9 @@ class Run:
         """After the loop: takes a large part out of the checkpoints. A later extension starts that part afresh."""
         del self._parts[name]
         self._save(kept=1)
+
+    def warnings(self) -> Result:
+        return {"warnings": self._listener.warnings} if self._listener.warnings else {}
 
     def totals(self) -> Result:
         cpu, wall = (self._meter.seconds(kind) - self._seconds_in_stages[kind] for kind in ("cpu", "wall"))
@@ -277,5 +289,5 @@ def _execute(
         parallel.from_rank_zero(lambda: folder.begin(method, config, str(run.device), ranks.world_size()))
         outcome = work(config, run)
         resources.close()
-        result = {"method": method, "seed": config.seed, **run.totals(), **outcome}
+        result = {"method": method, "seed": config.seed, **run.totals(), **run.warnings(), **outcome}
         return parallel.from_rank_zero(lambda: folder.finish(result, reached=max(run.steps, config.steps)))

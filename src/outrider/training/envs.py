@@ -1,18 +1,26 @@
 """The environments that a run trains on."""
 
+from contextlib import closing
+from typing import cast
+
 from outrider.config import TrainConfig
 from outrider.core import ranks
 from outrider.core.errors import InputError
+from outrider.core.imports import names_code
 from outrider.core.protocols import Envs
 from outrider.data.dataset_writer import DatasetWriter
 from outrider.data.recording import Recorder, Recording, description
+from outrider.envs.backends.gym_envs import GymEnvs
 from outrider.envs.make import make_envs
+from outrider.envs.wrappers.common import innermost
+from outrider.runtime import process
 from outrider.runtime.run import Run
 
 
 def training_envs(config: TrainConfig, run: Run, seed: int | None = None) -> Envs:
-    """They close with the run. With `record`, all that they play goes into the run's `dataset/`."""
-    envs = run.closing(make_envs(config.env, config.seed if seed is None else seed))
+    """They close before the test. With `record`, all that they play goes into the run's `dataset/`."""
+    envs = run.closing_after_training(make_envs(config.env, config.seed if seed is None else seed))
+    _check_second_copy(config, run, envs)
     if not config.record:
         return envs
     if ranks.world_size() > 1:
@@ -21,3 +29,24 @@ def training_envs(config: TrainConfig, run: Run, seed: int | None = None) -> Env
     recorder = run.closing(Recorder(writer, envs))
     run.track(recorder=recorder)  # before the collector, whose inexact resume resets the environments
     return Recording(envs, recorder)
+
+
+def _check_second_copy(config: TrainConfig, run: Run, envs: Envs) -> None:
+    """A single copy shows nothing of whether the user's code can make another, which evaluation would find too late."""
+    ours = innermost(envs)
+    validates = 0 < config.eval.every <= config.steps
+    tests_several = min(config.eval.count, config.eval.episodes) > 1
+    if not (isinstance(ours, GymEnvs) and ours.count == 1 and names_code(config.env.id)):
+        return
+    if not (validates or tests_several):
+        return
+    remedy = "For an environment of which there is only one, add --eval.every 0 --eval.count 1."
+    with process.isolated(0, run.device):
+        try:
+            with closing(make_envs(config.env, config.seed, "validation")) as second:
+                ours.check_apart_from(cast(GymEnvs, innermost(second)))
+        except InputError as error:
+            raise InputError(f"{error} {remedy}") from None
+        except Exception as error:
+            error.add_note(f"Evaluation needs a second copy of the environment. {remedy}")
+            raise

@@ -10,7 +10,7 @@ import outrider
 from outrider.collection.collector import Collector, RandomPolicy
 from outrider.data.formats.borel_layout import OUR_IDS
 from outrider.envs.spaces import PLAIN
-from outrider.evaluation.scoring import play
+from outrider.evaluation.sharing import play
 from outrider.methods.borel.families import family_of
 from outrider.methods.borel.trial_logs import TrialLogs
 

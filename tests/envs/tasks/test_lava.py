@@ -13,7 +13,7 @@ from outrider.envs.tasks.lava.board import FLOOR, GOAL, KEY, LAVA, Board
 from outrider.envs.tasks.lava.layouts import Layout, generate, read_layouts
 from outrider.envs.tasks.lava.oracle import Oracle
 from outrider.envs.wrappers.common import innermost
-from outrider.evaluation.scoring import play
+from outrider.evaluation.sharing import play
 
 TWO = "S#..\n.#..\n...G\n.##.\n\nG..S\n....\n....\n....\n"
 

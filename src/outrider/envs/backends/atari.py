@@ -10,6 +10,7 @@ import numpy as np
 from outrider.core.errors import InputError, suggest
 from outrider.core.imports import require
 from outrider.core.step import Arrays
+from outrider.envs.infos import with_facts
 from outrider.envs.settings import AtariSettings
 from outrider.ops.pixels import grey_resized
 
@@ -136,7 +137,7 @@ class AtariEnv(gymnasium.Env):
         return grey_resized(self._screens[0], self._screens[1], self._settings.size)
 
     def _info(self, ram: np.ndarray) -> dict:
-        return {"ram": ram, "lives": self.ale.lives(), **facts(self._game, ram)}
+        return with_facts({"ram": ram, "lives": self.ale.lives()}, facts(self._game, ram))
 
 
 def _installed_games() -> list[str]:

@@ -3,20 +3,21 @@ their observations, rewards and terminations."""
 
 from math import cos, pi, sin
 
-import numba
 import numpy as np
+
+from outrider.core.jit import kernel
 
 Outcome = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-@numba.njit(cache=True)
+@kernel()
 def grow_older(ages: np.ndarray, limit: int, terminal: np.ndarray) -> np.ndarray:
     """Counts a step of each episode, and gives those that it ends."""
     ages += 1
     return terminal | (ages == limit)
 
 
-@numba.njit(cache=True)
+@kernel()
 def cart_pole(states: np.ndarray, actions: np.ndarray) -> Outcome:
     """Barto, Sutton and Anderson 1983: a cart of 1 kg, and a pole of 0.1 kg and 1 m."""
     fallen = np.empty(len(states), np.bool_)
@@ -30,7 +31,7 @@ def cart_pole(states: np.ndarray, actions: np.ndarray) -> Outcome:
     return states.astype(np.float32), np.ones(len(states), np.float32), fallen
 
 
-@numba.njit(cache=True)
+@kernel()
 def pendulum(states: np.ndarray, actions: np.ndarray) -> Outcome:
     reward = np.empty(len(states), np.float32)
     for slot, state in enumerate(states):
@@ -41,20 +42,20 @@ def pendulum(states: np.ndarray, actions: np.ndarray) -> Outcome:
     return seen(states, 1), reward, np.zeros(len(states), np.bool_)
 
 
-@numba.njit(cache=True)
+@kernel()
 def mountain_car(states: np.ndarray, actions: np.ndarray) -> Outcome:
     """Moore 1990."""
     arrived = _drive(states, 0.001 * (actions - 1), 0.5)
     return states.astype(np.float32), np.full(len(states), -1, np.float32), arrived
 
 
-@numba.njit(cache=True)
+@kernel()
 def continuous_mountain_car(states: np.ndarray, actions: np.ndarray) -> Outcome:
     arrived = _drive(states, 0.0015 * actions[:, 0], 0.45)
     return states.astype(np.float32), (100 * arrived - 0.1 * actions[:, 0] ** 2).astype(np.float32), arrived
 
 
-@numba.njit(cache=True)
+@kernel()
 def acrobot(states: np.ndarray, actions: np.ndarray) -> Outcome:
     """Sutton 1996: two links of 1 kg and 1 m, and one Runge-Kutta step of 0.2 s."""
     raised = np.empty(len(states), np.bool_)
@@ -70,7 +71,7 @@ def acrobot(states: np.ndarray, actions: np.ndarray) -> Outcome:
     return seen(states, 2), (raised - 1).astype(np.float32), raised
 
 
-@numba.njit(cache=True)
+@kernel()
 def seen(states: np.ndarray, angles: int) -> np.ndarray:
     """The states, with each of the first `angles` numbers as its cosine and sine."""
     obs = np.empty((len(states), states.shape[1] + angles), np.float32)
@@ -83,7 +84,7 @@ def seen(states: np.ndarray, angles: int) -> np.ndarray:
     return obs
 
 
-@numba.njit(cache=True)
+@kernel()
 def _drive(states: np.ndarray, force: np.ndarray, goal: float) -> np.ndarray:
     arrived = np.empty(len(states), np.bool_)
     for slot, state in enumerate(states):
@@ -94,7 +95,7 @@ def _drive(states: np.ndarray, force: np.ndarray, goal: float) -> np.ndarray:
     return arrived
 
 
-@numba.njit(cache=True)
+@kernel()
 def _acrobot_rates(state: np.ndarray, torque: float) -> np.ndarray:
     shoulder, elbow, shoulder_spin, elbow_spin = state
     inertia, coupling = 3.5 + cos(elbow), 1.25 + 0.5 * cos(elbow)
@@ -105,11 +106,11 @@ def _acrobot_rates(state: np.ndarray, torque: float) -> np.ndarray:
     return np.array((shoulder_spin, elbow_spin, -(coupling * elbow_turn + pull) / inertia, elbow_turn))
 
 
-@numba.njit(cache=True)
+@kernel()
 def _wrapped(angle: float) -> float:
     return (angle + pi) % (2 * pi) - pi
 
 
-@numba.njit(cache=True)
+@kernel()
 def _within(number: float, low: float, high: float) -> float:
     return min(max(number, low), high)

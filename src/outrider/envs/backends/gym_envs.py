@@ -8,15 +8,20 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from outrider.core import notes
 from outrider.core.errors import InexactResume, InputError
 from outrider.core.seeds import derive
 from outrider.core.spec import MASK
 from outrider.core.step import Arrays, Step
+from outrider.envs import normalisers
+from outrider.envs.gym_trials import members_of
+from outrider.envs.infos import FACTS, Facts, batch_facts, batch_infos, facts_of
 from outrider.envs.settings import EnvSettings
 from outrider.envs.spaces import Translator
 
 MAX_LOGGED_ACTIONS = 200_000
 """An episode longer than this is not logged further, so that one without an end takes no growing memory."""
+_UNREPEATABLE = "the environment does not repeat an episode from its seed and actions"
 
 
 def digest(obs: Arrays) -> str:
@@ -33,8 +38,9 @@ class GymEnvs:
         self._settings = settings
         self._seeds = [derive(seed, slot) for slot in slots]
         self._envs = [make() for _ in slots]
-        if len({id(env.unwrapped) for env in self._envs}) < self.count:
-            raise InputError(f"{settings.id} returns the same environment every time. It must make a new one.")
+        self._refuse_shared(self._envs)
+        found = [normalisers.prepare(member) for env in self._envs for member in members_of(env)]
+        self._forgets_statistics = any(found)
         self._episodes = [-1] * self.count
         self._actions: list[list[Any]] = [[] for _ in slots]
         self._rows: list[Arrays] = [{} for _ in slots]
@@ -55,6 +61,14 @@ class GymEnvs:
         if env.has_wrapper_attr("get_action_meanings"):
             return [str(name).lower() for name in env.get_wrapper_attr("get_action_meanings")()]
         return list(getattr(getattr(env.unwrapped, "actions", None), "__members__", ()))
+
+    def task_names(self) -> list[str]:
+        """Call it before `reset`."""
+        env = self._envs[0]
+        return env.get_wrapper_attr("named_tasks")() if env.has_wrapper_attr("named_tasks") else []
+
+    def check_apart_from(self, other: "GymEnvs") -> None:
+        self._refuse_shared([*self._envs, *other._envs])
 
     @property
     def can_save_states(self) -> bool:
@@ -82,10 +96,7 @@ class GymEnvs:
             last = bool(terminated or truncated)
             if last:
                 finals.append(self._rows[slot])
-                info = {key: np.array(value) if isinstance(value, np.ndarray) else value for key, value in info.items()}
-                info["episode_seed"] = self._episode_seed(slot)
-                if self._renders and slot == 0:
-                    info["final_frame"] = self.render()
+                info = self._final_info(slot, info)
                 self._begin(slot)
             rewards.append(reward)
             lasts.append(last)
@@ -100,6 +111,7 @@ class GymEnvs:
             np.array(terminals),
             batch_infos(infos),
             self._batch(finals) if finals else {},
+            batch_facts(infos),
         )
         self._seconds += time.perf_counter() - started
         self._steps += self.count
@@ -130,17 +142,33 @@ class GymEnvs:
     def _replay(self, state: dict[str, Any]) -> None:
         if state["replay_seconds"] > self._settings.resume_seconds:
             raise InexactResume("replaying the open episodes would take longer than env.resume_seconds")
+        if self._forgets_statistics:
+            raise InexactResume("the statistics of the environment's normalising wrapper are not kept")
+        advance = notes.progress("Replaying the open episodes", sum(map(len, state["actions"])))
         for slot, actions in enumerate(state["actions"]):
             if len(actions) >= MAX_LOGGED_ACTIONS:
                 raise InexactResume(f"an open episode is longer than {MAX_LOGGED_ACTIONS:,} steps")
             self._episodes[slot] = state["episodes"][slot] - 1
             self._begin(slot, state["starts"][slot])
-            ended = any(
-                self._is_illegal(slot, action) or any(self._advance(slot, action)[1:3])
-                for action in (actions.tolist() if actions.ndim == 1 else actions)
-            )
-            if ended or digest(self._rows[slot]) != state["digests"][slot]:
-                raise InexactResume("the environment does not repeat an episode from its seed and actions")
+            for action in actions.tolist() if actions.ndim == 1 else actions:
+                if self._is_illegal(slot, action) or any(self._advance(slot, action)[1:3]):
+                    raise InexactResume(_UNREPEATABLE)
+                advance()
+            if digest(self._rows[slot]) != state["digests"][slot]:
+                raise InexactResume(_UNREPEATABLE)
+
+    def _refuse_shared(self, envs: Sequence[gymnasium.Env]) -> None:
+        owned = [{id(member.unwrapped) for member in members_of(env)} for env in envs]
+        if len(set().union(*owned)) < sum(map(len, owned)):
+            raise InputError(f"{self._settings.id} returns the same environment every time. It must make a new one.")
+
+    def _final_info(self, slot: int, info: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A copy, since the reset that follows may write to the environment's own arrays."""
+        facts = Facts(facts_of(info), episode_seed=self._episode_seed(slot))
+        if self._renders and slot == 0:
+            facts["final_frame"] = self.render()
+        copied = {key: np.array(value) if isinstance(value, np.ndarray) else value for key, value in info.items()}
+        return copied | {FACTS: facts}
 
     def _is_illegal(self, slot: int, action: Any) -> bool:
         """A replay that has gone astray must not hand the environment an action that it forbids."""
@@ -169,8 +197,11 @@ class GymEnvs:
                 f"The environment's step returned {len(result)} values. "
                 "Gymnasium's returns five: observation, reward, terminated, truncated, info."
             )
-        self._observe(slot, result[0], result[4], ended=result[2] or result[3])
-        return result[1:]
+        observation, reward, terminated, truncated, info = result
+        if type(info) is not dict and not isinstance(info, Mapping):
+            info = {}
+        self._observe(slot, observation, info, ended=terminated or truncated)
+        return reward, terminated, truncated, info
 
     def _observe(self, slot: int, observation: Any, info: Mapping[str, Any], ended: bool = False) -> None:
         row = self._rows[slot] = self.translator.copy(observation)
@@ -192,9 +223,9 @@ def _reset(env: gymnasium.Env, seed: int, start: np.ndarray | None = None) -> tu
         if "unexpected keyword argument" not in str(error):
             raise
         raise InputError("The environment's reset must take Gymnasium's arguments: seed and options.") from error
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None)):
         raise InputError("The environment's reset must return two values, as Gymnasium's does: observation, info.")
-    return result
+    return result[0], result[1] or {}
 
 
 def _find_mask(env: gymnasium.Env, observation: Any, info: Mapping[str, Any]) -> Any:
@@ -211,22 +242,3 @@ def _batch_rewards(rewards: list[Any]) -> np.ndarray:
         return np.array([r.item() if type(r) is np.ndarray else float(r) for r in rewards], np.float32)
     except (TypeError, ValueError):
         raise InputError(f"The environment's reward must be one number, not {rewards[0]!r}.") from None
-
-
-def batch_infos(infos: list[Mapping[str, Any]]) -> Arrays:
-    """The numeric entries. Scalars become float64, and a slot that lacks an entry gets zeros."""
-    batch: Arrays = {}
-    for slot, info in enumerate(infos):
-        for key, value in info.items():
-            if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
-                shape, dtype = value.shape, value.dtype if value.shape else np.float64
-            elif isinstance(value, int | float | np.number | np.bool_):
-                shape, dtype = (), np.float64
-            else:
-                continue
-            key = "success" if key == "is_success" else key
-            if key not in batch:
-                batch[key] = np.zeros((len(infos), *shape), dtype)
-            if batch[key].shape[1:] == shape:
-                batch[key][slot] = value
-    return batch

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from outrider.core import notes
 from outrider.core.errors import InexactResume, InputError, suggest
 from outrider.core.imports import require
 from outrider.core.seeds import derive
@@ -42,11 +43,15 @@ class PoolEnvs:
         self._check(actions)
         started = time.perf_counter()
         observation, reward, terminal, truncated, info = self._pool.step(self.translator.actions(actions))
-        obs, info, last, final_obs = self._translate(observation), _arrays(info), terminal | truncated, {}
+        obs = self._translate(observation)
+        info = _arrays(info)
+        last = terminal | truncated
+        final_obs: Arrays = {}
+        facts: Arrays = {}
         # EnvPool calls every end on the last allowed step a truncation. These two families tell us more.
         if self._game:
             terminal = last & info["terminated"].astype(bool)
-            info |= atari.facts(self._game, info["ram"])
+            facts = atari.facts(self._game, info["ram"])
         elif self._settings.id.startswith(("MiniGrid-", "BabyAI-")):
             info["success"] = last & (reward > 0)
             terminal = terminal | info["success"]
@@ -63,7 +68,7 @@ class PoolEnvs:
             self._log += actions.astype(self._log_dtype).tobytes()
         else:
             self._log.clear()
-        return Step(obs, reward.astype(np.float32), last, last, terminal, info, final_obs)
+        return Step(obs, reward.astype(np.float32), last, last, terminal, info, final_obs, facts)
 
     def render(self) -> None:
         return None
@@ -85,11 +90,13 @@ class PoolEnvs:
         problem = "replaying EnvPool from its start would take longer than env.resume_seconds"
         if len(actions) == state["steps"]:
             self._recreate(state["generation"])
+            advance = notes.progress("Replaying EnvPool from its start", len(actions))
             for index in range(len(actions) + 1):
                 for _ in range(state["resets"].count(index)):
                     self.reset()
                 if index < len(actions):
                     self.step(actions[index].astype(self.spec.action.dtype))
+                    advance()
             if digest(self._obs) == state["digest"]:
                 return
             problem = "EnvPool did not repeat its episodes from the same seeds and actions"

@@ -9,7 +9,7 @@ import numpy as np
 
 from outrider.core import remote
 from outrider.core.errors import InexactResume
-from outrider.core.step import Step, concatenate
+from outrider.core.step import Arrays, Step, concatenate
 from outrider.envs.backends.gym_envs import GymEnvs
 from outrider.envs.settings import EnvSettings
 
@@ -30,6 +30,9 @@ class WorkerEnvs:
             self.close()
             raise
         self.spec = self.translator.spec
+
+    def task_names(self) -> list[str]:
+        return self._call("task_names")[0]
 
     def reset(self) -> Step:
         return _merge(self._call("reset"))
@@ -67,13 +70,24 @@ class WorkerEnvs:
 
 
 def _merge(steps: list[Step]) -> Step:
-    info = {}
-    for key, example in {key: array for step in steps for key, array in step.info.items()}.items():
-        blank = [np.zeros((len(step.reward), *example.shape[1:]), example.dtype) for step in steps]
-        parts = [step.info.get(key, zeros) for step, zeros in zip(steps, blank, strict=True)]
-        if all(part.shape[1:] == example.shape[1:] for part in parts):
-            info[key] = np.concatenate(parts)
     flags = concatenate([{n: getattr(s, n) for n in ("reward", "first", "last", "terminal")} for s in steps])
     finals = [step.final_obs for step in steps if step.final_obs]
-    obs = concatenate([step.obs for step in steps])
-    return Step(obs, info=info, final_obs=concatenate(finals) if finals else {}, **flags)
+    sizes = [len(step.reward) for step in steps]
+    return Step(
+        concatenate([step.obs for step in steps]),
+        info=_merge_entries([step.info for step in steps], sizes),
+        facts=_merge_entries([step.facts for step in steps], sizes),
+        final_obs=concatenate(finals) if finals else {},
+        **flags,
+    )
+
+
+def _merge_entries(shares: list[Arrays], sizes: list[int]) -> Arrays:
+    """A worker that lacks an entry gets zeros."""
+    merged = {}
+    for key, example in {key: array for share in shares for key, array in share.items()}.items():
+        blanks = [np.zeros((size, *example.shape[1:]), example.dtype) for size in sizes]
+        parts = [share.get(key, blank) for share, blank in zip(shares, blanks, strict=True)]
+        if all(part.shape[1:] == example.shape[1:] for part in parts):
+            merged[key] = np.concatenate(parts)
+    return merged

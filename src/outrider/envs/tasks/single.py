@@ -10,6 +10,7 @@ from outrider.core.protocols import Split
 from outrider.core.settings import overlay
 from outrider.core.step import Arrays
 from outrider.envs import tasks
+from outrider.envs.infos import with_facts
 from outrider.envs.settings import EnvSettings
 from outrider.envs.spaces import PLAIN, gymnasium_spaces
 from outrider.envs.trials import Trials
@@ -41,9 +42,11 @@ class TaskEnv(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         step = self._trials.step(np.asarray(action)[None])
-        info = {key: value[0] for key, value in step.info.items()}
-        self._final_frame = info.pop("final_frame", None)
-        terminated, last = bool(step.terminal[0]), bool(step.last[0])
+        facts = {key: value[0] for key, value in step.facts.items()}
+        self._final_frame = facts.pop("final_frame", None)
+        info = with_facts({key: value[0] for key, value in step.info.items() if key not in step.facts}, facts)
+        terminated = bool(step.terminal[0])
+        last = bool(step.last[0])
         return _only_row(step.next_obs()), float(step.reward[0]), terminated, last and not terminated, info
 
     def render(self) -> Any:

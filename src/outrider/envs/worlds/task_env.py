@@ -12,6 +12,7 @@ import numpy as np
 
 from outrider.core.errors import InputError
 from outrider.core.imports import resolve
+from outrider.envs.infos import with_facts
 from outrider.envs.settings import EnvSettings
 from outrider.envs.worlds import MINEDOJO
 from outrider.envs.worlds.task_spec import Condition, Holding, Rule, Shaping, TaskSpec, task_spec
@@ -48,7 +49,7 @@ class Shaper:
         return rule.dense_reward * score * is_best
 
 
-class TaskEnv(gymnasium.Wrapper):
+class ItemTask(gymnasium.Wrapper):
     """Its reward replaces the world's. Scores leave the shaping out."""
 
     def __init__(self, make: Callable[[], gymnasium.Env], task: TaskSpec, settings: EnvSettings) -> None:
@@ -80,9 +81,9 @@ class TaskEnv(gymnasium.Wrapper):
         has_succeeded = self._has_succeeded(held)
         reward, self._paid = earned - self._paid + success.reward * has_succeeded, earned
         if success.all or success.any:
-            info = info | {"success": has_succeeded}
+            info = {**(info or {}), "success": has_succeeded}
         if self._shaper:
-            info = info | {"raw_reward": reward}
+            info = with_facts(info, {"raw_reward": reward})
             reward += self._shaper.reward(np.asarray(self.env.unwrapped.render()))
         self._steps_left -= 1
         terminated = terminated or (has_succeeded and success.terminal) or self._has_ended(held)
@@ -112,7 +113,7 @@ def with_task(
     options = task.world | ({} if task.terminal_specs.on_death else {"on_death": False})
     if options and settings.id != MINEDOJO:
         raise InputError(f"{settings.task.spec} sets {min(options)}, which only {MINEDOJO} has.")
-    return functools.partial(TaskEnv, factory(replace(settings, kwargs=settings.kwargs | options)), task, settings)
+    return functools.partial(ItemTask, factory(replace(settings, kwargs=settings.kwargs | options)), task, settings)
 
 
 def _contains(blocks: np.ndarray, pattern: np.ndarray) -> bool:

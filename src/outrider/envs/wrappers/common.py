@@ -83,7 +83,7 @@ class Finite(Wrapper):
 class SignedReward(Wrapper):
     def step(self, actions: np.ndarray) -> Step:
         step = self.envs.step(actions)
-        return replace(step, reward=np.sign(step.reward), info={"raw_reward": step.reward} | step.info)
+        return replace(step, reward=np.sign(step.reward), facts={"raw_reward": step.reward} | step.facts)
 
 
 class ScaledReward(Wrapper):
@@ -96,9 +96,9 @@ class ScaledReward(Wrapper):
     def step(self, actions: np.ndarray) -> Step:
         step = self.envs.step(actions)
         reward = step.reward.copy()
-        for key in self._scales.keys() & step.info.keys():
-            reward[step.info[key] > 0] *= self._scales[key]
-        return replace(step, reward=reward, info={"raw_reward": step.reward} | step.info)
+        for key in self._scales.keys() & step.facts.keys():
+            reward[step.facts[key] > 0] *= self._scales[key]
+        return replace(step, reward=reward, facts={"raw_reward": step.reward} | step.facts)
 
 
 class LifeEndsEpisode(Wrapper):
@@ -116,8 +116,8 @@ class LifeEndsEpisode(Wrapper):
         self.lives = np.where(step.last, 0, step.info["lives"])
         last = step.last | lost
         final_obs = select(step.next_obs(), last) if last.any() else {}
-        info = step.info | {"game_over": step.last}
-        return Step(step.obs, step.reward, last, last, step.terminal | lost, info, final_obs)
+        facts = step.facts | {"game_over": step.last}
+        return Step(step.obs, step.reward, last, last, step.terminal | lost, step.info, final_obs, facts)
 
 
 class FrameStack(Wrapper):

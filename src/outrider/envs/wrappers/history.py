@@ -78,7 +78,7 @@ class AttemptMarks(_Addition):
         self._share = 1 / attempts if attempts else 0.0
 
     def _after(self, actions: np.ndarray, step: Step) -> np.ndarray:
-        over = step.info.get("attempt_over", step.last)
+        over = step.facts.get("attempt_over", step.last)
         return np.stack([over, self.shown[:, 1] + over * self._share], axis=1)
 
 

@@ -49,7 +49,9 @@ class TrialLogs:
         """One trial in every slot, all of which must stand at the start of one."""
         task, rollout = task.copy(), collector.collect(length)
         obs = np.concatenate([rollout.obs[PLAIN][:-1], rollout.final_obs[PLAIN][None]])
-        ends = np.array([info.get("attempt_over", np.zeros(len(task), bool)) for info in rollout.infos]) | rollout.last
+        ends = (
+            np.array([facts.get("attempt_over", np.zeros(len(task), bool)) for facts in rollout.facts]) | rollout.last
+        )
         parts = (obs, rollout.action, rollout.reward, np.zeros_like(ends), ends)
         obs, action, reward, terminal, ends = (np.ascontiguousarray(part.swapaxes(0, 1)) for part in parts)
         return TrialLogs(obs, action, reward, terminal, ends, task)

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
+
+from outrider.core.jit import kernel
 
 SIZE = 40
 EPISODE_STEPS = 200
@@ -63,7 +64,7 @@ def replay(weights: Weights, actions: np.ndarray) -> Tables:
     return tables
 
 
-@numba.njit(cache=True)
+@kernel()
 def _walk(tables: Tables, weights: Weights, draws: np.ndarray, actions: np.ndarray, goal: tuple) -> np.ndarray:
     """Follows `actions`, or if there are none the policy. Returns the cells covered after each step taken."""
     segment = np.empty((SEGMENT_STEPS, 5), np.int64)  # x, y, action, next x, next y
@@ -84,7 +85,7 @@ def _walk(tables: Tables, weights: Weights, draws: np.ndarray, actions: np.ndarr
     return covered
 
 
-@numba.njit(cache=True)
+@kernel()
 def _draw(probabilities: np.ndarray, uniform: float) -> int:
     for action in range(len(probabilities) - 1):
         uniform -= probabilities[action]
@@ -93,7 +94,7 @@ def _draw(probabilities: np.ndarray, uniform: float) -> int:
     return len(probabilities) - 1
 
 
-@numba.njit(cache=True)
+@kernel()
 def learn(tables: Tables, weights: Weights, segment: np.ndarray) -> None:
     """Advantages backwards, from the tables as they stood; then values, counts and the policy forwards."""
     errors = np.empty(len(segment))

@@ -85,6 +85,8 @@ class OverlappedCollector:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state["next"]:
+            rollout = state["next"]["rollout"]
+            rollout.setdefault("facts", rollout["infos"])  # an older checkpoint holds them together
             self._next = self._listener.submit(lambda: state["next"])
         self.scores.load_state_dict(state["scores"])
         self._remote.call("load_state_dict", state["player"])

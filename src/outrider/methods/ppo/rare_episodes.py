@@ -26,8 +26,8 @@ class RareEpisodes:
         self._rooms: Counter[str] = Counter()
 
     def add(self, rollout: Rollout, trace: Arrays) -> Metrics:
-        pairs = zip(rollout.infos, rollout.reward, strict=True)
-        reward = np.array([info.get("raw_reward", paid) for info, paid in pairs])
+        pairs = zip(rollout.facts, rollout.reward, strict=True)
+        reward = np.array([facts.get("raw_reward", paid) for facts, paid in pairs])
         columns = {"action": rollout.action, "reward": reward, **trace}
         begins = [0] * len(self._open)
         for t, episode in rollout.episodes:
@@ -35,7 +35,7 @@ class RareEpisodes:
             steps = concatenate([*self._open[slot], select(columns, (slice(begins[slot], t + 1), slot))])
             self._open[slot] = []
             begins[slot] = t + 1
-            seeds = rollout.infos[t].get("episode_seed")
+            seeds = rollout.facts[t].get("episode_seed")
             self._consider(episode | {"seed": None if seeds is None else int(seeds[slot])}, steps)
         for slot, begin in enumerate(begins):
             self._open[slot].append(select(columns, (slice(begin, None), slot)))

@@ -5,10 +5,10 @@ A row holds the numbers of a layout and of three states, not three grids.
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from outrider.collection.rollout import Move
+from outrider.core.jit import kernel
 from outrider.core.ram import check_memory
 from outrider.core.step import Arrays, select
 from outrider.envs.spaces import PLAIN
@@ -36,7 +36,7 @@ class Rows(NamedTuple):
     target_obs: np.ndarray
 
 
-@numba.njit(cache=True)
+@kernel()
 def relabel(
     state: np.ndarray, next_state: np.ndarray, lengths: np.ndarray, strategy: int, draws: np.ndarray, task_goal: float
 ) -> np.ndarray:

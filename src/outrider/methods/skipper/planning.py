@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
+
+from outrider.core.jit import kernel
 
 _FAR, _TOLERANCE, _MEDOID_PASSES = 1000.0, 1e-5, 5
 
@@ -53,7 +54,7 @@ def prune(graph: Graph, present: np.ndarray, keep: int, order: np.ndarray) -> np
     return medoids
 
 
-@numba.njit(cache=True)
+@kernel()
 def _improve(medoids: np.ndarray, is_free: np.ndarray, distance: np.ndarray) -> None:
     """Each inner medoid in turn becomes the free vertex that most lowers the summed distance to the nearest one."""
     nearest = np.empty(len(distance))
@@ -75,7 +76,7 @@ def _improve(medoids: np.ndarray, is_free: np.ndarray, distance: np.ndarray) -> 
             break
 
 
-@numba.njit(cache=True)
+@kernel()
 def _cost(nearest: np.ndarray, to_medoid: np.ndarray) -> float:
     total = 0.0
     for vertex in range(len(nearest)):

@@ -1,8 +1,8 @@
 """Exact answers about one layout, for evaluation and named ablations. It ignores stochasticity and the step limit."""
 
-import numba
 import numpy as np
 
+from outrider.core.jit import kernel
 from outrider.envs.tasks.lava.board import Board
 
 
@@ -42,7 +42,7 @@ class Oracle:
         return q
 
 
-@numba.njit(cache=True)
+@kernel()
 def _breadth_first(
     next_state: np.ndarray, reward: np.ndarray, sources: np.ndarray, gamma: float
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numba
 
+from outrider.core.jit import kernel
 from outrider.envs.worlds.crafter import state as s
 from outrider.envs.worlds.crafter.state import Beings, Game, below, compiled, ground_at, occupant_at, remove, uniform
 
@@ -89,7 +90,7 @@ def balance(game: Game, beings: Beings) -> None:
     game.beings = kept
 
 
-@numba.njit(numba.int64(s.GAME_TYPE, s.BEINGS_TYPE, *[numba.int64] * 3), cache=True)
+@kernel(numba.int64(s.GAME_TYPE, s.BEINGS_TYPE, *[numba.int64] * 3))
 def _search(game: Game, beings: Beings, chunk: int, sought: int, nth: int) -> int:
     """The place of a chunk's nth cell of a material, or of minus a kind. If there is no nth, their number."""
     left, top, count = chunk // s.CHUNKS * s.CHUNK, chunk % s.CHUNKS * s.CHUNK, 0

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 import numba
 import numpy as np
 
+from outrider.core.jit import kernel
+
 SIDE, CHUNK, CHUNKS = 64, 12, 6
 MATERIALS = (
     *("", "water", "grass", "stone", "path", "sand", "tree", "lava"),
@@ -47,7 +49,7 @@ Beings: TypeAlias = Any
 GAME_TYPE, BEINGS_TYPE = numba.from_dtype(GAME), numba.from_dtype(_BEING)[::1]
 """For signatures, without which Numba compiles a function anew for each constant that it is called with."""
 
-compiled = numba.njit(cache=True)
+compiled = kernel()
 
 
 def blank() -> tuple[np.ndarray, np.ndarray]:
@@ -78,7 +80,7 @@ def uniform(game: Game) -> float:
     return (high * 2**26 + (_word(game) >> 6)) / 2.0**53
 
 
-@numba.njit(numba.int64(GAME_TYPE, numba.int64), cache=True)
+@kernel(numba.int64(GAME_TYPE, numba.int64))
 def below(game: Game, count: int) -> int:
     """A whole number from 0, drawn by rejection as RandomState does."""
     mask = 0
@@ -111,7 +113,7 @@ def occupy(game: Game, x: int, y: int, index: int) -> None:
     game.entered += 1
 
 
-@numba.njit(numba.void(GAME_TYPE, BEINGS_TYPE, *[numba.int64] * 3), cache=True)
+@kernel(numba.void(GAME_TYPE, BEINGS_TYPE, *[numba.int64] * 3))
 def spawn(game: Game, beings: Beings, kind: int, x: int, y: int) -> None:
     being = beings[game.beings]
     being.kind, being.x, being.y, being.health, being.timer = kind, x, y, _FULL_HEALTH[kind], 0
