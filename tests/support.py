@@ -11,11 +11,14 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
+import outrider
 from outrider import datasets, registry
 from outrider.cli.main import main
 
 COMMAND = [sys.executable, "-m", "outrider"]
 BRIEF = {"eval.episodes": 2, "eval.count": 2, "eval.validation_episodes": 1, "eval.max_steps": 60}
+TINY = {"preset": "smoke", "quiet": True, "steps": 16, "env.count": 2, "ppo.rollout_steps": 8, "ppo.epochs": 1}
+TINY |= {"net.hidden": 8, "log.tensorboard": False, "eval.every": 0, "eval.episodes": 2}
 WORLDS = Path(__file__).with_name("worlds.py")
 
 
@@ -31,6 +34,21 @@ def smoke(method, env="CartPole-v1", **env_settings):
         return {"preset": "smoke"} | BRIEF
     datasets.record("random", data := f"data{len(list(Path().glob('data*')))}", episodes=8, env=env, **env_settings)
     return {"preset": "smoke", "dataset": data} | BRIEF
+
+
+def tiny(**settings):
+    """A run of PPO with one update."""
+    return outrider.train("ppo", **TINY | settings)
+
+
+def on_test_split(result):
+    return result["eval"]["test"]
+
+
+def contents(folder):
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()
+    }
 
 
 def start(*arguments, **options):

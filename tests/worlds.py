@@ -256,3 +256,38 @@ def BranchingEncoder(spec):
             return super().forward(obs["obs"] if obs["obs"].sum() > 0 else -obs["obs"])
 
     return Branching(spec.obs["obs"].size, 8)
+
+
+class Coin(gym.Env):
+    """Half of the episodes are won at step 5, and the rest never end."""
+
+    observation_space = action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.wins = 0, self.np_random.random() < 0.5
+        return 0, {}
+
+    def step(self, action):
+        self.t += 1
+        won = bool(self.wins and self.t == 5)
+        return 0, float(won), won, False, {"success": won}
+
+
+class Saying(gym.Env):
+    """Five steps that pay 1 each, with whatever `info(t)` says."""
+
+    observation_space = spaces.Box(0, 5, (1,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, info=lambda t: {}, pay=1.0):
+        self.info, self.pay = info, pay
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return np.float32([0]), self.info(0)
+
+    def step(self, action):
+        self.t += 1
+        return np.float32([self.t]), self.pay, self.t == 5, False, self.info(self.t)

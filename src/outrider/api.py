@@ -1,5 +1,6 @@
 """What the command line does, as functions."""
 
+import itertools
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,8 +8,8 @@ from typing import Any, get_args
 
 from outrider import registry
 from outrider.config import Method, TrainConfig
-from outrider.core import notes
-from outrider.core.errors import InputError
+from outrider.core import imports, notes, user_modules
+from outrider.core.errors import InputError, UntrustedCode
 from outrider.core.imports import name_of, names_of
 from outrider.core.protocols import Envs, Split
 from outrider.core.settings import overlay
@@ -17,6 +18,7 @@ from outrider.envs.settings import EnvSettings
 from outrider.evaluation import scoring
 from outrider.policies import stored
 from outrider.policies.agent import Agent
+from outrider.runtime import caller, inputs, relocation
 from outrider.runtime.folder import RunFolder
 from outrider.runtime.run import Result, execute
 from outrider.runtime.settings import digest
@@ -25,6 +27,7 @@ Code = Any
 """The user's own code: its name as `file.py:name` or `module:name`, or the function or class itself."""
 
 
+@caller.undisturbed()
 def train(
     method: str | Method,
     *,
@@ -40,20 +43,32 @@ def train(
     """
     name = name_of(method)
     resolved = registry.configure(name, preset, config, settings)
-    return _train(name, resolved, default_folder(name, resolved) if out is None else Path(out), quiet)
+    return _train(name, resolved, _folder_for_objects(name, resolved) if out is None else Path(out), quiet)
 
 
+@caller.undisturbed()
 def resume(
-    folder: str | Path, *, steps: float | None = None, env: Code = None, trust: Iterable[Code] = (), quiet: bool = False
+    folder: str | Path,
+    *,
+    steps: float | None = None,
+    env: Code = None,
+    trust: Iterable[Code] = (),
+    quiet: bool = False,
+    changed_inputs: str | None = None,
 ) -> Result:
     """Continue a run from its folder alone, to its own budget or to a new one."""
     run = RunFolder(folder)
-    method, trusted = str(run.read_record().get("method")), names_of(trust) | names_of(env)
-    config = stored.stored_config(method, run.read_settings(), trusted, needs_env=True)
-    changes = {"steps": steps, "env": env}
+    record = run.read_record()
+    method = str(record["method"])
+    try:
+        config = stored.stored_config(method, run.read_settings(), names_of(trust) | names_of(env), needs_env=True)
+    except UntrustedCode as error:
+        raise UntrustedCode(error.setting, relocation.name_from_here(error.code, record.get("directory", ""))) from None
+    changes = {"steps": steps, "env": env, "changed_inputs": changed_inputs}
     return _train(method, overlay(config, {k: v for k, v in changes.items() if v is not None}), run.path, quiet)
 
 
+@caller.undisturbed()
 def evaluate(
     folder: str | Path,
     *,
@@ -78,13 +93,14 @@ def evaluate(
     if video:  # first, so that a missing encoder is known at once
         videos = path.parent if path.is_file() else RunFolder(path).videos
         task = "" if config.env.id == file.config.env.id else f"-{_slug(config.env.id)}"
-        result["video"] = str(videos / f"{split}-{checkpoint}{task}.mp4")
-        scoring.film(file.policy, file.spec, config, split, shown, Path(result["video"]))
+        wanted = videos / f"{split}-{checkpoint}{task}.mp4"
+        result["video"] = str(scoring.film(file.policy, file.spec, config, split, shown, wanted))
     with notes.listening(notes.to_stderr) as heard:
         result["eval"] = {split: scoring.score(file.policy, file.spec, config, split, config.eval.episodes)}
     return result | ({"warnings": heard.warnings} if heard.warnings else {})
 
 
+@caller.undisturbed()
 def load(
     path: str | Path,
     *,
@@ -98,6 +114,7 @@ def load(
     return Agent(stored.load_policy(Path(path).expanduser(), checkpoint, device, names_of(trust)), greedy, seed)
 
 
+@user_modules.kept_current()
 def make_envs(
     env: Code | EnvSettings, count: int | None = None, *, seed: int = 0, split: Split = "train", **settings: Any
 ) -> Envs:
@@ -110,6 +127,21 @@ def default_folder(method: str, config: TrainConfig) -> Path:
     task = config.env.id or getattr(config, "dataset", "")
     parts = _slug(method), _slug(task), digest(config), f"s{config.seed}"
     return Path("runs") / "-".join(part for part in parts if part)
+
+
+def _folder_for_objects(method: str, config: TrainConfig) -> Path:
+    """A function that has been redefined, or reads other values, keeps its name. It gets a folder of its own."""
+    folder = first = default_folder(method, config)
+    if config.changed_inputs != "refuse" or not imports.handed_over:
+        return folder
+    digests = inputs.digests(method, config)
+    for version in itertools.count(2):
+        run = RunFolder(folder)
+        stored_digests = run.read_record().get("inputs", {}) if run.is_created() and run.holds_work() else {}
+        if not inputs.changes(stored_digests, digests, inputs.OBJECTS):
+            break
+        folder = first.with_name(f"{first.name}-v{version}")
+    return folder
 
 
 def _train(method: str, config: TrainConfig, folder: Path, quiet: bool) -> Result:

@@ -20,7 +20,7 @@ class EvalSettings:
     every: int = setting(100_000, "steps between validations; 0 for none", least=0)
     validation_episodes: int = setting(16, "episodes of each validation", least=1)
     greedy: bool = setting(False, "take the policy's best action rather than sample from it")
-    count: int = setting(16, "environments stepped together", least=1)
+    count: int = setting(16, "environments stepped together", least=1, most=65_536)
     gamma: float = setting(0.99, "discount of the reported discounted return", least=0, most=1)
     max_steps: int = setting(30_000, "steps after which an episode that has not ended is cut", least=1)
     videos: int = setting(0, "test episodes to record at the end", least=0)
@@ -45,3 +45,5 @@ class Method:
     """For a process that serves another's run, such as a collector. Unless it returns None, nothing else is done."""
     acting: tuple[str, ...] = ()
     """Groups of settings that shape no weight, such as a planner's, so that `evaluate` may change them."""
+    reports: tuple[str, ...] | None = None
+    """The entries that it adds to result.json, so that a study can refuse a misspelt score. None if unknown."""

@@ -24,7 +24,7 @@ from outrider.evaluation.sharing import play, quotas
 from outrider.exploration.epsilon_greedy import EpsilonGreedy, ExploreSettings
 from outrider.methods.borel import beliefs, original_vae
 from outrider.policies import stored
-from outrider.runtime import process
+from outrider.runtime import caller, process
 
 __all__ = ["export_borel", "export_minari", "import_data", "import_minari", "info", "record"]
 
@@ -48,6 +48,7 @@ def format_of(path: str | Path) -> str:
     return next((name for name, find in signs.items() if find(path)), "minari")
 
 
+@caller.undisturbed()
 def import_data(source: str | Path, out: str | Path, format: str = "auto", **settings: Any) -> dict[str, Any]:
     """From Minari, BOReL's folders or PEARL's buffers; or a VAE that BOReL's code trained.
 
@@ -76,6 +77,7 @@ def export_borel(path: str | Path, out: str | Path, time_first: bool = False) ->
     return dataset.summary() | {"path": str(out)}
 
 
+@caller.undisturbed()
 def record(
     policy: str | Path | Policy,
     out: str | Path,

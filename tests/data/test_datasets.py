@@ -128,7 +128,7 @@ def places(node):
 
 
 def test_a_fuzzed_dataset_trains_or_is_refused_in_words(cartpole, monkeypatch):
-    monkeypatch.setattr("outrider.methods.bc.loop.UPDATES_PER_ITERATION", 1)
+    monkeypatch.setattr("outrider.training.offline.UPDATES_PER_ITERATION", 1)
     rng, whole, refused = random.Random(0), contents(cartpole), 0
     strange = [None, -1, 0, 2**70, 0.5, "", "x", [], [[]], [-1], {}, {"id": 3}, True]
     for number in range(int(os.environ.get("FUZZ_CASES", 60))):
@@ -155,7 +155,7 @@ def test_reading_never_changes_a_dataset_and_a_changed_one_is_noticed(cartpole):
     datasets.export_minari(cartpole, "exported")
     assert before == (contents(cartpole), [path.stat().st_mtime_ns for path in cartpole.iterdir()])
     put(0, 2.0)(cartpole / "reward.npy")
-    with pytest.raises(outrider.InputError, match="has changed since this run began"):
+    with pytest.raises(outrider.InputError, match=r"have changed since: the file data \(dataset\)"):
         outrider.resume("run", steps=200)
 
 

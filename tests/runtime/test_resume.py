@@ -152,11 +152,11 @@ def test_a_signal_to_the_group_saves_and_leaves_no_process(number, workers):
 
 
 def test_what_a_killed_learner_was_writing_is_removed_and_what_others_write_is_not():
-    ours = [".run.json", "checkpoints/chunks/.a.safetensors", "pictures/.trial-1.png", "videos/.test.mp4"]
+    ours = [".run.json", "checkpoints/chunks/.trajectories-1.safetensors", "pictures/.trial-1.png", "videos/.test.mp4"]
     theirs = ["exchange/inbox/.1.safetensors", "videos/.test-last.mp4"]
     for name in ours + theirs:
         (path := Path("run", f"{name}.7.partial")).parent.mkdir(parents=True, exist_ok=True)
         path.touch()
-    Path("run/run.json").touch()
+    Path("run/run.json").write_text('{"format": 1, "status": "running", "method": "ppo"}')
     with RunFolder("run").locked():
         assert sorted(Path("run").glob("**/*.partial")) == [Path("run", f"{name}.7.partial") for name in theirs]

@@ -11,6 +11,7 @@ from outrider.cli import data, listing, runs, studies
 from outrider.cli.flags import Parser
 from outrider.core.errors import OutriderError
 from outrider.core.ram import reuse_freed_memory
+from outrider.core.streams import outlast_readers
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -33,6 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     reuse_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name with an accent must not end a run in an ASCII locale
         sys.stdout.reconfigure(errors="backslashreplace")
+    outlast_readers()
     try:
         parser = build_parser()
         options, rest = parser.parse_known_args(arguments)

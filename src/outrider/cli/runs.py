@@ -41,6 +41,12 @@ def add_commands(commands: Any) -> None:
     resume.add_argument("folder", metavar="DIR")
     resume.add_argument("--steps", metavar="N", help="a new budget, counted from the run's start")
     resume.add_argument("--env", metavar="ID", help="your own environment, named again")
+    resume.add_argument(
+        "--changed_inputs",
+        "--changed-inputs",
+        metavar="restart|continue",
+        help="what to do if your code or files have changed since the run began",
+    )
     resume.set_defaults(command=_resume)
 
     evaluate = commands.add_parser(
@@ -96,7 +102,8 @@ def _train(options: argparse.Namespace, rest: list[str]) -> int:
 def _resume(options: argparse.Namespace, rest: list[str]) -> None:
     if rest:
         raise InputError(f"A run's settings are fixed, so resume does not take {rest[0]}. Only --steps can change.")
-    _show_run(lambda: outrider.resume(options.folder, trust=options.trust, **_given(options, "steps", "env")), options)
+    changes = _given(options, "steps", "env", "changed_inputs")
+    _show_run(lambda: outrider.resume(options.folder, trust=options.trust, **changes), options)
 
 
 def _evaluate(options: argparse.Namespace, rest: list[str]) -> None:

@@ -131,6 +131,13 @@ class Scoreboard:
         self._rooms = set(state["rooms"])
 
 
+SUMMARY_ENTRIES = (
+    *("episodes", "return_mean", "return_std", "discounted_return_mean", "length_mean", "success_rate"),
+    *("rooms_mean", "return_by_attempt", "tasks", "return_mean_over_tasks"),
+)
+"""All that `summarise` may give."""
+
+
 def summarise(episodes: list[Episode]) -> dict[str, Any]:
     """What result.json says of one split."""
     summary = _figures(episodes)

@@ -4,6 +4,7 @@ import codecs
 import re
 import tomllib
 import unicodedata
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +27,43 @@ class _Loader(yaml.SafeLoader):
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
+    def construct_sequence(self, node: yaml.SequenceNode, deep: bool = False) -> list:
+        for left, right in pairwise(node.value):
+            is_unspaced = left.end_mark.index + 1 == right.start_mark.index
+            are_numbers = left.tag in _NUMBERS and right.tag in _NUMBERS
+            if is_unspaced and are_numbers and (problem := thousands_problem(f"{left.value},{right.value}")):
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=left.start_mark)
+        return super().construct_sequence(node, deep)
 
-# YAML 1.1 takes 3e-4 for text, because it has no decimal point.
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?[0-9][0-9_]*(\.[0-9]*)?[eE][-+]?[0-9]+$"), list("-+0123456789")
-)
+
+_FLOAT = r"[-+]?([0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)"
+_NUMBERS = {
+    "tag:yaml.org,2002:int": r"[-+]?[0-9][0-9_]*|0x[0-9a-fA-F_]+|0b[01_]+",
+    "tag:yaml.org,2002:float": _FLOAT,
+}
+_THOUSANDS = re.compile(r"(?<![\w.])\d{1,3}(,\d{3})*,0\d\d(?![\w.])")
+
+
+def _integer(loader: _Loader, node: yaml.ScalarNode) -> int:
+    text = node.value.replace("_", "")
+    return int(text, 0 if text.startswith(("0x", "0b")) else 10)
+
+
+# Numbers as YAML 1.2 has them. In 1.1, 010 is 8, 1:30 is 90, and 3e-4 is text.
+_Loader.yaml_implicit_resolvers = {
+    start: [(tag, pattern) for tag, pattern in resolvers if tag not in _NUMBERS]
+    for start, resolvers in _Loader.yaml_implicit_resolvers.items()
+}
+for _tag, _pattern in _NUMBERS.items():
+    _Loader.add_implicit_resolver(_tag, re.compile(f"^({_pattern})$"), list("-+.0123456789"))
+_Loader.add_constructor("tag:yaml.org,2002:int", _integer)
+
+
+def thousands_problem(text: str) -> str | None:
+    """In a list, 1,024 would pass for the two numbers 1 and 24."""
+    if found := _THOUSANDS.search(text):
+        return f"{found[0]} could be one number or several; write {found[0].replace(',', '')}, without a comma"
+    return None
 
 
 def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:

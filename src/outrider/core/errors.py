@@ -20,6 +20,22 @@ class DamagedFile(InputError):
     """A stored file is cut short, altered, or not ours."""
 
 
+class UnknownSetting(InputError):
+    """`problem` is the message without its pointer to the help, for settings that the help does not list."""
+
+    def __init__(self, name: str, hint: str) -> None:
+        super().__init__(name, hint)
+        self.problem = f"There is no setting {name!r}. {hint}".strip()
+        self._pointer = "" if hint else " `outrider train METHOD --help` lists them."
+
+    def __str__(self) -> str:
+        return self.problem + self._pointer
+
+
+class ChangedInputs(InputError):
+    """The user's code or files are no longer those that a stored run was made from."""
+
+
 class UntrustedCode(InputError):
     """A stored file names code that the caller has not named too."""
 
@@ -49,14 +65,22 @@ class Interrupted(OutriderError):
 
     exit_status = 75
 
+    def __str__(self) -> str:
+        """Its arguments are sentences: the cause, and then any advice."""
+        return " ".join(map(str, self.args))
+
 
 class InexactResume(Exception):
     """Raised by `load_state_dict` of a part that is usable again, but not in the state that was saved."""
 
 
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(word, sorted(known), n=1)), None)
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest of `known`, or lists them when they are few."""
     known = sorted(known)
-    if nearest := difflib.get_close_matches(word, known, n=1):
-        return f"Did you mean {nearest[0]!r}?"
+    if match := nearest(word, known):
+        return f"Did you mean {match!r}?"
     return f"Choose from: {', '.join(known)}." if 0 < len(known) <= 30 else ""

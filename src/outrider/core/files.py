@@ -1,9 +1,11 @@
 """Writing files so that a kill at any moment leaves the old content or the new, never a part."""
 
+import filecmp
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,14 @@ from outrider.core.errors import DamagedFile, InputError
 PARTIAL = ".partial"
 
 
+def partial_name(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write aside. When the block ends well, it is synced and renamed to `path`."""
-    aside = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    aside = partial_name(path)
     try:
         yield aside
         sync(aside)
@@ -23,6 +29,12 @@ def replacing(path: Path) -> Iterator[Path]:
         sync(path.parent)
     finally:
         aside.unlink(missing_ok=True)
+
+
+def free_name(path: Path, content: Path) -> Path:
+    """`path`, or else `path` with the lowest number that holds no other file than `content`."""
+    names = chain([path], (path.with_stem(f"{path.stem}-{number}") for number in count(2)))
+    return next(name for name in names if not os.path.lexists(name) or filecmp.cmp(name, content, shallow=False))
 
 
 def sync(path: Path) -> None:

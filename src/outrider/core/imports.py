@@ -10,7 +10,9 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from outrider.core import user_modules
 from outrider.core.errors import InputError, suggest
+from outrider.core.locations import locate, moved
 
 handed_over: dict[str, Any] = {}
 """Python objects that were given in place of their names, by the names that settings record."""
@@ -74,12 +76,39 @@ def resolve(name: str) -> Any:
     return found
 
 
+def is_file_name(source: str) -> bool:
+    return source.lower().endswith(".py")
+
+
+def is_module_name(source: str) -> bool:
+    return all(part.isidentifier() for part in source.split("."))
+
+
+def file_of(source: str) -> Path:
+    """Of a module: where it would lie in the working folder."""
+    return Path(source).expanduser() if is_file_name(source) else Path(f"{source.replace('.', '/')}.py")
+
+
+def names_same_code(stored: str, given: str) -> bool:
+    """Whether `given` is a path to a file of the same name as `stored` has, and to the same object in it."""
+    source, _, attribute = stored.rpartition(":")
+    path, _, given_attribute = given.rpartition(":")
+    return is_file_name(path) and attribute == given_attribute and Path(path).name == file_of(source).name
+
+
+def search_folder(source: str) -> Path:
+    """Where imports are looked for besides `sys.path`. A console script, unlike `python`, would not look there."""
+    if is_file_name(source):
+        return locate(source).resolve().parent
+    return moved[source].parents[source.count(".")] if source in moved else Path.cwd()
+
+
 def import_source(source: str) -> Any:
-    if source.lower().endswith(".py"):
-        return _import_file(Path(source).expanduser().resolve())
-    if not all(part.isidentifier() for part in source.split(".")):
+    if not (is_file_name(source) or is_module_name(source)):
         raise InputError(f"{source!r} is neither a module nor a .py file. Write file.py:name or module:name.")
-    _search(Path.cwd())  # a console script, unlike `python`, does not look here by itself
+    user_modules.search(search_folder(source))
+    if is_file_name(source):
+        return _import_file(locate(source).resolve())
     try:
         return importlib.import_module(source)
     except ModuleNotFoundError as error:
@@ -92,7 +121,6 @@ def _import_file(path: Path) -> ModuleType:
         spec = importlib.util.spec_from_file_location(name, path, loader=SourceFileLoader(name, str(path)))
         if not path.is_file() or spec is None or spec.loader is None:
             raise InputError(f"There is no Python file {path}.")
-        _search(path.parent)
         sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(sys.modules[name])
@@ -100,8 +128,3 @@ def _import_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
-
-
-def _search(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))

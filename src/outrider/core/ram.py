@@ -3,6 +3,8 @@
 import contextlib
 import ctypes
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from outrider.core.errors import InputError
@@ -31,3 +33,15 @@ def reuse_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(trim_threshold, 256 << 20)
         mallopt(mmap_threshold, 32 << 20)
+
+
+@contextlib.contextmanager
+def explaining_exhaustion() -> Iterator[None]:
+    """For a single allocation that is too large, which no estimate foresaw."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not re.search("can't allocate memory|out of memory", str(error)):
+            raise
+        reason = re.sub(r"^\[enforce fail.*?\]", "", str(error).strip().partition("\n")[0]).strip()
+        raise InputError(f"These settings need more memory than there is. Choose smaller sizes. {reason}") from error

@@ -10,12 +10,14 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
 
-from outrider.core import clock, notes, streams
+from outrider.core import clock, locations, notes, streams
 from outrider.core.errors import EnvError, InexactResume, OutriderError
 
 _START = "import sys; from outrider.core.remote import serve; serve(int(sys.argv[1]))"
@@ -30,7 +32,8 @@ class Remote:
     """The object is `make()`, and has a `close`. Its making and every `send` are each answered by a `receive`."""
 
     def __init__(self, name: str, make: Callable[[], Any]) -> None:
-        self._name, request = name, cloudpickle.dumps(make)
+        self._name = name
+        request = cloudpickle.dumps(partial(_made_here, dict(locations.moved), make))
         ours, theirs = socket.socketpair()
         with theirs:
             # A session of its own keeps a signal to our process group from reaching it before we have saved.
@@ -102,6 +105,11 @@ def serve(descriptor: int) -> None:
 
     with notes.listening(pass_on) as listener:
         _answer(pipe)
+
+
+def _made_here(moved: dict[str, Path], make: Callable[[], Any]) -> Any:
+    locations.moved.update(moved)
+    return make()
 
 
 def _answer(pipe: Connection) -> None:

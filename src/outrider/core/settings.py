@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any, Literal, TypeVar
 
-from outrider.core.errors import InputError, suggest
+from outrider.core.config_files import thousands_problem
+from outrider.core.errors import InputError, UnknownSetting, nearest, suggest
 from outrider.core.imports import name_of, names_code
 
 T = TypeVar("T")
@@ -26,17 +27,22 @@ def setting(
     above: float | None = None,
     most: float | None = None,
     code: bool = False,
+    file: bool = False,
     per_process: bool = False,
+    formerly: Any = None,
+    kw_only: bool = False,
 ) -> Any:
     """A dataclass field with its line of help and its range.
 
-    `code` marks one that may name the user's code. `per_process` marks one that says what this process does for a
-    run, and is not stored with the run.
+    `code` marks one that may name the user's code, and `file` one that may name their files. `per_process` marks one
+    that says what this process does for a run, and is not stored with the run. `formerly` is its value in the files
+    that were stored before it existed, where that is not the default.
     """
-    metadata = {"help": help, "least": least, "above": above, "most": most, "code": code, "per_process": per_process}
+    metadata = {"help": help, "least": least, "above": above, "most": most}
+    marks = {"code": code, "file": file, "per_process": per_process, "formerly": formerly}
     if isinstance(default, dict):
-        return dataclasses.field(default_factory=default.copy, metadata=metadata)
-    return dataclasses.field(default=default, metadata=metadata)
+        return dataclasses.field(default_factory=default.copy, metadata=metadata | marks)
+    return dataclasses.field(default=default, metadata=metadata | marks, kw_only=kw_only or dataclasses.MISSING)
 
 
 def group(default: T, help: str) -> T:
@@ -53,6 +59,16 @@ def overlay(settings: T, *layers: Mapping[str, Any]) -> T:
     for layer in layers:
         changes |= checked(settings, layer)
     return _replace(settings, changes)
+
+
+def restored(defaults: T, stored: Mapping[str, Any]) -> T:
+    """The settings that a stored table stands for."""
+    return overlay(defaults, former_values(defaults), stored)
+
+
+def former_values(settings: Any) -> dict[str, Any]:
+    marked = {name: field.metadata.get("formerly") for name, field, _, _ in walk(settings)}
+    return {name: value for name, value in marked.items() if value is not None}
 
 
 def checked(settings: Any, layer: Mapping[str, Any]) -> dict[str, Any]:
@@ -76,7 +92,7 @@ def checked(settings: Any, layer: Mapping[str, Any]) -> dict[str, Any]:
         elif members:
             visit(members[0], value)
         else:
-            raise InputError(f"There is no setting {name!r}. {_nearest(name, list(leaves))}")
+            raise UnknownSetting(name, _nearest(name, list(leaves)))
 
     for key, value in layer.items():
         visit(_spelled(key), value)
@@ -108,9 +124,25 @@ def as_table(settings: Any) -> dict[str, Any]:
     return {name: as_table(value) if dataclasses.is_dataclass(value) else value for name, value in values.items()}
 
 
-def named_code(settings: Any) -> dict[str, str]:
+def named_code(settings: Any, prefix: str = "") -> dict[str, str]:
     """The settings that would run the user's code."""
-    return {name: value for name, f, _, value in walk(settings) if f.metadata.get("code") and names_code(value)}
+    return {name: value for name, f, _, value in walk(settings, prefix) if f.metadata.get("code") and names_code(value)}
+
+
+def named_files(settings: Any) -> Iterator[tuple[str, str]]:
+    """Each text that may name a file, with its setting. The entries of a table count as settings."""
+    for name, field, _, value in walk(settings):
+        if not field.metadata.get("file"):
+            continue
+        by_name = {f"{name}.{key}": entry for key, entry in value.items()} if isinstance(value, dict) else {name: value}
+        for full_name, entry in by_name.items():
+            texts = entry if isinstance(entry, tuple) else [entry]
+            yield from ((full_name, text) for text in texts if text and isinstance(text, str))
+
+
+def per_process(settings: Any) -> dict[str, Any]:
+    """The settings that are not stored, where they are not at their defaults."""
+    return {name: value for name, f, _, value in walk(settings) if f.metadata.get("per_process") and value != f.default}
 
 
 def describe(hint: Any) -> str:
@@ -144,10 +176,9 @@ def _nearest(name: str, known: list[str]) -> str:
         if leaf.rpartition(".")[2] == tail:
             return f"Did you mean {leaf!r}?"
     by_tail = {leaf.rpartition(".")[2]: leaf for leaf in reversed(known)}
-    if "." not in name and (near := suggest(tail, {*by_tail, *groups})).startswith("Did"):
-        word = near.split("'")[1]
+    if "." not in name and (word := nearest(tail, {*by_tail, *groups})):
         return f"Did you mean {by_tail.get(word, word)!r}?"
-    return suggest(name, known) or "`outrider train METHOD --help` lists them."
+    return suggest(name, known)
 
 
 def _replace(settings: Any, changes: dict[str, Any]) -> Any:
@@ -164,6 +195,8 @@ def _replace(settings: Any, changes: dict[str, Any]) -> Any:
 def _typed(value: Any, field: dataclasses.Field, hint: Any, name: str) -> Any:
     if field.metadata.get("code") and callable(value):
         return name_of(value)
+    if isinstance(value, str) and "list" in describe(hint) and (problem := thousands_problem(value)):
+        raise InputError(f"{name}: {problem}.")
     try:
         typed = _convert(value, hint)
     except (ValueError, ArithmeticError):
@@ -177,7 +210,7 @@ def _typed(value: Any, field: dataclasses.Field, hint: Any, name: str) -> Any:
         if above is not None and number <= above:
             raise InputError(f"{name} must be above {above}, not {number}.")
         if most is not None and number > most:
-            raise InputError(f"{name} must be at most {most}, not {number}.")
+            raise InputError(f"{name} must be at most {most:,}, not {number:,}.")
     return typed
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from outrider.core import files
-from outrider.core.errors import DamagedFile, InputError
+from outrider.core.errors import ChangedInputs, DamagedFile, InputError
+from outrider.core.locations import locate
 from outrider.core.spec import MASK, Spec
 from outrider.core.step import Arrays, select
 from outrider.envs.spaces import Translator, gymnasium_spaces
@@ -28,13 +29,23 @@ def file_name(name: str) -> str:
     )
 
 
+class DamagedArray(DamagedFile):
+    def __init__(self, path: Path, fault: str) -> None:
+        super().__init__(path, fault)
+        self.path = path
+        self.fault = fault
+
+    def __str__(self) -> str:
+        return f"{self.path} is damaged: {self.fault}."
+
+
 class Dataset(Store):
     """Steps lie trial after trial; an ordinary episode is a trial of one. Opening checks every value."""
 
     stride = 1
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = locate(path)
         self.header = _read_header(self.path)
         self.checksum = 0
         """Of all the arrays: a run notices by it if its dataset has changed."""
@@ -86,7 +97,10 @@ class Dataset(Store):
 
     def load_state_dict(self, checksum: int) -> None:
         if checksum != self.checksum:
-            raise InputError(f"The dataset {self.path} has changed since this run began. Choose another --out.")
+            raise ChangedInputs(
+                f"The dataset {self.path} has changed since this run began. "
+                "Choose another --out, or add --changed_inputs continue."
+            )
 
     def _finals(self, index: np.ndarray) -> Arrays:
         return select(self.final_obs, np.searchsorted(self._ends, index))
@@ -156,8 +170,8 @@ class Dataset(Store):
             cut = "greater than file size" in str(error) or "EOF" in str(error)
             raise self._fault(name, "it is truncated" if cut else f"it is no plain .npy array ({error})") from error
 
-    def _fault(self, name: str, fault: str) -> DamagedFile:
-        return DamagedFile(f"{self.path / file_name(name)} is damaged: {fault}.")
+    def _fault(self, name: str, fault: str) -> DamagedArray:
+        return DamagedArray(self.path / file_name(name), fault)
 
 
 def _read_header(path: Path) -> dict[str, Any]:

@@ -133,7 +133,7 @@ def new_folder(path: Path) -> Iterator[Path]:
     """A folder to fill, which gets its name only if the block ends well. Nothing is ever overwritten."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} already exists. Choose another name, or remove it.")
-    aside = path.resolve().with_name(f".{path.resolve().name}.{os.getpid()}{files.PARTIAL}")
+    aside = files.partial_name(path.resolve())
     try:
         aside.mkdir(parents=True)
     except OSError as error:

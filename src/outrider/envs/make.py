@@ -4,8 +4,10 @@ from dataclasses import replace
 
 from outrider.core.errors import InputError
 from outrider.core.imports import names_code
+from outrider.core.notes import note
 from outrider.core.protocols import Envs, Split
 from outrider.core.seeds import derive
+from outrider.core.spec import Spec
 from outrider.envs import tasks
 from outrider.envs.backends import atari, procgen
 from outrider.envs.backends.catalogue import gymnasium_factory
@@ -16,7 +18,15 @@ from outrider.envs.backends.workers import WorkerEnvs
 from outrider.envs.settings import EnvSettings
 from outrider.envs.spaces import Translator, gymnasium_spaces
 from outrider.envs.trials import Rules, Trials
-from outrider.envs.wrappers.common import Finite, FrameStack, LifeEndsEpisode, ScaledReward, SignedReward, innermost
+from outrider.envs.wrappers.common import (
+    Finite,
+    FrameStack,
+    LifeEndsEpisode,
+    ScaledReward,
+    SignedReward,
+    image_keys,
+    innermost,
+)
 from outrider.envs.wrappers.history import AttemptMarks, Clock, Feedback
 from outrider.envs.wrappers.watchdog import Watched
 
@@ -38,7 +48,7 @@ def with_history(envs: Envs, settings: EnvSettings) -> Envs:
     if settings.reward == "sign":
         envs = SignedReward(envs)
     if (frames := stacked_frames(settings)) > 1:
-        envs = FrameStack(envs, frames, settings.padding)
+        envs = FrameStack(envs, frames, settings.padding, _stacked_keys(envs.spec, settings))
     task = tasks.find(settings.id)
     rules = (task.rules if task else Rules()).changed(settings.trial)
     usual = rules.is_trial and not (task and task.shows_attempts)
@@ -81,6 +91,15 @@ def stacked_frames(settings: EnvSettings) -> int:
 def frames_per_step(settings: EnvSettings) -> int:
     """Simulator frames for each of the agent's steps."""
     return settings.atari.repeat if atari.game_of(settings.id) else 1
+
+
+def _stacked_keys(spec: Spec, settings: EnvSettings) -> list[str]:
+    images = image_keys(spec)
+    if settings.stack == "all" or (settings.stack == "auto" and not images):
+        return list(spec.obs)
+    if not images:
+        note("env.frames does nothing here: env.stack is images, and the observation holds no image.")
+    return images
 
 
 def _simulate(settings: EnvSettings, seed: int, split: Split, render: bool) -> Envs:

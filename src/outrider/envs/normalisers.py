@@ -1,4 +1,4 @@
-"""Gymnasium's wrappers that keep running statistics. Those belong to one copy of an environment, and no run has them."""
+"""Gymnasium's normalising wrappers, whose running statistics no checkpoint or policy file holds."""
 
 from typing import Any
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from outrider.core.errors import InputError
+from outrider.core.errors import InputError, UnknownSetting
 from outrider.core.settings import group, overlay, setting
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class ProcgenSettings:
 
 @dataclass(frozen=True)
 class TaskSettings:
-    spec: str = setting("", "an item to collect, or a task file; empty keeps the world's own reward")
+    spec: str = setting("", "an item to collect, or a task file; empty keeps the world's own reward", file=True)
     enough: int = setting(0, "for an item: holding this many ends the episode; 0 for never", least=0)
     steps: int = setting(1_000, "for an item: the time limit", least=1)
     scorer: str = setting("", "file.py:factory of a video-text scorer that shapes the reward", code=True)
@@ -68,13 +68,13 @@ class EnvSettings:
         "gymnasium", "what simulates them; batched is our own copy of Gymnasium's classic control"
     )
     workers: int = setting(0, "worker processes (EnvPool: threads); 0 steps in this process", least=0)
-    kwargs: dict[str, Any] = setting({}, "arguments for the environment: --env.kwargs.NAME VALUE")
+    kwargs: dict[str, Any] = setting({}, "arguments for the environment: --env.kwargs.NAME VALUE", file=True)
     max_episode_steps: int = setting(0, "time limit of an episode; 0 keeps the environment's own", least=0)
     reward: Literal["raw", "sign"] = setting("raw", "what the learner is paid; scores are always raw")
     reward_scales: dict[str, Any] = setting({}, "multiplies what a named task pays: --env.reward_scales.NAME 100")
     feedback: bool = setting(False, "show the previous reward and action with each observation")
     clock: int = setting(0, "also show the step of the episode divided by this; 0 for no clock", least=0)
-    frames: int = setting(1, "frames stacked in each image; Atari has its own setting", least=1)
+    frames: int = setting(1, "steps whose observations are stacked; Atari has its own setting", least=1)
     padding: Literal["zeros", "repeat"] = setting("zeros", "older frames of a stack when an episode starts")
     action_masks: bool = setting(True, "obey the environment's action mask, if it has one")
     timeout: float = setting(300.0, "seconds after which a silent environment counts as hung", above=0)
@@ -85,6 +85,12 @@ class EnvSettings:
     trial: TrialSettings = group(TrialSettings(), "several attempts at one hidden task")
     procgen: ProcgenSettings = group(ProcgenSettings(), "Procgen's levels")
     task: TaskSettings = group(TaskSettings(), "a task in a world of items")
+    stack: Literal["auto", "images", "all"] = setting(
+        "auto", "the entries that env.frames stacks; auto is the images, or all if there is none", formerly="images"
+    )
+    mission: Literal["auto", "drop"] = setting(
+        "auto", "MiniGrid's mission; auto reads one that is numbers, and leaves text out", formerly="drop"
+    )
 
     def __post_init__(self) -> None:
         for name, scale in self.reward_scales.items():
@@ -101,5 +107,6 @@ def options_of(defaults: T, kwargs: dict[str, Any], name: str) -> T:
     try:
         return overlay(defaults, kwargs)
     except InputError as error:
-        known, reason = ", ".join(vars(defaults)) or "nothing", str(error).partition(" `outrider")[0]
+        known = ", ".join(vars(defaults)) or "nothing"
+        reason = error.problem if isinstance(error, UnknownSetting) else error
         raise InputError(f"{name} takes {known} as env.kwargs. {reason}") from None

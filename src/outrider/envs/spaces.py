@@ -8,12 +8,14 @@ import numpy as np
 from gymnasium import spaces
 
 from outrider.core.errors import InputError
+from outrider.core.notes import note
 from outrider.core.spec import MASK, ActionSpec, ObsSpec, Spec
 from outrider.core.step import Arrays
 
 PLAIN = "obs"
 """The name of an observation that is not a dict."""
 MINIGRID_CLASSES = (11, 6, 3)  # object, colour, state
+_READABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Dict, spaces.Tuple)
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,11 @@ class Translator:
         self.action_shape = tuple(action["shape"])
 
     @staticmethod
-    def of(observation_space: spaces.Space, action_space: spaces.Space, masked: bool = False) -> "Translator":
-        entries = {".".join(map(str, path)) or PLAIN: found for path, *found in _leaves(observation_space, ())}
+    def of(
+        observation_space: spaces.Space, action_space: spaces.Space, masked: bool = False, drop_mission: bool = False
+    ) -> "Translator":
+        leaves = _leaves(observation_space, (), drop_mission)
+        entries = {".".join(map(str, path)) or PLAIN: found for path, *found in leaves}
         entries.pop(MASK, None)
         if _is_minigrid(observation_space):
             view = entries["image"][0].shape
@@ -190,13 +195,14 @@ def _is_minigrid(space: spaces.Space) -> bool:
     return max(space["image"].shape or ()) < 32  # a wrapper may have replaced the symbols by pixels
 
 
-def _leaves(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[tuple[tuple, Any, Any]]:
+def _leaves(space: spaces.Space, path: tuple[str | int, ...], drop_mission: bool) -> Iterator[tuple[tuple, Any, Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         members = space.spaces.items() if isinstance(space.spaces, Mapping) else enumerate(space.spaces)
         for key, member in members:
-            # MiniGrid's mission is a sentence, which no encoder here reads.
-            if not (key == "mission" and _is_minigrid(space)):
-                yield from _leaves(member, (*path, key))
+            if key == "mission" and _is_minigrid(space) and (drop_mission or not isinstance(member, _READABLE)):
+                note("The observation's mission is left out: the policy sees only the other entries.")
+            else:
+                yield from _leaves(member, (*path, key), drop_mission)
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         classes = np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec)
         start = tuple(np.ravel(space.start).tolist()) if np.any(space.start) else ()

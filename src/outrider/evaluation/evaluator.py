@@ -64,8 +64,8 @@ class Evaluator:
                 result["best_validation"] = self._best
             if config.eval.videos:
                 try:
-                    film(file.policy, file.spec, config, "test", config.eval.videos, folder.videos / "test.mp4")
-                    result["video"] = "videos/test.mp4"
+                    video = film(file.policy, file.spec, config, "test", config.eval.videos, folder.videos / "test.mp4")
+                    result["video"] = f"videos/{video.name}"
                 except InputError as error:  # the score is worth more than the video
                     self._run.say(f"No video: {error}")
         return result

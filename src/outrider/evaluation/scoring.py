@@ -34,12 +34,12 @@ def score(policy: Policy, spec: Spec, config: TrainConfig, split: Split, episode
     return summary | {"actions": "greedy" if config.eval.greedy else "sampled"}
 
 
-def film(policy: Policy, spec: Spec, config: TrainConfig, split: Split, episodes: int, path: Path) -> None:
-    """One video of several episodes."""
+def film(policy: Policy, spec: Spec, config: TrainConfig, split: Split, episodes: int, path: Path) -> Path:
+    """One video of several episodes. Returns its file, which is `path` unless that holds another."""
     check_encoder()
     with _playing(policy, spec, config, split, count=1, render=True) as envs:
         collector = _collector(envs, policy, config, split)
-        write_video(path, watching.frames(collector, episodes, config.eval), _frame_rate(config.env.id))
+        return write_video(path, watching.frames(collector, episodes, config.eval), _frame_rate(config.env.id))
 
 
 def watch(policy: Policy, spec: Spec, config: TrainConfig, split: Split, episodes: int) -> None:

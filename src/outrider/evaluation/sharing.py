@@ -1,4 +1,4 @@
-"""Which episodes count. That is settled before an episode is played: taking the first to end would favour short ones."""
+"""Which episodes count. That is settled before they are played: taking the first to end would favour short ones."""
 
 from collections.abc import Callable, Sequence
 

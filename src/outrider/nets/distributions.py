@@ -200,7 +200,6 @@ class CategoricalHead(nn.Module):
     def __init__(self, inputs: int, spec: ActionSpec) -> None:
         super().__init__()
         self.spec = spec
-        self._distribution = Categorical(spec)
         self.logits = orthogonal(nn.Linear(inputs, spec.width), gain=0.01)
 
     def forward(self, features: Tensor) -> Tensor:
@@ -215,13 +214,13 @@ class CategoricalHead(nn.Module):
     def describe(self, logits: np.ndarray, mask: np.ndarray | None) -> dict[str, np.ndarray]:
         """For a viewer: one row of parameters as named numbers."""
         legal = torch.from_numpy(logits if mask is None else np.where(mask, logits, -np.inf))
-        return {"probability": self._distribution.probabilities(legal).numpy()}
+        return {"probability": Categorical(self.spec).probabilities(legal).numpy()}
 
     def score(self, logits: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
         """The action's log-probability and the entropy, both [N]."""
         if mask is not None:
             logits = logits.masked_fill(~mask, ILLEGAL)
-        return self._distribution.log_prob_and_entropy(logits, action)
+        return Categorical(self.spec).log_prob_and_entropy(logits, action)
 
 
 class GaussianHead(nn.Module):

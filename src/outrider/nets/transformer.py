@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from outrider.core.errors import InputError
 from outrider.core.protocols import Carry
+from outrider.core.ram import check_memory
 from outrider.core.settings import setting
 from outrider.nets.layers import Module
 from outrider.nets.windows import Windows
@@ -103,7 +104,11 @@ class Transformer(Module):
             raise InputError(
                 f"A transformer's width ({width}) must be a multiple of twice its heads ({settings.heads})."
             )
-        self.width, self._context, self._settings = width, context, settings
+        self.width = width
+        self._context = context
+        self._settings = settings
+        self._cache_bytes = 2 * 4 * layers * context * width
+        self._check_cache(1)
         self.embedding, self.dropout = nn.Linear(inputs, width), nn.Dropout(settings.dropout)
         self.table = nn.Embedding(settings.positions, width) if settings.position == "learned" else None
         self.layers = nn.ModuleList(Layer(width, settings) for _ in range(layers))
@@ -113,6 +118,7 @@ class Transformer(Module):
 
     def initial(self, count: int) -> Carry:
         """Each layer's keys and values of the steps before, newest last, and how many steps the episode has had."""
+        self._check_cache(count)
         heads = self._settings.heads
         shape = count, 2, heads, self._context - 1, self.width // heads
         caches = {f"cache{index}": torch.zeros(shape, device=self.device) for index in range(len(self.layers))}
@@ -139,6 +145,11 @@ class Transformer(Module):
 
         positions = (steps + skipped).flatten()
         return self._encode(x.flatten(0, 1), positions, attend).unflatten(0, first.shape), next_carry
+
+    def _check_cache(self, count: int) -> None:
+        if count * self._cache_bytes > 1 << 28:  # asking costs more than a small `initial` does
+            what = f"A transformer's memory with a context of {self._context:,} steps"
+            check_memory(count * self._cache_bytes, what, "Lower its context.")
 
     def over_windows(self, x: Tensor, windows: Windows) -> Tensor:
         """Starts from a blank memory in each window: x is [N, inputs]."""

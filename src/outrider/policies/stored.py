@@ -7,10 +7,11 @@ from typing import Any
 
 from outrider import registry
 from outrider.config import Method, TrainConfig
+from outrider.core import locations
 from outrider.core.errors import DamagedFile, InputError, UntrustedCode
-from outrider.core.imports import names_code
+from outrider.core.imports import names_code, names_same_code
 from outrider.core.protocols import StatefulPolicy
-from outrider.core.settings import checked, named_code, overlay
+from outrider.core.settings import checked, named_code, overlay, restored
 from outrider.core.spec import Spec
 from outrider.envs.spaces import Translator
 from outrider.policies.policy_file import PolicyFile, load_weights, read_policy_state
@@ -21,15 +22,20 @@ from outrider.runtime.folder import RunFolder
 
 def stored_config(method: str, settings: Mapping[str, Any], trusted: Collection[str], needs_env: bool) -> TrainConfig:
     check_trusted({"method": method} if names_code(method) else {}, trusted)
-    config = overlay(registry.find(method).config(), settings)
+    config = restored(registry.find(method).config(), settings)
     check_trusted({name: code for name, code in named_code(config).items() if needs_env or _is_network(name)}, trusted)
     return config
 
 
 def check_trusted(code: Mapping[str, str], trusted: Collection[str]) -> None:
-    for name, value in code.items():
-        if value not in trusted:
-            raise UntrustedCode(name, value)
+    """The one gate for code that a file names. The caller may name it by another path, and that file is then run."""
+    for setting, stored in code.items():
+        if stored in trusted:
+            continue
+        given = next((name for name in sorted(trusted) if names_same_code(stored, name)), None)
+        if given is None:
+            raise UntrustedCode(setting, stored)
+        locations.moved[stored.rpartition(":")[0]] = locations.locate(given.rpartition(":")[0]).absolute()
 
 
 def load_policy(path: Path, checkpoint: str | int, device: str, trusted: Collection[str]) -> PolicyFile:
@@ -59,9 +65,8 @@ def policy_to_play(
     for name in changes:
         if name.partition(".")[0] not in free:
             raise InputError(f"{name} was fixed by training. Only {', '.join(free[:-1])} and threads can change.")
-    check_trusted(
-        {"env.id": file.config.env.id} if names_code(file.config.env.id) and "env.id" not in changes else {}, trusted
-    )
+    stored_code = named_code(file.config.env, "env.")
+    check_trusted({name: code for name, code in stored_code.items() if name not in changes}, trusted)
     config = overlay(file.config, changes)
     if any(name.partition(".")[0] in method.acting for name in changes):
         file = replace(file, policy=_build(method, config, file.spec, file.policy.state_dict(), config.device))

@@ -27,7 +27,7 @@ class DiskSettings:
         "both", "ends of a piece that a window may hang over; with both, every step is drawn equally often"
     )
     keep: bool = setting(True, "keep it when the run has finished, so that an extension can go on from it")
-    demonstrations: tuple[str, ...] = setting((), "datasets that are drawn from too, and never dropped")
+    demonstrations: tuple[str, ...] = setting((), "datasets that are drawn from too, and never dropped", file=True)
     demonstration_share: Literal["auto"] | float = setting(
         "auto", "their share of each batch; auto is their share of the steps", least=0, most=1
     )

@@ -5,7 +5,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from outrider.core.errors import NonFiniteError
+from outrider.core.errors import InexactResume, NonFiniteError
 from outrider.core.protocols import Stateful
 from outrider.core.settings import setting
 from outrider.ops import schedules
@@ -106,5 +106,7 @@ class Prioritised:
         return {"priorities": self._tree.weights, "top": self._top}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if len(state["priorities"]) != self._store.rows:
+            raise InexactResume("the priorities are those of other data")
         self._tree.set(np.arange(self._store.rows), state["priorities"])
         self._top = state["top"]

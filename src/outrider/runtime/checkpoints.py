@@ -8,6 +8,7 @@ from typing import Any
 
 from outrider.core import archive
 from outrider.core.errors import DamagedFile
+from outrider.runtime import entries
 
 _NAME = re.compile(r"step-(\d+)-(\d+)\.safetensors")
 
@@ -33,7 +34,7 @@ class Checkpoints:
             with contextlib.suppress(DamagedFile):  # then nothing is known to be unused
                 used = set().union(*map(archive.chunk_names, paths[:kept]))
                 for chunk in chunks:
-                    if chunk.name not in used:
+                    if chunk.name not in used and entries.is_ours(f"checkpoints/chunks/{chunk.name}"):
                         chunk.unlink()
 
     def load(self, say: Callable[[str], None]) -> dict[str, Any] | None:
@@ -53,7 +54,6 @@ class Checkpoints:
             return state
         if faults:
             raise DamagedFile(
-                f"{next(iter(faults.values()))} No whole checkpoint is left. "
-                f"To start again, delete {self._folder} or choose another --out."
+                f"{next(iter(faults.values()))} No whole checkpoint is left. To start again, choose another --out."
             )
         return None

@@ -40,19 +40,19 @@ class Untraceable(Exception):
     """The function's course depends on the values in its tensors."""
 
 
-def decide(asked: Literal["auto"] | bool, small_updates: int, say: Callable[[str], None]) -> bool:
-    """It depends on the settings and the machine, never on a timing, so that equal commands give equal bits."""
-    if not asked or (asked == "auto" and (small_updates < WORTHWHILE_UPDATES or ranks.world_size() > 1)):
-        return False
-    if ranks.world_size() > 1:
+def is_wanted(asked: Literal["auto"] | bool, small_updates: int) -> bool:
+    """It depends on the settings, never on a timing, so that equal commands give equal bits."""
+    if asked == "auto":
+        return small_updates >= WORTHWHILE_UPDATES and ranks.world_size() == 1
+    if asked and ranks.world_size() > 1:
         raise InputError("An update that ranks share cannot be compiled. Use --compile false.")
+    return asked
+
+
+def missing_compiler() -> str | None:
+    """A phrase that says so, if there is none."""
     compiler = os.environ.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++")
-    if shutil.which(compiler):
-        return True
-    if asked is True:
-        raise InputError(f"Compiled updates need {compiler}. Install it, or start a run with --compile false.")
-    say(f"Updates are not compiled, because {compiler} is not installed. With it, this run would be faster.")
-    return False
+    return None if shutil.which(compiler) else f"they need {compiler}, which is not installed"
 
 
 class _FakeNumbers(TorchDispatchMode):
@@ -102,16 +102,28 @@ class Compiled:
     """Called as `function` is, and compiled anew for each shape of the tensors and each value of the other arguments.
 
     All else that `function` reads is fixed at that moment, so whatever changes must be a tensor, changed in place.
-    If it cannot be traced, it says why, and runs the plain function.
+    If it cannot be traced, it says why, and runs the plain function. If the compiler fails, `give_up` is told first.
     """
 
     def __init__(
-        self, function: Callable, timer: clock.Stopwatch, say: Callable[[str], None], cuda_graph: bool = False
+        self,
+        function: Callable,
+        timer: clock.Stopwatch,
+        say: Callable[[str], None],
+        give_up: Callable[[str], None],
+        cuda_graph: bool = False,
     ) -> None:
-        self._function, self._timer, self._say, self._cuda_graph = function, timer, say, cuda_graph
+        self._function = function
+        self._timer = timer
+        self._say = say
+        self._give_up = give_up
+        self._cuda_graph = cuda_graph
+        self._has_given_up = False
         self._versions: dict[tuple, Callable[[list[Any]], Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
+        if self._has_given_up:
+            return self._function(*arguments)
         leaves = _leaves(arguments, [])
         key = tuple((leaf.shape, leaf.dtype) if type(leaf) is Tensor else leaf for leaf in leaves)
         if key not in self._versions:
@@ -123,14 +135,24 @@ class Compiled:
         import torch._inductor
 
         leaves, layout = trees.tree_flatten(arguments)
+
+        def plain(leaves: list[Any]) -> Any:
+            return self._function(*layout.unflatten(leaves))
+
         try:
             traced = Traced(self._function, layout.unflatten(_leaves(leaves, [])))
         except Untraceable as error:
             self._say(f"This update cannot be compiled, and runs as it is: {error}")
-            return lambda leaves: self._function(*layout.unflatten(leaves))
+            return plain
         inputs = [*traced.state, *traced.examples]
         with torch.no_grad():
-            run = torch._inductor.compile(traced.graph, inputs, dict(_INDUCTOR))
+            try:
+                run = torch._inductor.compile(traced.graph, inputs, dict(_INDUCTOR))
+            except Exception as error:  # a compiler that is broken, too old or without Python's headers
+                first_line = str(error).strip().partition("\n")[0][:200]
+                self._give_up(f"the compiler failed ({first_line})")
+                self._has_given_up = True
+                return plain
             return traced.bound(_captured(run, traced) if self._cuda_graph else run)
 
 

@@ -33,7 +33,12 @@ class GlobalRandom:
     def seed(self, seed: int) -> None:
         random.seed(seed)
         np.random.seed(seed % 2**32)
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would seed the caller's other devices too
+        if self._device.type == "cuda":
+            with torch.cuda.device(self._device):
+                torch.cuda.manual_seed(seed)
+        elif self._device.type == "mps":
+            torch.mps.manual_seed(seed)
 
     def state_dict(self) -> dict[str, Any]:
         version, words, spare = random.getstate()
@@ -50,6 +55,19 @@ class GlobalRandom:
         torch.set_rng_state(state["cpu"])
         if self._device.type != "cpu" and self._device.type in state:
             torch.get_device_module(self._device).set_rng_state(state[self._device.type], self._device)
+
+
+@contextmanager
+def generators_restored() -> Iterator[None]:
+    """The user's code may seed any of them. A GPU that the caller has not yet used is not woken for this."""
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    generators = [GlobalRandom(torch.device(name)) for name in ["cpu", *(f"cuda:{index}" for index in gpus)]]
+    states = [each.state_dict() for each in generators]
+    try:
+        yield
+    finally:
+        for each, state in zip(generators, states, strict=True):
+            each.load_state_dict(state)
 
 
 @contextmanager

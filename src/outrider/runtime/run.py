@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,14 +11,26 @@ from typing import Any, Literal, SupportsFloat, TypeVar
 
 import numpy as np
 
-from outrider.core import notes, ranks, seeds
-from outrider.core.errors import InexactResume, InputError, Interrupted
+from outrider.core import notes, ram, ranks, seeds
+from outrider.core.errors import ChangedInputs, InexactResume, InputError, Interrupted
 from outrider.core.protocols import Compiler, Stateful, plain
 from outrider.ops.schedules import crossed
-from outrider.runtime import compiling, parallel, process, progress, provenance, signals
+from outrider.runtime import (
+    caller,
+    compiling,
+    inputs,
+    parallel,
+    process,
+    progress,
+    provenance,
+    relocation,
+    signals,
+    sizes,
+)
 from outrider.runtime.checkpoints import Checkpoints
 from outrider.runtime.folder import RunFolder
 from outrider.runtime.journal import Journal
+from outrider.runtime.lifecycle import Lifecycle
 from outrider.runtime.meter import Meter
 from outrider.runtime.settings import RunConfig
 
@@ -31,8 +43,20 @@ Unit = Literal["env_steps", "updates"]
 class Run:
     """Made by `execute`. A method sets its parts up, names them to `track`, and loops over `iterations`."""
 
-    def __init__(self, folder: RunFolder, method: str, config: RunConfig, resources: ExitStack, quiet: bool) -> None:
-        self.method, self.config, self._home, self._rank = method, config, folder, ranks.rank()
+    def __init__(
+        self,
+        folder: RunFolder,
+        method: str,
+        config: RunConfig,
+        resources: ExitStack,
+        quiet: bool,
+        lifecycle: Lifecycle | None = None,
+    ) -> None:
+        self.method = method
+        self.config = config
+        self._lifecycle = lifecycle or Lifecycle(folder, method, config, digests={})
+        self._home = folder
+        self._rank = ranks.rank()
         self.is_writer = self._rank == 0
         """Of the ranks that share a run, the one that logs, evaluates and writes the policy."""
         self.folder = folder if self.is_writer else folder.of_rank(self._rank)
@@ -42,7 +66,8 @@ class Run:
         self._meter = Meter()
         self.timer = self._meter.timer
         """`with run.timer("learning"):` adds to the run's breakdown of time."""
-        self._resources, self._quiet = resources, quiet
+        self._resources = resources
+        self._quiet = quiet
         self._journal = Journal(resources, quiet or not self.is_writer)
         self._listener = resources.enter_context(notes.listening(self.say))
         self._training_resources = resources.enter_context(ExitStack())
@@ -52,7 +77,11 @@ class Run:
         self._stage_totals: Counter[str] = Counter()
         self._seconds_in_stages = {"cpu": 0.0, "wall": 0.0}
         self._is_resumed = folder.is_created()
-        self._row_wanted = self._is_data_parallel = False
+        self._row_wanted = False
+        self._is_data_parallel = False
+        self._has_saved = False
+        self._is_announced = False
+        self._inexact: list[str] = []
         self._seed = seeds.derive(config.seed, "rank", self._rank) if self._rank else config.seed
         self._generators = resources.enter_context(
             process.isolated(seeds.derive(config.seed, "global"), self.device, config.threads)
@@ -91,14 +120,18 @@ class Run:
         that its arithmetic is what costs. The first answer is stored in the settings, and holds for good."""
         if self.config.cuda_graphs and self.device.type != "cuda":
             raise InputError(f"cuda_graphs needs a CUDA device, and this run is on {self.device}.")
-        is_on = compiling.decide(self.config.compile, small_updates, self.say)
-        if is_on != self.config.compile:
-            self.config = replace(self.config, compile=is_on)
-            if self.is_writer:
-                self.folder.write_config(self.method, self.config)
+        asked = self.config.compile
+        is_on = compiling.is_wanted(asked, small_updates)
+        if is_on and (reason := compiling.missing_compiler()):
+            self._do_without_compiler(reason, was_chosen_by_user=asked is True)
+            return plain
+        self._store_compile(is_on)
         if not is_on:
             return plain
-        return partial(compiling.Compiled, timer=self.timer, say=self.say, cuda_graph=self.config.cuda_graphs)
+        give_up = partial(self._do_without_compiler, was_chosen_by_user=asked is True)
+        return partial(
+            compiling.Compiled, timer=self.timer, say=self.say, give_up=give_up, cuda_graph=self.config.cuda_graphs
+        )
 
     def track(self, **parts: Stateful | None) -> None:
         """Name what a checkpoint holds. A part that is None is left out."""
@@ -165,9 +198,7 @@ class Run:
                 saved_at = time.monotonic()
             if must_stop:
                 cause = signals.received() or "a signal to another rank"
-                raise Interrupted(
-                    f"Stopped by {cause} and saved at step {self.steps:,}. Repeat the command to continue."
-                )
+                raise Interrupted(f"Stopped by {cause} and saved at step {self.steps:,}.", signals.REPEAT)
         self._journal.display.close()
 
     def stage(self, name: str, config: Config, work: Callable[[Config, "Run"], Result]) -> tuple[Result, Path]:
@@ -178,6 +209,7 @@ class Run:
         added to this run's result.
         """
         folder = RunFolder(self._home.path / "stages" / name)
+        config = replace(config, changed_inputs=self.config.changed_inputs)
         as_begun = replace(config, compile="auto", cuda_graphs=False)  # a stage keeps its first choice
         if self.is_writer and folder.is_created() and folder.differences(name, as_begun):
             folder.clear()
@@ -186,7 +218,7 @@ class Run:
         elif self.config.compile is False:
             config = replace(as_begun, compile=False)
         before = {kind: self._meter.seconds(kind) for kind in self._seconds_in_stages}
-        result = _execute(folder, name, config, work, self._quiet)
+        result = _execute(Lifecycle(folder, name, config, digests={}), name, config, work, self._quiet)
         for kind, seconds in before.items():
             self._seconds_in_stages[kind] += self._meter.seconds(kind) - seconds
         self._stage_totals.update({key: result[key] for key in (*self._meter.counts, "cpu_seconds", "wall_seconds")})
@@ -205,6 +237,30 @@ class Run:
         own = {**self._meter.counts, "cpu_seconds": sum(ranks.exchange(cpu)), "wall_seconds": wall}
         return {name: round(value + self._stage_totals[name], 2) for name, value in own.items()}
 
+    def _store_compile(self, is_on: bool) -> None:
+        if is_on != self.config.compile:
+            self.config = replace(self.config, compile=is_on)
+            if self.is_writer and not self.folder.is_finished():
+                self.folder.write_config(self.method, self.config)
+
+    def _do_without_compiler(self, reason: str, was_chosen_by_user: bool) -> None:
+        """A run that has work to lose goes on in any case."""
+        if was_chosen_by_user and not self.folder.holds_work():
+            raise InputError(f"Updates cannot be compiled: {reason}. Mend that, or use --compile false.")
+        self.say(f"Updates are not compiled, so this run is slower than it could be: {reason}.")
+        if not was_chosen_by_user:
+            self._store_compile(False)
+        elif self._checkpoints.newest_first():
+            self._mark_inexact("the updates were compiled, and now cannot be")
+
+    def _mark_inexact(self, reason: str) -> None:
+        """Of the present resume, which may have been announced already."""
+        self._inexact.append(reason)
+        if self._is_announced and self._is_resumed:
+            *earlier, resume = self.folder.read_record()["resumes"]
+            resume |= {"exact": False, "reason": "; ".join(dict.fromkeys(self._inexact))}
+            self.folder.update_record(resumes=[*earlier, resume])
+
     def _report(self, budget: int, speed: float) -> None:
         row = parallel.pooled(self._meter.take_row()) | {"time/steps_per_second": round(speed, 1)}
         self._row_wanted = False
@@ -222,19 +278,27 @@ class Run:
             }
             parts = {name: part.state_dict() for name, part in self._parts.items()}
             self._checkpoints.save(self.steps, self.iteration, {"run": ours, "parts": parts}, kept)
+            if self.is_writer and not self._has_saved:
+                self._lifecycle.forget_outputs()
+            self._has_saved = True
 
     def _restore(self) -> None:
         remarks: list[str] = []
         state = parallel.common_state(self._checkpoints, remarks.append)
+        if not state:
+            parallel.from_rank_zero(self._lifecycle.check_not_overwritten)
         if not state and ranks.world_size() > 1:
             parallel.start_alike([part.state_dict() for part in self._parts.values()])
             self._generators.seed(seeds.derive(self._seed, "sampling"))
         reasons = ranks.exchange(self._load(state) if state else [])
         remarks = [note for of_rank in ranks.exchange(remarks) for note in of_rank]
         if self.is_writer:
-            self.folder.result.unlink(missing_ok=True)  # of a smaller budget; only now that the run can go on
+            self._inexact += [f"{change} has changed" for change in self._lifecycle.changed_inputs()]
+            self._inexact += [reason for of_rank in reasons for reason in of_rank]
             self._journal.open(self.folder, self.config, self.unit, state["run"]["logs"] if state else {})
-            self._announce(remarks, inexact=list(dict.fromkeys(reason for of_rank in reasons for reason in of_rank)))
+            self._lifecycle.reopen(self.config)
+            self._announce(remarks, list(dict.fromkeys(self._inexact)))
+            self._is_announced = True
 
     def _announce(self, remarks: list[str], inexact: list[str]) -> None:
         for note in remarks:
@@ -255,9 +319,14 @@ class Run:
             try:
                 if name not in state["parts"]:
                     raise InexactResume(f"the {name} was not kept")
-                part.load_state_dict(state["parts"][name])
+                with signals.immediate() if ranks.world_size() == 1 else nullcontext():  # a replay may take minutes
+                    part.load_state_dict(state["parts"][name])
             except InexactResume as reason:
                 inexact.append(str(reason))
+            except ChangedInputs:
+                if self.config.changed_inputs != "continue":
+                    raise
+                inexact.append(f"the {name} has changed")
         ours = state["run"]
         self.iteration = ours["iteration"]
         self._meter.load_state_dict(ours["meter"])
@@ -273,21 +342,25 @@ def execute(
     path: str | Path, method: str, config: Config, work: Callable[[Config, Run], Result], quiet: bool = False
 ) -> Result:
     """Start `work` in a folder, or continue it there, or return the result that it has already reached."""
-    with signals.deferred():
+    folder = RunFolder(path)
+    with signals.deferred(), caller.undisturbed():
         parallel.join()
-        return _execute(RunFolder(path), method, config, work, quiet)
+        method, config = relocation.as_stored(folder, method, config)
+        return _execute(Lifecycle(folder, method, config, inputs.digests(method, config)), method, config, work, quiet)
 
 
 def _execute(
-    folder: RunFolder, method: str, config: Config, work: Callable[[Config, Run], Result], quiet: bool
+    lifecycle: Lifecycle, method: str, config: Config, work: Callable[[Config, Run], Result], quiet: bool
 ) -> Result:
     with ExitStack() as ownership, ExitStack() as resources:
-        if result := parallel.from_rank_zero(lambda: folder.claim(method, config, ranks.world_size(), ownership)):
+        if result := parallel.from_rank_zero(lambda: lifecycle.claim(ranks.world_size(), ownership)):
             return result
-        config = folder.as_begun(config)
-        run = Run(folder, method, config, resources, quiet)
-        parallel.from_rank_zero(lambda: folder.begin(method, config, str(run.device), ranks.world_size()))
-        outcome = work(config, run)
+        config = lifecycle.folder.as_begun(config)
+        run = Run(lifecycle.folder, method, config, resources, quiet, lifecycle)
+        parallel.from_rank_zero(lambda: lifecycle.begin(config, str(run.device), ranks.world_size()))
+        with ram.explaining_exhaustion():
+            sizes.check(config)
+            outcome = work(config, run)
         resources.close()
         result = {"method": method, "seed": config.seed, **run.totals(), **run.warnings(), **outcome}
-        return parallel.from_rank_zero(lambda: folder.finish(result, reached=max(run.steps, config.steps)))
+        return parallel.from_rank_zero(lambda: lifecycle.finish(run.config, result, max(run.steps, config.steps)))

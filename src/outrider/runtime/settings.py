@@ -38,6 +38,12 @@ class RunConfig:
     cuda_graphs: bool = setting(False, "on CUDA, capture each compiled update as a graph")
     log: LogSettings = group(LogSettings(), "logs")
     checkpoint: CheckpointSettings = group(CheckpointSettings(), "checkpoints")
+    changed_inputs: Literal["refuse", "restart", "continue"] = setting(
+        "refuse",
+        "if your code or files have changed since the run began: restart keeps the old run in earlier/",
+        per_process=True,
+        kw_only=True,
+    )
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?|mps", self.device):

@@ -1,14 +1,15 @@
-"""SIGINT, SIGTERM and SIGUSR1 ask a run to save and stop at the end of its iteration."""
+"""SIGINT, SIGTERM, SIGHUP and SIGUSR1 ask a run to save and stop at the end of its iteration."""
 
 import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from outrider.core.errors import Interrupted
 
+REPEAT = "Repeat the command to continue."
 SAVING = "Saving after this iteration. Ctrl-C again stops without saving."
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _received: list[str] = []
@@ -28,7 +29,8 @@ def deferred(announce: bool = True) -> Iterator[None]:
             if "SIGINT" in _received:
                 raise KeyboardInterrupt
             if announce:
-                os.write(2, f"\n{SAVING}\n".encode())
+                with suppress(OSError):
+                    os.write(2, f"\n{SAVING}\n".encode())
         _received.append(signal.Signals(number).name)
 
     try:
@@ -43,7 +45,7 @@ def immediate() -> Iterator[None]:
     """Stops at once: for work that follows a save, and is simply done again."""
 
     def stop(number: int, frame: Any) -> None:
-        raise Interrupted(f"Stopped by {signal.Signals(number).name}. Repeat the command to continue.")
+        raise Interrupted(f"Stopped by {signal.Signals(number).name}.", REPEAT)
 
     with _handled(stop):
         if waiting := received():
@@ -54,7 +56,9 @@ def immediate() -> Iterator[None]:
 @contextmanager
 def _handled(handler: Callable[[int, Any], None]) -> Iterator[None]:
     in_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, handler) for number in _SIGNALS if in_main_thread}
+    is_under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    numbers = _SIGNALS if is_under_nohup else (*_SIGNALS, signal.SIGHUP)
+    previous = {number: signal.signal(number, handler) for number in numbers if in_main_thread}
     try:
         yield
     finally:

@@ -1,15 +1,15 @@
 """The study folder: `study.json`, which says what each folder of `runs/` stands for, and the workers' output."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from outrider.core import files
-from outrider.core.errors import DamagedFile
-from outrider.runtime.folder import RunFolder, claimed
+from outrider.core.errors import DamagedFile, InputError
+from outrider.runtime.folder import RunFolder
+from outrider.runtime.locking import claimed
 from outrider.study.design import Options
 
 FORMAT = 1
@@ -69,18 +69,17 @@ class StudyFolder:
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise DamagedFile(f"{self.manifest} is damaged ({error}). Repeat the study to write it again.") from error
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Makes the folder if need be, and takes it away again if no study came to be written there."""
-        existed = self.path.exists()
-        with claimed(self.manifest, "study"):
-            try:
-                yield
-            finally:
-                if not self.manifest.exists():
-                    self.lock.unlink()
-                    if not existed and not any(self.path.iterdir()):
-                        self.path.rmdir()
+    def locked(self) -> AbstractContextManager[None]:
+        return claimed(self.manifest, "study", self._check_ours)
+
+    def _check_ours(self) -> None:
+        """One that is damaged is written again, if the runs beside it show that this is a study's folder."""
+        try:
+            is_ours = files.read_json(self.manifest).keys() >= {"format", "options", "runs"}
+        except DamagedFile:
+            is_ours = False
+        if not (is_ours or (self.lock.exists() and any(self.runs.glob("*/run.json")))):
+            raise InputError(f"{self.path} holds a study.json that Outrider did not write. Choose another --out.")
 
 
 def shown(value: Any) -> str:

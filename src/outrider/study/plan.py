@@ -7,11 +7,14 @@ from typing import Any
 
 from outrider import registry
 from outrider.api import default_folder
+from outrider.collection.episodes import SUMMARY_ENTRIES
 from outrider.config import TrainConfig
-from outrider.core.errors import InputError
-from outrider.core.settings import checked
+from outrider.core.errors import InputError, suggest
+from outrider.core.settings import checked, per_process
 from outrider.study.design import Arm, Design, Table, Task
 from outrider.study.folder import Member, TaskNotes, shown
+
+_RUN_ENTRIES = ("seed", "env_steps", "frames", "updates", "cpu_seconds", "wall_seconds", "eval", "best_validation")
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,21 @@ def plan(design: Design) -> tuple[list[PlannedRun], dict[str, TaskNotes]]:
     return runs, notes
 
 
+def check_shared_settings(config: TrainConfig) -> None:
+    for name in per_process(config).keys() - {"changed_inputs"}:
+        raise InputError(f"{name} is for one process of one run, so it does not go with a study or --trials.")
+
+
+def check_score(runs: list[PlannedRun], score: str) -> None:
+    """Refuses a score that none of the methods ever reports. Whether a task has it shows only in its first result."""
+    reports = [registry.find(method).reports for method in {planned.member.method for planned in runs}]
+    if None in reports:
+        return
+    known = {*SUMMARY_ENTRIES, *_RUN_ENTRIES, *(name for names in reports for name in names or ())}
+    if (first := score.partition(".")[0]) not in known:
+        raise InputError(f"No run of this study will have a score {score!r}. {suggest(first, known)}")
+
+
 def _configure(design: Design, arm: Arm, task: Task, point: Table) -> TrainConfig:
     """Preset < file < the study's settings < the task's < the method's < the grid < flags."""
     try:
@@ -54,7 +72,9 @@ def _configure(design: Design, arm: Arm, task: Task, point: Table) -> TrainConfi
             changes |= checked(defaults, layer)
         if "seed" in changes:
             raise InputError("A study sets each run's seed itself. Give them as seeds = [0, 1, 2].")
-        return registry.configure(arm.method, arm.preset or task.preset, arm.config, changes | {"seed": 0})
+        config = registry.configure(arm.method, arm.preset or task.preset, arm.config, changes | {"seed": 0})
+        check_shared_settings(config)
+        return config
     except InputError as error:
         raise InputError(f"{arm.name}{f' on {task.name}' if task.name else ''}: {error}") from None
 

@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,19 +11,24 @@ from typing import Any
 from outrider.api import default_folder
 from outrider.config import TrainConfig
 from outrider.core.config_files import read_table
-from outrider.core.errors import InputError
-from outrider.core.settings import as_table, overlay
-from outrider.runtime import parallel, progress, signals
+from outrider.core.errors import ChangedInputs, InputError
+from outrider.core.settings import as_table, overlay, per_process
+from outrider.runtime import caller, inputs, parallel, progress, signals
+from outrider.runtime.checkpoints import Checkpoints
+from outrider.runtime.lifecycle import Lifecycle
 from outrider.study import schedule
 from outrider.study.board import Board
 from outrider.study.design import Arm, Design, read_design, read_seeds
 from outrider.study.folder import Manifest, Member, StudyFolder
-from outrider.study.plan import PlannedRun, plan
+from outrider.study.plan import PlannedRun, check_score, plan
 from outrider.study.pool import Job, LocalPool, Pool
+from outrider.study.report.records import read_record
+from outrider.study.report.summary import unknown_score
 from outrider.study.report.write import write_study_files
 from outrider.study.worker import lacks_training_score
 
 
+@caller.undisturbed()
 def run_study(
     study: str | Path | Mapping[str, Any],
     *,
@@ -49,7 +54,7 @@ def run_trials(
 ) -> dict[str, Any]:
     """The study of one method and its settings, with seeds that count up from its own."""
     seeds = [config.seed + offset for offset in read_seeds(trials, "--trials")]
-    settings = {name: value for name, value in as_table(config).items() if name != "seed"}
+    settings = {name: value for name, value in as_table(config).items() if name != "seed"} | per_process(config)
     folder = out or f"{str(default_folder(method, config)).rpartition('-')[0]}-trials"
     return _run_design(Design([Arm(method, method)], seeds, settings=settings), Path(folder), ray, workers, quiet=False)
 
@@ -75,9 +80,12 @@ def _run_design(design: Design, out: Path, ray: str | None, workers: int | None,
     if parallel.is_launched():
         raise InputError("torchrun shares one run between processes. Start a study without it.")
     runs, tasks = plan(design)
-    study, say = StudyFolder(out), (progress.Silence() if quiet else progress.Lines()).say
-    manifest = Manifest(design.options, tasks, [planned.member for planned in runs])
+    check_score(runs, design.options.score)
+    study = StudyFolder(out)
+    say = (progress.Silence() if quiet else progress.Lines()).say
     with study.locked():
+        runs = [_at_own_budget(study, planned) for planned in runs]
+        manifest = Manifest(design.options, tasks, [planned.member for planned in runs])
         waiting = [planned for planned in runs if not _is_finished(study, planned, design.options.gap)]
         say(f"{study.path}: {len(runs)} runs, {len(waiting)} to train.")
         if others := {path.name for path in study.runs.glob("*")} - {member.folder for member in manifest.runs}:
@@ -96,15 +104,44 @@ def _run_design(design: Design, out: Path, ray: str | None, workers: int | None,
             study.write(manifest)
             if waiting:
                 _train(pool, study, manifest, waiting, quiet)
+        _check_scored(study, manifest, manifest.runs)
         return write_study_files(study) | {"folder": str(study.path)}
 
 
+def _at_own_budget(study: StudyFolder, planned: PlannedRun) -> PlannedRun:
+    """A run that has been trained beyond this budget cannot stand for it, so another is trained beside it."""
+    member = planned.member
+    folder = study.run(member)
+    with suppress(InputError):
+        has_larger_budget = folder.is_created() and folder.read_settings().get("steps", 0) > member.steps
+        has_gone_beyond = any(steps > member.steps for steps, _ in Checkpoints(folder.checkpoints).newest_first())
+        if has_larger_budget and (folder.is_finished() or has_gone_beyond):
+            return replace(planned, member=replace(member, folder=f"{member.folder}-{member.steps}steps"))
+    return planned
+
+
 def _is_finished(study: StudyFolder, planned: PlannedRun, gap: bool) -> bool:
+    method = planned.member.method
+    lifecycle = Lifecycle(study.run(planned.member), method, planned.config, inputs.digests(method, planned.config))
     try:
-        result = study.run(planned.member).finished_result(planned.member.method, planned.config)
+        result = lifecycle.stored_result()
+    except ChangedInputs:
+        raise
     except InputError:  # a damaged folder fails its own run, not the study
         return False
     return result is not None and not (gap and lacks_training_score(result))
+
+
+def _check_scored(study: StudyFolder, manifest: Manifest, ended: Collection[Member]) -> None:
+    """Refuses to go on once a run of every kind has ended, and none of them has the study's score."""
+    if {(member.arm, member.task) for member in ended} != {(member.arm, member.task) for member in manifest.runs}:
+        return
+    records = [read_record(study.run(member)) for member in ended]
+    if (hint := unknown_score(records, manifest.options.score)) is not None:
+        raise InputError(
+            f"No finished run has a score {manifest.options.score!r}. {hint} "
+            "Correct the study's score and repeat the command: what has been trained is kept."
+        )
 
 
 def _open_pool(ray: str | None, workers: int | None, cpus: int, gpus: float, jobs: int) -> Pool:
@@ -130,15 +167,20 @@ def _dry_run(pool: Pool, study: StudyFolder, waiting: list[PlannedRun]) -> None:
 
 def _train(pool: Pool, study: StudyFolder, manifest: Manifest, waiting: list[PlannedRun], quiet: bool) -> None:
     jobs: dict[Member, Job] = {planned.member: _job(study, planned, manifest.options.gap) for planned in waiting}
+    first_finished: dict[tuple[str, str], Member] = {}
     with closing(Board(study, manifest.runs, jobs, quiet)) as board:
         for member, outcome in schedule.outcomes(pool, jobs, board.refresh, board.say):
             if outcome.status != "finished":
                 manifest.failures[member.folder] = outcome.reason
                 study.write(manifest)
             board.end(member, manifest.failures.get(member.folder))
+            if outcome.status == "finished" and (member.arm, member.task) not in first_finished:
+                first_finished[member.arm, member.task] = member
+                _check_scored(study, manifest, first_finished.values())
 
 
 def _job(study: StudyFolder, planned: PlannedRun, gap: bool) -> Job:
     member = planned.member
     folder, output, lock = (str(path.absolute()) for path in (study.run(member).path, study.output(member), study.lock))
-    return Job(member.method, as_table(planned.config), folder, output, lock, str(Path.cwd()), sys.argv, gap, False)
+    settings = as_table(planned.config) | per_process(planned.config)
+    return Job(member.method, settings, folder, output, lock, str(Path.cwd()), sys.argv, gap, False)

@@ -33,14 +33,14 @@ def outcomes(
                 place = member, _newest_checkpoint(RunFolder(jobs[member].folder))
                 losses[place] += 1
                 if losses[place] < ATTEMPTS:
-                    say(member, f"{outcome.reason.partition(' Repeat')[0]} It continues from its checkpoint.")
+                    say(member, f"{outcome.reason} It continues from its checkpoint.")
                     pending[pool.submit(jobs[member])] = member
                     continue
                 outcome = Outcome("failed", f"{outcome.reason} That happened {ATTEMPTS} times at the same point.")
             yield member, outcome
         refresh()
     if stopped_by:
-        raise Interrupted(f"Stopped by {stopped_by}; the runs have saved. Repeat the command to continue.")
+        raise Interrupted(f"Stopped by {stopped_by}; the runs have saved.", signals.REPEAT)
 
 
 def _newest_checkpoint(folder: RunFolder) -> str:

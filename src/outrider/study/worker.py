@@ -26,7 +26,9 @@ from outrider.core.ram import reuse_freed_memory
 from outrider.core.settings import named_code, overlay
 from outrider.evaluation import scoring
 from outrider.policies import stored
-from outrider.runtime.folder import Busy, RunFolder
+from outrider.runtime import caller, sizes
+from outrider.runtime.folder import RunFolder
+from outrider.runtime.locking import Busy
 from outrider.runtime.run import Result, Run, execute
 from outrider.study.pool import Job, Outcome
 
@@ -48,6 +50,7 @@ class _DryRun(Run):
         raise _Ready
 
 
+@caller.undisturbed()
 def perform(job: Job) -> Outcome:
     try:
         _enter(job)
@@ -58,7 +61,7 @@ def perform(job: Job) -> Outcome:
         else:
             _train(job, config, method.train)
     except Interrupted as error:
-        return Outcome("interrupted", str(error))
+        return Outcome("interrupted", str(error.args[0]))
     except OutriderError as error:
         print(error, file=sys.stderr)
         return Outcome("refused" if isinstance(error, InputError) else "failed", str(error))
@@ -86,6 +89,7 @@ def _enter(job: Job) -> None:
 
 def _dry_run(method: str, config: Any, work: Callable[[Any, Run], Result]) -> None:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as resources, suppress(_Ready):
+        sizes.check(config)
         work(config, _DryRun(RunFolder(folder), method, config, resources, quiet=True))
 
 

@@ -9,9 +9,8 @@ import numpy as np
 
 from outrider.config import TrainConfig
 from outrider.core.errors import InputError
-from outrider.core.imports import names_code
 from outrider.core.protocols import Metrics
-from outrider.core.settings import overlay, setting
+from outrider.core.settings import named_code, restored, setting
 from outrider.core.spec import Spec, check_fit
 from outrider.data.dataset import Dataset
 from outrider.envs.make import make_envs
@@ -26,7 +25,7 @@ UPDATES_PER_ITERATION = 100
 
 @dataclass(frozen=True)
 class OfflineConfig(TrainConfig):
-    dataset: str = setting("", "learn from this dataset alone; steps and schedules then count updates")
+    dataset: str = setting("", "learn from this dataset alone; steps and schedules then count updates", file=True)
 
 
 class Offline(NamedTuple):
@@ -57,10 +56,11 @@ def open_offline(config: OfflineConfig, run: Run) -> Offline:
     if env.id:
         _check_env(env, dataset.spec)
     else:
-        env = overlay(env, _settings_of(dataset))
+        env = restored(env, _settings_of(dataset))
         try:
-            if names_code(env.id):
-                raise InputError(f"The dataset's own, {env.id}, is code, which runs only if you name it.")
+            for name, code in named_code(env, "env.").items():
+                if named_code(config).get(name) != code:
+                    raise InputError(f"The dataset's {name}, {code}, is code, which runs only if you name it.")
             _check_env(env, dataset.spec)
         except InputError as error:
             reason = error if env.id else "The dataset names no environment."

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import outrider
-from outrider import datasets
+from outrider import datasets, registry
 from outrider.collection.collector import Collector, RandomPolicy
 from outrider.core import archive
 from outrider.core.settings import overlay
@@ -132,9 +132,7 @@ def test_the_divergences_are_those_of_gaussians():
 
 def test_a_trained_decoder_rules_out_visited_cells_and_remembers_the_goal():
     tasks, logs = random_logs("GridNavi", 2100, max_episode_steps=3)
-    model = overlay(
-        ModelSettings(), outrider.methods.registry.configure("borel", "gridnavi").model.__dict__, {"memory": 48}
-    )
+    model = overlay(ModelSettings(), registry.configure("borel", "gridnavi").model.__dict__, {"memory": 48})
     vae, rng = VAE(tasks, model, tasks.tasks), RNG(0)
     learner = VAELearner(vae, VAESettings(lr=1e-2, task_steps=100, kl_weight=0.005, max_grad_norm=30), rng)
     seen, found = tasks.cell_of(logs.obs[:, 1:4]), (logs.reward[:, :3] == 1).any(1)

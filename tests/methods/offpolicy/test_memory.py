@@ -36,6 +36,17 @@ def score(method, **settings):
     return outrider.train(method, **QUICK | OWN[method] | settings)["eval"]["test"]["return_mean"]
 
 
+def last_advantage(folder):
+    """How much better the best action seems where the cue must be named. In truth it is 1."""
+    policy = outrider.load(folder).policy
+    envs = outrider.make_envs(world("Cue"), 8)
+    step, carry = envs.reset(), policy.initial(8)
+    for _ in range(3):
+        q_values, carry = policy._q_values(carry, step)
+        step = envs.step(np.zeros(8, np.int64))
+    return np.ptp(q_values, axis=1).mean()
+
+
 def played(env, steps, **options):
     envs = outrider.make_envs(world(env), 2, **options)
     ring = Ring(envs.spec, 2, 2 * steps)
@@ -73,7 +84,8 @@ def test_offline_a_cue_from_before_the_window_is_learnt_only_with_burn_in(memory
     datasets.record("random", "data", env=world("Cue"), episodes=100)
     settings = {"dataset": "data", "steps": 100, "env.count": 1, "explore.random_steps": 1_000, "collect_steps": 4}
     assert score("dqn", **settings, **{"net.memory": memory | {"window": 1, "burn_in": 2}}) == 1
-    assert score("dqn", **settings, out="control", **{"net.memory": memory | {"window": 1, "burn_in": 0}}) < 0.65
+    score("dqn", **settings, out="control", **{"net.memory": memory | {"window": 1, "burn_in": 0}})
+    assert last_advantage("control") < 0.3 < 0.7 < last_advantage("run")
 
 
 @pytest.mark.parametrize(

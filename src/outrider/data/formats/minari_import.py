@@ -14,7 +14,7 @@ from outrider.core.errors import DamagedFile, InputError, OutriderError
 from outrider.core.imports import require
 from outrider.core.spec import MASK
 from outrider.core.step import Arrays
-from outrider.data.dataset import Dataset
+from outrider.data.dataset import DamagedArray, Dataset
 from outrider.data.dataset_writer import Trial, new_dataset
 from outrider.envs.spaces import Translator
 
@@ -99,8 +99,8 @@ def _convert(storage: Any, metadata: dict[str, Any], data: Path, out: Path) -> l
         writer.publish(minari=origin | {"info_rows_beyond_steps": rows_beyond})
         try:
             Dataset(writer.folder)
-        except DamagedFile as fault:
-            raise DamagedFile(f"{data} holds bad data: {Path(str(fault)).name}") from None
+        except DamagedArray as error:
+            raise DamagedFile(f"{data} holds bad data in its {error.path.stem}: {error.fault}.") from None
     return sorted(lost)
 
 

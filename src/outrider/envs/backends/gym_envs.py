@@ -51,7 +51,7 @@ class GymEnvs:
         self._renders = env.render_mode == "rgb_array"
         probed = _reset(env, derive(seed, "probe") >> 32)
         masked = settings.action_masks and _find_mask(env, *probed) is not None
-        self.translator = Translator.of(env.observation_space, env.action_space, masked)
+        self.translator = Translator.of(env.observation_space, env.action_space, masked, settings.mission == "drop")
         self.spec = self.translator.spec
 
     @property

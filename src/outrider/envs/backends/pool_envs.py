@@ -28,7 +28,8 @@ class PoolEnvs:
         self._create()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # about the precision of its own spaces
-            self.translator = Translator.of(self._pool.observation_space, self._pool.action_space)
+            # Its MiniGrid's mission is text too, as an array of bytes.
+            self.translator = Translator.of(self._pool.observation_space, self._pool.action_space, drop_mission=True)
         self.spec = self.translator.spec
         small = self.spec.action.kind != "box" and max(self.spec.action.sizes) <= 256
         self._log_dtype = np.dtype(np.uint8 if small else self.spec.action.dtype)

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from outrider.core.errors import InputError, suggest
+from outrider.core.locations import locate
 from outrider.core.settings import setting
 from outrider.envs.settings import options_of
 from outrider.envs.worlds.tech_tree import MAX_COUNT, Tree, read_tree
@@ -34,9 +35,7 @@ class InventoryWorld(gymnasium.Env):
 
     def __init__(self, **options: Any) -> None:
         self._options = options_of(InventoryOptions(), options, "The inventory world")
-        path = (
-            Path(self._options.tree).expanduser() if self._options.tree else Path(__file__).with_name("workshop.json")
-        )
+        path = locate(self._options.tree) if self._options.tree else Path(__file__).with_name("workshop.json")
         self._tree = tree = _true_tree(path)
         collectables = [name for name, node in tree.items() if node.collectable]
         for name in self._options.around:

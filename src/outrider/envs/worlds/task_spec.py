@@ -1,13 +1,13 @@
 """What a world is to pay for and when its episodes end, under the keys of DECKARD's task files."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from outrider.core.config_files import read_table
-from outrider.core.errors import InputError, suggest
+from outrider.core.errors import InputError, UnknownSetting, suggest
+from outrider.core.locations import locate
 from outrider.core.settings import group, overlay, setting
 from outrider.envs.settings import TaskSettings
 from outrider.envs.worlds.tech_tree import item_name
@@ -120,12 +120,12 @@ def task_spec(settings: TaskSettings) -> TaskSpec:
             Ending(any=enough, max_steps=settings.steps),
             Shaping(prompt=f"collect {item.replace('_', ' ')}" if settings.scorer else ""),
         )
-    path = Path(settings.spec).expanduser()
+    path = locate(settings.spec)
     table = {key: value for key, value in read_table(path).items() if value is not None}
     try:
         return _from_table(table, settings)
     except InputError as error:
-        raise InputError(f"{path}: {str(error).partition(' `outrider')[0]}") from None
+        raise InputError(f"{path}: {error.problem if isinstance(error, UnknownSetting) else error}") from None
 
 
 def is_file(spec: str) -> bool:

@@ -1,5 +1,6 @@
 """The base of all wrappers, and those that check a step or reshape its reward and frames."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from outrider.core.errors import NonFiniteError
 from outrider.core.protocols import Envs
+from outrider.core.spec import ObsSpec, Spec
 from outrider.core.step import Arrays, Step, select
 from outrider.envs.trials import TASK
 
@@ -121,19 +123,17 @@ class LifeEndsEpisode(Wrapper):
 
 
 class FrameStack(Wrapper):
-    """Each image becomes its last `frames` frames along the channel axis, oldest first."""
+    """Each entry in `keys` becomes its last `frames` values, side by side along its last axis, oldest first."""
 
     saved = ("stacks",)
 
-    def __init__(self, envs: Envs, frames: int, padding: str) -> None:
+    def __init__(self, envs: Envs, frames: int, padding: str, keys: Sequence[str] | None = None) -> None:
         super().__init__(envs)
-        self._frames, self._padding = frames, padding
-        self._keys = [key for key, entry in self.spec.obs.items() if entry.kind == "image"]
-        obs = dict(self.spec.obs)
-        for key in self._keys:
-            height, width, channels = obs[key].shape
-            obs[key] = replace(obs[key], shape=(height, width, frames * channels), frames=frames)
-        self.spec = replace(self.spec, obs=obs)
+        self._frames = frames
+        self._padding = padding
+        self._keys = image_keys(self.spec) if keys is None else list(keys)
+        stacked = {key: _stacked(self.spec.obs[key], frames) for key in self._keys}
+        self.spec = replace(self.spec, obs=self.spec.obs | stacked)
         self.stacks: Arrays = {}
 
     def reset(self) -> Step:
@@ -155,6 +155,16 @@ class FrameStack(Wrapper):
     def _opening(self, frame: np.ndarray) -> np.ndarray:
         older = frame if self._padding == "repeat" else np.zeros_like(frame)
         return np.concatenate([older] * (self._frames - 1) + [frame], axis=-1)
+
+
+def image_keys(spec: Spec) -> list[str]:
+    return [key for key, entry in spec.obs.items() if entry.kind == "image"]
+
+
+def _stacked(entry: ObsSpec, frames: int) -> ObsSpec:
+    """Only an image is worth keeping frame by frame in a replay. Any other entry simply becomes wider."""
+    shape = (*entry.shape[:-1], frames * entry.shape[-1])
+    return replace(entry, shape=shape, classes=entry.classes * frames, frames=frames if entry.kind == "image" else 1)
 
 
 def _pushed(stack: np.ndarray, frame: np.ndarray) -> np.ndarray:

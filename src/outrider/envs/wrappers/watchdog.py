@@ -27,6 +27,7 @@ class Watched(Wrapper):
         is_free = signal.getsignal(signal.SIGALRM) in (signal.SIG_DFL, _give_up)
         if is_free and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGALRM, _give_up)
+            _open.add(self)
             threading.Thread(target=_watch, args=(weakref.ref(self), self._closed, timeout), daemon=True).start()
 
     def reset(self) -> Step:
@@ -37,6 +38,10 @@ class Watched(Wrapper):
 
     def close(self) -> None:
         self._closed.set()
+        _open.discard(self)
+        is_ours = signal.getsignal(signal.SIGALRM) is _give_up
+        if is_ours and not _open and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
         self.envs.close()
 
     def state_dict(self) -> Any:
@@ -51,6 +56,9 @@ class Watched(Wrapper):
             return call(*arguments)
         finally:
             self.call = None
+
+
+_open: weakref.WeakSet[Watched] = weakref.WeakSet()
 
 
 def _watch(envs: weakref.ref, closed: threading.Event, timeout: float) -> None:

@@ -18,7 +18,7 @@ from outrider.methods.amago.actors import SEPARATE, Actors, CollectedEpoch
 from outrider.methods.amago.policy import AmagoPolicy
 from outrider.methods.amago.settings import AmagoConfig
 from outrider.policies.policy_file import load_weights
-from outrider.runtime import process, progress, signals
+from outrider.runtime import entries, inputs, process, progress, signals
 from outrider.runtime.folder import RunFolder
 from outrider.runtime.run import Result, Run
 
@@ -33,7 +33,7 @@ class Exchange:
 
     def waiting(self) -> list[Path]:
         """Oldest first."""
-        return sorted(self.inbox.glob("[0-9]*.safetensors"))
+        return sorted(self.inbox.glob("[0-9]*-[0-9]*.safetensors"))
 
     def claim_number(self) -> int:
         """One that no collector of this run has had, so that none repeats another's trials."""
@@ -83,7 +83,8 @@ class Inbox:
         """Removes what killed processes were writing."""
         for path in self._exchange.path.rglob(f".*{files.PARTIAL}"):
             with suppress(FileNotFoundError):
-                if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                is_ours = entries.is_ours(path.relative_to(self._run.folder.path).as_posix())
+                if is_ours and time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
                     path.unlink()
 
 
@@ -132,7 +133,9 @@ def _await_learner(config: AmagoConfig, folder: RunFolder) -> bool:
     while not folder.is_created():
         time.sleep(_POLL_SECONDS)
     if differences := folder.differences("amago", config):
-        raise InputError(f"{folder.path} holds a run with other settings: {'; '.join(differences[:8])}.")
+        raise InputError(f"{folder.path} holds a run with other settings: {'; '.join(list(differences.values())[:8])}.")
+    if changed := inputs.changes(folder.read_record().get("inputs", {}), inputs.digests("amago", config)):
+        raise InputError(f"The learner in {folder.path} has other inputs: {'; '.join(changed)}.")
     while (record := folder.read_record())["status"] == "finished" or not Exchange(folder).latest.exists():
         if record["status"] == "finished" and record["reached"] >= config.steps:
             return False

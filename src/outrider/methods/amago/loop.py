@@ -85,4 +85,4 @@ def _open_replay(config: AmagoConfig, run: Run, spec: Spec) -> DiskReplay:
     return replay
 
 
-METHOD = Method(AmagoConfig, train, AmagoPolicy, assist=exchange.collect)
+METHOD = Method(AmagoConfig, train, AmagoPolicy, assist=exchange.collect, reports=())

@@ -64,4 +64,4 @@ def train(config: BCConfig, run: Run) -> Result:
     return evaluator.finish()
 
 
-METHOD = Method(BCConfig, train, make_policy)
+METHOD = Method(BCConfig, train, make_policy, reports=())

@@ -13,6 +13,7 @@ import numpy as np
 from outrider.config import Method
 from outrider.core import seeds
 from outrider.core.errors import InputError
+from outrider.core.locations import locate
 from outrider.core.protocols import Metrics
 from outrider.data.dataset import Dataset
 from outrider.data.formats import borel_layout
@@ -122,7 +123,7 @@ def _stage(
 
 def _opened(name: str, config: BorelConfig) -> Dataset:
     """Ours, or the folders of BOReL's own code. Those are converted into files that last only while mapped."""
-    path = Path(name).expanduser()
+    path = locate(name)
     if not borel_layout.task_folders(path):
         return Dataset(path)
     with tempfile.TemporaryDirectory() as aside:
@@ -160,7 +161,7 @@ def _replays(config: BorelConfig, run: Run) -> Dataset:
 
 def _pretrained_file(config: BorelConfig, family: TaskFamily, run: Run) -> Path:
     """From the file, its folder, or the run that trained it. It is tried at once, not after hours of collecting."""
-    path = Path(config.pretrained).expanduser()
+    path = locate(config.pretrained)
     for file in (path, path / VAE_FILE, path / "stages" / "vae" / VAE_FILE):
         if file.is_file():
             replace(config, model=_load_vae(file, family, run).settings)
@@ -173,4 +174,4 @@ def _load_vae(path: Path, family: TaskFamily, run: Run) -> VAE:
         return built_vae(*read_vae(path), family).to(run.device)
 
 
-METHOD = Method(BorelConfig, train, BeliefPolicy)
+METHOD = Method(BorelConfig, train, BeliefPolicy, reports=("references", "until"))

@@ -1,13 +1,15 @@
 """The settings of `borel` and `varibad`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from outrider.config import EvalSettings, TrainConfig
 from outrider.core.errors import InputError
+from outrider.core.imports import names_code
 from outrider.core.settings import group, setting
 from outrider.envs.settings import EnvSettings
 from outrider.envs.tasks.family import Starts
+from outrider.envs.trials import Rules
 from outrider.exploration.epsilon_greedy import ExploreSettings
 from outrider.learners.dqn import DQNSettings
 from outrider.learners.sac import SACSettings
@@ -111,7 +113,7 @@ class MixSettings:
     copies: int = setting(1, "of each trial, each mixed anew", least=1, most=1_000)
     policies: int = setting(20, "replay: collectors that are run in each task", least=1)
     trials: int = setting(10, "replay: trials of each of them there", least=1)
-    replays: str = setting("", "replay: a dataset of such trials, if there are no collectors to run")
+    replays: str = setting("", "replay: a dataset of such trials, if there are no collectors to run", file=True)
     first_trials: int = setting(0, "use only so many of each task's trials, the earliest; 0 for all", least=0)
 
     def __post_init__(self) -> None:
@@ -136,6 +138,11 @@ class BeliefConfig(TrainConfig):
         super().__post_init__()
         if self.belief_reward.source == "decoder" and self.model.reward_decoder == "none":
             raise InputError("belief_reward.source decoder needs a model.reward_decoder.")
+        trial = self.env.trial
+        if names_code(self.env.id) and trial.marks == "auto" and Rules().changed(trial).is_trial:
+            # A family marks its own attempts. That is unknown of the user's class until it is imported, which opening
+            # a policy must not do.
+            object.__setattr__(self, "env", replace(self.env, trial=replace(trial, marks=False)))
 
 
 @dataclass(frozen=True)
@@ -146,8 +153,10 @@ class BorelConfig(BeliefConfig):
     )
 
     steps: int = setting(24_000, "the budget: offline updates", least=1)
-    dataset: str = setting("", "training logs to learn from, in place of the stage collect")
-    pretrained: str = setting("", "a trained VAE, in place of the stage vae; it brings its own model settings")
+    dataset: str = setting("", "training logs to learn from, in place of the stage collect", file=True)
+    pretrained: str = setting(
+        "", "a trained VAE, in place of the stage vae; it brings its own model settings", file=True
+    )
     until: Literal["collect", "vae", "relabel", "offline"] = setting("offline", "the last stage to run")
     meta_batch: int = setting(0, "tasks drawn for each hundred offline updates; 0 draws from all steps", least=0)
     log: LogSettings = group(LogSettings(every=2_000), "logs")

@@ -81,4 +81,4 @@ def _draw(
     return among[trials_of(buffer.logs.task[among], np.resize(tasks, count), rng)]
 
 
-METHOD = Method(VaribadConfig, train, BeliefPolicy)
+METHOD = Method(VaribadConfig, train, BeliefPolicy, reports=("references",))

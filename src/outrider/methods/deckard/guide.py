@@ -13,6 +13,7 @@ import torch
 from outrider.core import files
 from outrider.core.errors import InputError
 from outrider.core.imports import require
+from outrider.core.locations import locate
 from outrider.envs.worlds.tech_tree import MAX_COUNT, Node, Tree, item_name, read_tree, write_tree
 from outrider.envs.worlds.world import World
 from outrider.methods.deckard.planner import needs_of
@@ -41,7 +42,7 @@ def open_guide(settings: GuideSettings, world: World, folder: Path, device: torc
         tree, faults = parsed(answers, world)
     elif settings.path:
         built_in = {path.stem: path for path in _BUILT_IN.glob("*.json")}
-        tree, faults = read_tree(built_in.get(settings.path, Path(settings.path).expanduser()))
+        tree, faults = read_tree(built_in.get(settings.path, locate(settings.path)))
     else:
         return {}, []
     usable, more = cleaned(tree, world)
@@ -107,7 +108,7 @@ def _without(node: Node, names: set[str], world: World) -> Node:
 
 def _asker(settings: GuideSettings, world: World, device: torch.device) -> Callable[[str], str]:
     """It answers greedily, so that the same model writes the same guide. No code of the model's own is run."""
-    transformers, name = require("transformers", "llm"), str(Path(settings.model).expanduser())
+    transformers, name = require("transformers", "llm"), str(locate(settings.model))
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         model = transformers.AutoModelForCausalLM.from_pretrained(name, trust_remote_code=False, use_safetensors=True)

@@ -2,13 +2,13 @@
 
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from outrider.collection.collector import Collector
 from outrider.config import Method
 from outrider.core import ranks
 from outrider.core.errors import InputError
+from outrider.core.locations import locate
 from outrider.core.spec import Spec
 from outrider.envs.backends.catalogue import gymnasium_factory
 from outrider.envs.settings import TaskSettings
@@ -137,7 +137,7 @@ def _checked_world(config: DeckardConfig, spec: Spec) -> World:
 def _known(config: DeckardConfig, world: World) -> Tree:
     if not config.explore.known:
         return {}
-    tree, faults = read_tree(Path(config.explore.known).expanduser())
+    tree, faults = read_tree(locate(config.explore.known))
     tree.pop("any", None)
     tree, more = cleaned(tree, world)
     if faults + more:
@@ -162,4 +162,5 @@ def _ready_skills(config: DeckardConfig, run: Run, world: World, spec: Spec) -> 
     return skills
 
 
-METHOD = Method(DeckardConfig, train, DeckardPolicy)
+_REPORTS = ("target", "target_verified", "iterations", "exploration_steps", "verified", "sub_policies", "guide_faults")
+METHOD = Method(DeckardConfig, train, DeckardPolicy, reports=_REPORTS)

@@ -10,8 +10,12 @@ from outrider.training.finetuning import TuningConfig
 
 @dataclass(frozen=True)
 class GuideSettings:
-    path: str = setting("", "a tech tree in JSON, or crafter or workshop; with no model either, there is no guide")
-    model: str = setting("", "instead of a path: a causal language model for transformers, by its name or folder")
+    path: str = setting(
+        "", "a tech tree in JSON, or crafter or workshop; with no model either, there is no guide", file=True
+    )
+    model: str = setting(
+        "", "instead of a path: a causal language model for transformers, by its name or folder", file=True
+    )
     game: str = setting("Minecraft", "what the model is told that the game is called")
 
     def __post_init__(self) -> None:
@@ -24,7 +28,9 @@ class ExploreSettings:
     item_steps: int = setting(1_000, "steps for which one thing is sought", least=1)
     goal_steps: int = setting(5_000, "steps after which a goal is given up", least=1)
     collect_steps: int = setting(32, "steps of each environment before new sub-policies are trained", least=1)
-    known: str = setting("", "a tech tree to start from, as if verified, such as another run's verified.json")
+    known: str = setting(
+        "", "a tech tree to start from, as if verified, such as another run's verified.json", file=True
+    )
 
 
 @dataclass(frozen=True)
@@ -33,9 +39,11 @@ class SkillSettings:
     count: int = setting(4, "environments that it trains on", least=1)
     episode_steps: int = setting(1_000, "time limit of its episodes", least=1)
     enough: int = setting(0, "holding this many ends its episode; 0 for never", least=0)
-    kwargs: dict[str, Any] = setting({}, "changes to env.kwargs while it trains")
+    kwargs: dict[str, Any] = setting({}, "changes to env.kwargs while it trains", file=True)
     most: int = setting(16, "sub-policies to train at most; the base seeks anything further", least=0)
-    ready: dict[str, Any] = setting({}, "adapter files, or runs of finetune, by item: --skills.ready.ITEM PATH")
+    ready: dict[str, Any] = setting(
+        {}, "adapter files, or runs of finetune, by item: --skills.ready.ITEM PATH", file=True
+    )
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from outrider.training.finetuning import TuningConfig, finetune, open_base
 
 @dataclass(frozen=True)
 class FinetuneConfig(TuningConfig):
-    adapter: str = setting("", "start from this adapter file, or from that of this run folder")
+    adapter: str = setting("", "start from this adapter file, or from that of this run folder", file=True)
 
 
 def make_policy(config: FinetuneConfig, spec: Spec) -> AdaptedPolicy:
@@ -37,4 +37,4 @@ def train(config: FinetuneConfig, run: Run) -> Result:
     return result | {"base": {"digest": base.digest, "test": base_score}}
 
 
-METHOD = Method(FinetuneConfig, train, make_policy)
+METHOD = Method(FinetuneConfig, train, make_policy, reports=("kl_to_base", "trained_parameters"))

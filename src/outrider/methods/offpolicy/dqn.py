@@ -31,4 +31,4 @@ def train(config: DQNConfig, run: Run) -> Result:
     return train_off_policy(config, run, build)
 
 
-METHOD = Method(DQNConfig, train, make_policy)
+METHOD = Method(DQNConfig, train, make_policy, reports=())

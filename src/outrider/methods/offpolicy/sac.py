@@ -33,4 +33,4 @@ def train(config: SACConfig, run: Run) -> Result:
     return train_off_policy(config, run, build)
 
 
-METHOD = Method(SACConfig, train, make_policy)
+METHOD = Method(SACConfig, train, make_policy, reports=())

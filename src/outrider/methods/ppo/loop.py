@@ -64,5 +64,5 @@ def _rooms(scores: Scoreboard) -> list[int]:
     return sorted(set().union(*ranks.exchange(scores.rooms)))
 
 
-PPO_METHOD = Method(PPOConfig, train, make_policy)
-RND_METHOD = Method(RNDConfig, train, make_policy)
+PPO_METHOD = Method(PPOConfig, train, make_policy, reports=("rooms",))
+RND_METHOD = Method(RNDConfig, train, make_policy, reports=("rooms",))

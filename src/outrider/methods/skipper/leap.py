@@ -71,4 +71,4 @@ def train(config: LeapConfig, run: Run) -> Result:
     return loop.train(config, run, lambda spec: LeapPolicy(config, spec), config.plan.max_edge)
 
 
-METHOD = Method(LeapConfig, train, LeapPolicy, acting=("plan",))
+METHOD = Method(LeapConfig, train, LeapPolicy, acting=("plan",), reports=("oracle", "pretrain"))

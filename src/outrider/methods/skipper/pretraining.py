@@ -10,6 +10,7 @@ import torch
 from outrider.collection.collector import Collector, RandomPolicy, rounds_per_iteration
 from outrider.core import archive
 from outrider.core.errors import InputError
+from outrider.core.locations import locate
 from outrider.core.settings import setting
 from outrider.core.spec import check_fit
 from outrider.data.dataset import Dataset
@@ -48,7 +49,7 @@ def pretrain(config: PlanningConfig, run: Run, generator: Generator) -> Result:
 
 def load_generator(generator: Generator, source: str | Path) -> None:
     """From a run that pretrained one, from that stage's folder, or from its file."""
-    source = Path(source).expanduser()
+    source = locate(source)
     path = next((path for path in (source / "stages" / STAGE / FILE, source / FILE, source) if path.is_file()), None)
     if path is None:
         raise InputError(f"{source} holds no pretrained generator. A run with pretrain.steps makes one.")

@@ -69,13 +69,13 @@ class GeneratorSettings:
     lr: float = setting(2.5e-4, "Adam's step size", above=0)
     kl_weight: float = setting(2.5e-4, "weight of the codes' divergence from uniform", least=0)
     kl_cycle: int = setting(10_000, "its own updates; the weight climbs from 0 in the first half of each", least=2)
-    start_from: str = setting("", "a run whose pretrained generator is the starting point")
+    start_from: str = setting("", "a run whose pretrained generator is the starting point", file=True)
 
 
 @dataclass(frozen=True)
 class PretrainSettings:
     steps: int = setting(0, "steps of random play for the generator alone; with a dataset, updates", least=0)
-    dataset: str = setting("", "recorded steps, such as a DQN run's, in place of random play")
+    dataset: str = setting("", "recorded steps, such as a DQN run's, in place of random play", file=True)
     only: bool = setting(False, "stop when the generator is trained")
 
 

@@ -98,4 +98,4 @@ def train(config: SkipperConfig, run: Run) -> Result:
     return loop.train(config, run, lambda spec: SkipperPolicy(config, spec), config.plan.max_edge)
 
 
-METHOD = Method(SkipperConfig, train, SkipperPolicy, acting=("plan",))
+METHOD = Method(SkipperConfig, train, SkipperPolicy, acting=("plan",), reports=("oracle", "pretrain"))

@@ -67,4 +67,4 @@ def _check_room(capacity: int, goals: int, spec: Spec) -> None:
     check_memory(goals * capacity * row, f"A replay of {capacity:,} steps for each sub-goal", "Lower replay.capacity.")
 
 
-METHOD = Method(SubgoalsConfig, train, Hierarchy)
+METHOD = Method(SubgoalsConfig, train, Hierarchy, reports=("subgoals", "plan"))

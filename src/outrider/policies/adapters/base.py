@@ -10,6 +10,7 @@ from torch import nn
 
 from outrider.core import archive, files
 from outrider.core.errors import DamagedFile, InputError, UntrustedCode
+from outrider.core.locations import locate
 from outrider.core.protocols import Carry, Policy, record_action
 from outrider.core.settings import as_table, overlay
 from outrider.core.spec import ActionSpec, Spec, check_fit
@@ -162,18 +163,18 @@ class Base(nn.Module):
 
 
 def read_source(settings: BaseSettings) -> dict[str, Any]:
-    path = Path(settings.path).expanduser()
+    path = locate(settings.path)
     is_vpt = path.suffix.lower() in vpt_files.MODEL_SUFFIXES and not path.is_dir()
     if is_vpt != bool(settings.weights) or path.suffix.lower() == ".weights":
         raise InputError("A VPT base is two files: --base FILE.model (or .json) and --base.weights FILE.")
     if not is_vpt:
         return stored.policy_state(path, "last")
-    return {"sizes": vpt_files.read_sizes(path), "weights": vpt_files.read_weights(Path(settings.weights).expanduser())}
+    return {"sizes": vpt_files.read_sizes(path), "weights": vpt_files.read_weights(locate(settings.weights))}
 
 
 def read_adapter(name: str | Path) -> dict[str, Any]:
     """From the file, or from the folder that holds it."""
-    path = Path(name).expanduser()
+    path = locate(name)
     path = path / ADAPTER_FILE if path.is_dir() else path
     adapter = archive.read(path)
     if not isinstance(adapter, dict) or not {"base", "tune", "tensors"} <= adapter.keys():

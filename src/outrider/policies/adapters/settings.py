@@ -7,8 +7,8 @@ from outrider.core.settings import setting
 
 @dataclass(frozen=True)
 class BaseSettings:
-    path: str = setting("", "a run folder, a policy file, or VPT's .model or .json file")
-    weights: str = setting("", "for VPT: its .weights or .safetensors file")
+    path: str = setting("", "a run folder, a policy file, or VPT's .model or .json file", file=True)
+    weights: str = setting("", "for VPT: its .weights or .safetensors file", file=True)
     preset: str = setting("", "without a path: a preset of ppo, which is first trained on this environment")
     steps: int = setting(0, "the budget of that training; 0 keeps the preset's", least=0)
     trust: str = setting("", "your own network or method, if the base names one", code=True)

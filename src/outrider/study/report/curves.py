@@ -2,7 +2,6 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -91,13 +90,13 @@ def read_columns(path: Path) -> Columns:
 
     Rows are thinned among those with as many entries, so that rare ones, such as validations, all stay.
     """
-    kinds = defaultdict(list)
+    kinds: defaultdict[int, _EvenSample] = defaultdict(_EvenSample)
     with suppress(OSError), path.open("rb", buffering=1 << 20) as file:
         for index, line in enumerate(file):
             if line.endswith(b"\n"):  # otherwise it is still being written
-                kinds[line.count(b":")].append((index, line))
+                kinds[line.count(b":")].add((index, line))
     rows = []
-    for _, line in sorted(entry for kind in kinds.values() for entry in _thinned(kind)):
+    for _, line in sorted(entry for kind in kinds.values() for entry in kind.thinned()):
         with suppress(ValueError, RecursionError):
             if isinstance(row := json.loads(line), dict):
                 rows.append(row)
@@ -108,8 +107,27 @@ def read_columns(path: Path) -> Columns:
     return columns
 
 
-def _thinned(entries: Sequence) -> list:
-    return [entries[index] for index in np.linspace(0, len(entries) - 1, min(len(entries), _ROWS)).round().astype(int)]
+class _EvenSample:
+    """Evenly spaced entries of a stream, and its last, in bounded memory."""
+
+    def __init__(self) -> None:
+        self._kept: list[tuple[int, bytes]] = []
+        self._stride = 1
+        self._seen = 0
+
+    def add(self, entry: tuple[int, bytes]) -> None:
+        if self._seen % self._stride == 0:
+            self._kept.append(entry)
+        if len(self._kept) == 8 * _ROWS:
+            del self._kept[1::2]
+            self._stride *= 2
+        self._seen += 1
+        self._last = entry
+
+    def thinned(self) -> list[tuple[int, bytes]]:
+        entries = self._kept if self._kept[-1] is self._last else [*self._kept, self._last]
+        places = np.linspace(0, len(entries) - 1, min(len(entries), _ROWS)).round().astype(int)
+        return [entries[place] for place in places]
 
 
 def _by_attempt(record: Record) -> np.ndarray:

@@ -20,7 +20,12 @@ _SETTINGS = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
-_UNDATED: dict[str, dict] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
+CREATOR = "Outrider's report"
+_METADATA: dict[str, dict] = {
+    "pdf": {"CreationDate": None, "Creator": CREATOR},
+    "svg": {"Date": None, "Creator": CREATOR},
+    "png": {"Software": CREATOR},
+}
 
 
 class Chart(NamedTuple):
@@ -47,7 +52,7 @@ def draw(charts: Sequence[Chart], arms: list[str], kind: str) -> bytes:
         labels = [textwrap.fill(f" {arm}", 36) for arm in handles]  # a label that starts with _ would be hidden
         figure.legend(list(handles.values()), labels, loc="outside lower center", ncols=legend_columns, frameon=False)
         content = io.BytesIO()
-        figure.savefig(content, format=kind, dpi=200, metadata=_UNDATED[kind])
+        figure.savefig(content, format=kind, dpi=200, metadata=_METADATA[kind])
         return content.getvalue()
 
 

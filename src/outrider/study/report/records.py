@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar
 from outrider.core import files
 from outrider.core.errors import InputError
 from outrider.runtime.folder import RunFolder
+from outrider.runtime.inputs import Digests, changes
 from outrider.study.design import Options
 from outrider.study.folder import StudyFolder, TaskNotes, shown
 
@@ -33,6 +34,7 @@ class Record:
     result: dict[str, Any] = field(default_factory=dict)
     source: Path | None = None
     """The study that it belongs to."""
+    inputs: Digests = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -60,6 +62,7 @@ class Collection:
     tasks: dict[str, TaskNotes] = field(default_factory=dict)
     options: list[Options] = field(default_factory=list)
     """Of each study."""
+    warnings: list[str] = field(default_factory=list)
 
     def cells(self) -> dict[tuple[str, str], list[Record]]:
         """By task and arm."""
@@ -95,6 +98,8 @@ def collect(paths: Sequence[Path]) -> Collection:
     collection.records = list(found.values())
     _name_loose_runs([record for record in collection.records if not record.source])
     _separate_namesakes(collection)
+    _separate_budgets(collection)
+    _separate_versions(collection)
     return collection
 
 
@@ -128,20 +133,20 @@ def _search(path: Path, collection: Collection, depth: int) -> Iterator[Record]:
             collection.tasks[task] = TaskNotes(known.references | notes.references, notes.range or known.range)
         collection.options.append(manifest.options)
         for member in manifest.runs:
-            record = _read(study.run(member))
+            record = read_record(study.run(member))
             record.arm, record.task, record.seed, record.source = member.arm, member.task, member.seed, path.resolve()
             if member.folder in manifest.failures and record.status != "finished":
                 record.status, record.error = "failed", manifest.failures[member.folder]
             yield record
     elif RunFolder(path).record.exists():
-        yield _read(RunFolder(path))
+        yield read_record(RunFolder(path))
     elif depth:
         for child in sorted(path.glob("[!.]*")):
             if child.is_dir():
                 yield from _search(child, collection, depth - 1)
 
 
-def _read(folder: RunFolder) -> Record:
+def read_record(folder: RunFolder) -> Record:
     record = Record(folder)
     if not folder.is_created():
         return record
@@ -149,6 +154,7 @@ def _read(folder: RunFolder) -> Record:
         stored = folder.read_record()
         record.settings = {"method": stored.get("method")} | dict(_flat(folder.read_settings()))
         record.seed = record.settings.pop("seed", None)
+        record.inputs = stored.get("inputs", {})
         if stored.get("status") == "finished":
             record.status, record.result = "finished", files.read_json(folder.result)
         elif stored.get("status") == "failed":
@@ -201,3 +207,45 @@ def _separate_namesakes(collection: Collection) -> None:
             for record in records:
                 if record.source:
                     record.arm += f" ({record.source.name if is_clear else record.source})"
+
+
+def _separate_budgets(collection: Collection) -> None:
+    for (task, arm), records in collection.cells().items():
+        finished = [record for record in records if record.status == "finished"]
+        if len({record.settings.get("steps") for record in finished}) > 1:
+            collection.warnings.append(f"The runs of {arm} on {task} had different budgets, so each has its own row.")
+            for record in filter(lambda record: record.settings, records):
+                record.arm += f" steps={record.settings.get('steps')}"
+
+
+def _separate_versions(collection: Collection) -> None:
+    """Runs from different code or files are not pooled. Nor are methods compared across two versions of a task."""
+    for task, records in grouped(collection.records, lambda record: record.task).items():
+        for number, version in _versions(records, "env.", f"The runs on {task}", collection.warnings):
+            for record in version:
+                record.task += f" (version {number})"
+                collection.tasks[record.task] = collection.tasks.get(task, TaskNotes())
+    for (task, arm), records in collection.cells().items():
+        for number, version in _versions(records, "", f"The runs of {arm} on {task}", collection.warnings):
+            for record in version:
+                record.arm += f" (version {number})"
+
+
+def _versions(records: list[Record], prefix: str, whose: str, warnings: list[str]) -> list[tuple[int, list[Record]]]:
+    """Numbered groups that agree in the inputs of the settings with this prefix; none if all runs do."""
+
+    def changed(one: Record, other: Record) -> list[str]:
+        is_comparable = {name for name in one.inputs if one.settings.get(name) == other.settings.get(name)}
+        return changes({name: one.inputs[name] for name in is_comparable if name.startswith(prefix)}, other.inputs)
+
+    versions: list[list[Record]] = []
+    for record in sorted(records, key=lambda record: not record.inputs):
+        if fitting := next((version for version in versions if not changed(version[0], record)), None):
+            fitting.append(record)
+        else:
+            versions.append([record])
+    if len(versions) < 2:
+        return []
+    what = "; ".join(sorted(changed(versions[0][0], versions[1][0]))[:3])
+    warnings.append(f"{whose} were made from different versions of {what}, so each version has its own row.")
+    return list(enumerate(versions, 1))

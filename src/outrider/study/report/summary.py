@@ -63,12 +63,13 @@ def summarise(collection: Collection, score: str) -> Summary:
 
 
 def check_score(collection: Collection, score: str) -> None:
-    if (hint := _unknown_score(collection, score)) is not None:
+    if (hint := unknown_score(collection.records, score)) is not None:
         raise InputError(f"No run has a score {score!r}. {hint}")
 
 
-def _unknown_score(collection: Collection, score: str) -> str | None:
-    finished = [record for record in collection.records if record.status == "finished"]
+def unknown_score(records: list[Record], score: str) -> str | None:
+    """A hint, if some runs have finished and none has this score."""
+    finished = [record for record in records if record.status == "finished"]
     if not finished or len(_scores(finished, score)):
         return None
     tests = [test for record in finished if isinstance(test := record.entry("eval", "test"), dict)]
@@ -138,13 +139,14 @@ def _comparisons(arms: list[str], scores: dict[tuple[str, str], np.ndarray]) -> 
 
 
 def _warnings(collection: Collection, rows: list[Row], score: str) -> list[str]:
-    warnings, total = [], len(collection.records)
+    warnings = list(collection.warnings)
+    total = len(collection.records)
     if failed := sum(row.failed for row in rows):
         warnings.append(f"{failed} of {total} runs failed and are not counted, which may flatter their methods.")
     if unfinished := sum(row.unfinished for row in rows):
         warnings.append(f"{unfinished} of {total} runs have not finished. They are in the curves, not in the table.")
     if unscored := total - failed - unfinished - sum(row.runs for row in rows):
-        hint = _unknown_score(collection, score) or ""
+        hint = unknown_score(collection.records, score) or ""
         warnings.append(f"{unscored} of {total} runs finished without a {score}, and are not counted. {hint}".strip())
     fewest = min((row.runs for row in rows if row.runs), default=statistics.FEW_RUNS)
     if fewest == 1:
@@ -158,4 +160,6 @@ def _warnings(collection: Collection, rows: list[Row], score: str) -> list[str]:
         seeds = Counter(record.seed for record in records if record.status == "finished")
         if repeated := [seed for seed, count in seeds.items() if count > 1]:
             warnings.append(f"{arm} on {task} has seed {repeated[0]} more than once: those runs are not independent.")
+        of_runs = (text for record in records for text in record.entry("warnings") or [])
+        warnings += [f"{arm} on {task}: {text}" for text in dict.fromkeys(map(str, of_runs))]
     return warnings

@@ -12,6 +12,7 @@ from outrider.core.errors import InputError
 from outrider.study.folder import StudyFolder
 from outrider.study.report import curves, figure, page, tables
 from outrider.study.report.records import collect
+from outrider.study.report.signatures import is_replaceable
 from outrider.study.report.summary import check_score, summarise
 
 _TABLES = {"csv": tables.results_csv, "md": tables.markdown, "tex": tables.latex}
@@ -112,6 +113,8 @@ def report(
     for target in targets:
         if _form(target) not in _FORMS:
             raise InputError(f"{target} must end in one of: {', '.join(f'.{form}' for form in _FORMS)}.")
+        if not is_replaceable(target):
+            raise InputError(f"{target} exists, and is no report of Outrider's. Remove it, or choose another --out.")
     made = Report(paths, score, curve, axis)
     return made.save({target: made.content(_form(target)) for target in targets})
 
@@ -123,7 +126,11 @@ def write_study_files(study: StudyFolder) -> dict[str, Any]:
         names.append("curves.pdf")
     contents = {study.path / name: made.content(_form(Path(name))) for name in names}
     scores = tables.runs_csv(made.collection, made.summary.score).encode(errors="replace")
-    return made.save(contents | {study.path / "runs.csv": scores})
+    contents[study.path / "runs.csv"] = scores
+    for path in [path for path in contents if not is_replaceable(path)]:
+        del contents[path]
+        made.summary.warnings.append(f"{path} is a file of your own, so it was left as it is.")
+    return made.save(contents)
 
 
 def _form(path: Path) -> str:

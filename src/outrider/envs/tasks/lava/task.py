@@ -1,13 +1,13 @@
 """The task: which layouts each split plays, and from where."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from outrider.core import seeds
 from outrider.core.errors import InputError
+from outrider.core.locations import locate
 from outrider.core.protocols import Split
 from outrider.core.settings import setting
 from outrider.core.step import Arrays
@@ -71,7 +71,7 @@ class RandDistShift(Task):
         self._known: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         # Both files are read whatever the split, so that a fault in one is known before training.
         files = {"train": options.train_layouts, "test": options.test_layouts}
-        own = {name: read_layouts(Path(file).expanduser(), board) for name, file in files.items() if file}
+        own = {name: read_layouts(locate(file), board) for name, file in files.items() if file}
         self._own = own.get(split, [])
         self._tasks = len(self._own) or (options.tasks if split == "train" else 0)
         if split != "train" and self._tasks <= _MOST_NAMES:

@@ -1,0 +1,166 @@
+"""The user's code and files that a run is made from, as digests, so that a change to any of them is noticed."""
+
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from outrider.core import imports
+from outrider.core.config_files import read_table
+from outrider.core.errors import InputError
+from outrider.core.locations import locate
+from outrider.core.object_digests import ObjectDigests
+from outrider.core.settings import named_files, walk
+from outrider.core.source_digests import is_users, module_files, project_of, short_digest
+from outrider.core.source_digests import named_files as files_named_in
+from outrider.runtime.settings import RunConfig
+
+Digests = dict[str, dict[str, str]]
+"""By setting, the digest of each thing that it stands for, under a label such as `file rewards.py`."""
+Kinds = tuple[str, ...]
+"""How labels begin."""
+
+VARIABLES: Kinds = ("variable ",)
+GUESSES: Kinds = (*VARIABLES, "mentioned file ")
+"""These count as inputs only as long as the run itself does not change them: they may be a log or a counter."""
+OBJECTS: Kinds = (*VARIABLES, "code of ")
+
+
+def digests(method: str, config: RunConfig) -> Digests:
+    """Of what can be found from here. Nothing is imported, and what is missing is left for the run to report."""
+    code = {"method": method} | {name: value for name, field, _, value in walk(config) if field.metadata.get("code")}
+    found = {setting: dict(_of_code(name)) for setting, name in code.items() if name}
+    for setting, name in named_files(config):
+        is_guess = "kwargs" in setting
+        path = locate(name)
+        with suppress(OSError, ValueError):
+            if path.is_file() or (path.is_dir() and not is_guess):
+                found.setdefault(setting, {})[f"{'mentioned ' * is_guess}file {name}"] = digest_of(path)
+    return {setting: labelled for setting, labelled in found.items() if labelled}
+
+
+def changes(before: Digests, now: Digests, kinds: Kinds = ("",)) -> list[str]:
+    """A phrase for each thing that both know, and in which they differ."""
+    return [f"the {label.removeprefix('mentioned ')} ({setting})" for setting, label in _differing(before, now, kinds)]
+
+
+def without_changed(stored: Digests, before: Digests, now: Digests, kinds: Kinds) -> Digests:
+    changed = set(_differing(before, now, kinds))
+    return {
+        setting: {label: digest for label, digest in labelled.items() if (setting, label) not in changed}
+        for setting, labelled in stored.items()
+    }
+
+
+def updated(stored: Digests, now: Digests) -> Digests:
+    """What was once found to be an output stays out."""
+    return {
+        setting: {
+            label: digest
+            for label, digest in (stored.get(setting, {}) | now.get(setting, {})).items()
+            if label in stored.get(setting, {}) or not label.startswith(GUESSES)
+        }
+        for setting in stored | now
+    }
+
+
+def with_new_files(stored: Digests, now: Digests) -> Digests:
+    """After a revision of the settings, which may name other files."""
+    return {setting: labelled | stored.get(setting, {}) for setting, labelled in updated(stored, now).items()}
+
+
+def digest_of(path: Path) -> str:
+    """Of a file, or of the files in a folder. Of a run, only what it has learnt counts."""
+    if path.is_file():
+        status = path.stat()
+        return _file_digest(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    if (path / "dataset.json").exists():
+        members = [path / "dataset.json", *path.glob("*.npy")]
+    elif (path / "run.json").exists():
+        members = [*path.glob("*.safetensors"), *path.glob("stages/*/*.safetensors")]
+        members = members or list(path.glob("checkpoints/step-*.safetensors"))
+    else:
+        members = [file for depth in range(3) for file in path.glob("[!.]*/" * depth + "[!.]*") if file.is_file()]
+    listing = [(file.relative_to(path).as_posix(), digest_of(file)) for file in sorted(members)]
+    return short_digest(json.dumps(listing).encode())
+
+
+@lru_cache(maxsize=4096)
+def _file_digest(path: Path, *stamp: int) -> str:
+    """`stamp` changes with the file. A study asks once for each of its runs, and a dataset may be large."""
+    with suppress(InputError, TypeError):  # in TOML or YAML, a comment is no change
+        return short_digest(json.dumps(read_table(path), default=str).encode())
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _differing(before: Digests, now: Digests, kinds: Kinds) -> Iterator[tuple[str, str]]:
+    for setting, labelled in before.items():
+        for label, digest in labelled.items():
+            if label.startswith(kinds) and now.get(setting, {}).get(label, digest) != digest:
+                yield setting, label
+
+
+def _of_code(name: str) -> Iterator[tuple[str, str]]:
+    if name in imports.handed_over:
+        yield from _of_object(imports.handed_over[name])
+        module = sys.modules.get(name.partition(":")[0])
+        file = getattr(module, "__file__", None)
+        if file and is_users(file) and not name.startswith("__main__:"):  # a script holds more than its environment
+            yield from _of_sources([Path(file)])
+    elif imports.names_code(name):
+        yield from _of_sources(_source_files(name.rpartition(":")[0]))
+    elif name in gymnasium.registry:
+        yield from _of_registered(gymnasium.registry[name])
+
+
+def _of_registered(spec: Any) -> Iterator[tuple[str, str]]:
+    """The caller may have registered an id for a class of their own."""
+    entry_point = spec.entry_point
+    if isinstance(entry_point, str):
+        module, _, attribute = entry_point.partition(":")
+        if module != "__main__":
+            if files := list(filter(is_users, module_files(module, []))):
+                yield from _of_sources(files)
+                yield from _of_object([spec.kwargs, spec.max_episode_steps])
+            return
+        entry_point = getattr(sys.modules[module], attribute, None)
+    if ObjectDigests(entry_point).code:
+        yield from _of_object([entry_point, spec.kwargs, spec.max_episode_steps])
+
+
+def _source_files(source: str) -> list[Path]:
+    if imports.is_file_name(source):
+        return [locate(source)]
+    return module_files(source, [imports.search_folder(source)]) if imports.is_module_name(source) else []
+
+
+def _of_sources(files: list[Path]) -> Iterator[tuple[str, str]]:
+    if not files:
+        return
+    project = project_of(files)
+    home = files[-1].resolve().parent
+    for file, digest in project.modules.items():
+        yield f"file {os.path.relpath(file, home)}", digest
+    yield from _of_mentioned(project.named_files.items())
+
+
+def _of_object(code: Any) -> Iterator[tuple[str, str]]:
+    found = ObjectDigests(code)
+    yield from ((f"code of {name}", digest) for name, digest in found.code.items())
+    yield from ((f"variable {name}", digest) for name, digest in found.variables.items())
+    yield from _of_mentioned(list(files_named_in(found.texts, [Path.cwd()])))
+
+
+def _of_mentioned(files: Collection[tuple[str, Path]]) -> Iterator[tuple[str, str]]:
+    for name, path in files:
+        with suppress(OSError):
+            if path.suffix != ".py":
+                yield f"mentioned file {name}", digest_of(path)

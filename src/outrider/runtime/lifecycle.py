@@ -1,0 +1,167 @@
+"""What a command means for the folder that it names: a new run, a resume, a stored result, or a refusal."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from outrider.core import files, notes
+from outrider.core.errors import ChangedInputs, InputError, Interrupted
+from outrider.runtime import inputs
+from outrider.runtime.folder import RunFolder
+from outrider.runtime.settings import RunConfig
+
+_SHOWN = 8
+
+
+class Lifecycle:
+    """Of one command on one folder. Only the rank that writes calls its methods.
+
+    A stage is given no `digests`: the run that it belongs to answers for the inputs of all.
+    """
+
+    def __init__(self, folder: RunFolder, method: str, config: RunConfig, digests: inputs.Digests) -> None:
+        self.folder = folder
+        self._method = method
+        self._config = config
+        self._digests = digests
+        self._is_taken_back_on_refusal = False
+
+    def changed_inputs(self) -> list[str]:
+        """Those that differ from what the stored run was trained on."""
+        if not (self.folder.is_created() and self.folder.holds_work()):
+            return []
+        return inputs.changes(self.folder.read_record().get("inputs", {}), self._digests)
+
+    def stored_result(self) -> dict[str, Any] | None:
+        """The result, if it answers this command. Other settings or inputs on the folder are refused.
+
+        Only settings that are `revisable` can change. The run then starts again, and finds its stages as they were.
+        """
+        folder = self.folder
+        if not (folder.is_created() and folder.holds_work()):
+            return None
+        differences = folder.differences(self._method, self._config)
+        fixed = [text for name, text in differences.items() if name.partition(".")[0] not in self._config.revisable]
+        if fixed:
+            raise InputError(f"{folder.path} holds a run with other settings: {_listed(fixed)}. Choose another --out.")
+        changed = self.changed_inputs()
+        if changed and self._config.changed_inputs == "refuse":
+            raise ChangedInputs(
+                f"The run in {folder.path} was made from inputs that have changed since: {_listed(changed)}. "
+                "To start afresh and keep the old run, add --changed_inputs restart, or choose another --out. "
+                "To go on from its checkpoint all the same, add --changed_inputs continue."
+            )
+        if differences or changed or not folder.is_finished() or folder.read_record()["reached"] < self._config.steps:
+            return None
+        return files.read_json(folder.result)
+
+    def claim(self, ranks: int, ownership: ExitStack) -> dict[str, Any] | None:
+        """The result, if there is one. Otherwise the folder is ours while `ownership` lasts, and notes a failure."""
+        folder = self.folder
+        if result := self.stored_result():  # before the lock, so that it works on a read-only folder
+            return result
+        ownership.enter_context(folder.locked())
+        if result := self.stored_result():
+            return result
+        self._is_taken_back_on_refusal = not folder.record.exists()
+        if folder.record.exists():
+            self._make_room(ranks)
+        ownership.enter_context(self._noting_failure())
+        return None
+
+    def begin(self, config: RunConfig, device: str, ranks: int) -> None:
+        """A finished run stays as it is until `reopen`, so that an extension that is refused costs it nothing."""
+        if not self.folder.is_created():
+            self.folder.create(self._method, config, device, ranks, inputs=self._digests)
+        elif not self.folder.is_finished():
+            self._mark_running(config)
+
+    def reopen(self, config: RunConfig) -> None:
+        """The run can go on, so the result of a smaller budget, or of other inputs, no longer stands."""
+        folder = self.folder
+        changed = self.changed_inputs()
+        if folder.is_finished():
+            self._mark_running(config)
+        folder.result.unlink(missing_ok=True)
+        if changed:
+            record = folder.read_record()
+            every_change = list(dict.fromkeys([*record.get("changed_inputs", []), *changed]))
+            folder.update_record(inputs=inputs.updated(record["inputs"], self._digests), changed_inputs=every_change)
+
+    def check_not_overwritten(self) -> None:
+        """For a run that has no checkpoint to go on from, and so would train from the start."""
+        folder = self.folder
+        if folder.policy.exists() or (folder.result.exists() and folder.metrics.exists()):
+            raise InputError(
+                f"{folder.path} has been trained, but its checkpoints are gone, so it cannot go on. "
+                "To train from the start, choose another --out."
+            )
+
+    def forget_outputs(self, kinds: inputs.Kinds = inputs.GUESSES) -> None:
+        """A file or a variable that has changed while the run used it is something that the user's code writes."""
+        if stored := self.folder.read_record().get("inputs"):
+            now = inputs.digests(self._method, self._config)
+            kept = inputs.without_changed(stored, self._digests, now, kinds)
+            if kept != stored:
+                self.folder.update_record(inputs=kept)
+
+    def finish(self, config: RunConfig, result: dict[str, Any], reached: int) -> dict[str, Any]:
+        self.forget_outputs()
+        self.reopen(config)
+        if changed := self.folder.read_record().get("changed_inputs"):
+            warning = f"Part of this run was trained before its inputs changed: {_listed(changed)}."
+            result = result | {"warnings": [*result.get("warnings", []), warning]}
+        files.write_json(self.folder.result, result)
+        self.folder.update_record(status="finished", reached=reached)
+        return result
+
+    def _make_room(self, ranks: int) -> None:
+        folder = self.folder
+        if not (folder.is_created() and folder.holds_work()):
+            if not self._is_same_run(ranks):
+                folder.clear()
+        elif self.changed_inputs() and self._config.changed_inputs == "restart":
+            notes.note(f"The run on the earlier inputs is now in {folder.set_aside()}.")
+        elif (began_with := folder.read_record().get("ranks", 1)) != ranks:
+            how = f"under torchrun with {began_with} ranks" if began_with > 1 else "without torchrun"
+            raise InputError(f"{folder.path} was started {how}. Continue it the same way, or choose another --out.")
+        elif folder.differences(self._method, self._config):
+            folder.keep_only_stages()
+            if stored := folder.read_record().get("inputs"):
+                folder.update_record(inputs=inputs.with_new_files(stored, self._digests))
+
+    def _is_same_run(self, ranks: int) -> bool:
+        """Of one that has saved nothing. Otherwise it gives way, so that a corrected command can use its folder."""
+        if not self.folder.config.exists():
+            return self.folder.holds_work()
+        record = self.folder.read_record()
+        try:
+            differences = self.folder.differences(self._method, self._config)
+        except InputError:
+            return False
+        return not differences and record.get("ranks", 1) == ranks and record.get("inputs", {}) == self._digests
+
+    def _mark_running(self, config: RunConfig) -> None:
+        self.folder.update_record(status="running", error=None)
+        self.folder.write_config(self._method, config)
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        folder = self.folder
+        try:
+            yield
+        except BaseException as error:
+            with suppress(OSError, InputError):  # the first error is the one to report
+                if self._is_taken_back_on_refusal and isinstance(error, InputError) and not folder.holds_work():
+                    folder.clear()
+                    folder.record.unlink(missing_ok=True)
+                elif not folder.is_finished():
+                    status = "interrupted" if isinstance(error, Interrupted | KeyboardInterrupt) else "failed"
+                    folder.update_record(status=status, error=f"{type(error).__name__}: {error}")
+                self.forget_outputs(inputs.VARIABLES)
+            raise
+
+
+def _listed(phrases: list[str]) -> str:
+    more = f"; and {len(phrases) - _SHOWN} more" if len(phrases) > _SHOWN else ""
+    return "; ".join(phrases[:_SHOWN]) + more
