@@ -9,6 +9,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+import outrider
+
 NUMBERS = spaces.Box(-np.inf, np.inf, (2,), np.float32)
 
 
@@ -291,3 +293,62 @@ class Saying(gym.Env):
     def step(self, action):
         self.t += 1
         return np.float32([self.t]), self.pay, self.t == 5, False, self.info(self.t)
+
+
+class LockFamily(outrider.TaskFamily):
+    """`Lock` as a family, with one task. The place is shown one-hot."""
+
+    length, horizon, choices, has_goal, list_sizes = 9, 12, 4, True, (1, 1)
+
+    def sample(self, rng, count):
+        return np.zeros((count, 1))
+
+    def start(self, tasks, rng):
+        return np.zeros((len(tasks), 1))
+
+    def move(self, state, action, tasks):
+        place = state[:, 0]
+        moved = np.where(action == (place * 3 + 1) % 4, place + 1, 0)
+        return np.where(place == self.length, place, moved)[:, None]
+
+    def show(self, state):
+        return np.eye(self.length + 1)[state[:, 0].astype(int)]
+
+    def at_goal(self, obs, tasks):
+        return obs[:, -1] == 1
+
+    def reward(self, obs, action, next_obs, tasks):
+        return next_obs[:, -1]
+
+
+class Doors(outrider.TaskFamily):
+    """One of three doors pays for the whole trial. Only what it has been paid can tell a policy which."""
+
+    horizon, choices, list_sizes = 4, 3, (3, 3)
+
+    def sample(self, rng, count):
+        return np.arange(count)[:, None] % 3
+
+    def start(self, tasks, rng):
+        return np.zeros((len(tasks), 1))
+
+    def move(self, state, action, tasks):
+        return state
+
+    def reward(self, obs, action, next_obs, tasks):
+        return (action == tasks[:, 0]).astype(float)
+
+
+class Arms(gym.Env):
+    """Two rooms of 24 arms, entered in turn. No arm pays."""
+
+    observation_space, action_space = spaces.Discrete(2), spaces.Discrete(24)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.room = 0
+        return 0, {}
+
+    def step(self, action):
+        self.room += 1
+        return 1, 0.0, self.room == 2, False, {}

@@ -54,10 +54,7 @@ class IntrinsicReward:
 
     def anew(self, batch: Transitions) -> np.ndarray:
         """The scaled reward [N] that old transitions would earn now, before the gate. This changes nothing."""
-        novelty = self._novelty(batch)
-        if self._rise:
-            novelty = self._risen(novelty, self._novelty(batch._replace(next_obs=batch.obs)))
-        return self._scale.apply(novelty)
+        return self._scale.apply(self._unscaled(batch))
 
     def __call__(self, rollout: Rollout, paid: np.ndarray) -> tuple[np.ndarray, Metrics]:
         """The scaled reward [T, E] of the next stretch of experience, and figures about it."""
@@ -67,6 +64,12 @@ class IntrinsicReward:
             novelty = self._risen(novelty, self._novelty_before(rollout, novelty))
         reward = self._scale(novelty * paid)
         return reward, metrics | {"paid_share": paid.mean(), "scaled_mean": reward.mean(), "scaled_max": reward.max()}
+
+    def take_in(self, batch: Transitions, paid: np.ndarray) -> Metrics:
+        """As a call does, for transitions that follow one another in one line, as those of whole trials do."""
+        novelty = self._unscaled(batch)
+        reward = self._scale((novelty * paid)[:, None])
+        return {"raw_mean": novelty.mean(), "paid_share": paid.mean(), "scaled_mean": reward.mean()}
 
     def state_dict(self) -> dict[str, Any]:
         gate = self._gate.state_dict() if self._gate else None
@@ -85,6 +88,12 @@ class IntrinsicReward:
                 f"A bonus must give one novelty for each of {len(batch.action)} transitions, not {novelty.shape}."
             )
         return novelty
+
+    def _unscaled(self, batch: Transitions) -> np.ndarray:
+        novelty = self._novelty(batch)
+        if not self._rise:
+            return novelty
+        return self._risen(novelty, self._novelty(batch._replace(next_obs=batch.obs)))
 
     def _risen(self, novelty: np.ndarray, before: np.ndarray) -> np.ndarray:
         return np.maximum(novelty - self._rise * before, 0)

@@ -33,7 +33,7 @@ class BonusSettings:
         if self.episodic or self.warmup_steps:
             raise InputError(
                 "bonus.episodic and bonus.warmup_steps are PPO's. Here the bonus is always cut with the task's "
-                "reward, and its warm-up is explore.random_steps."
+                "reward, and its warm-up is the play before the first update."
             )
 
 

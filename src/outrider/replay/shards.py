@@ -22,6 +22,18 @@ def pack(trajectories: Sequence[Trajectory]) -> dict[str, Any]:
     return {"index": index, "obs": concatenate(obs) if obs else {}, "steps": concatenate(steps) if steps else {}}
 
 
+def unpack(content: dict[str, Any]) -> list[Trajectory]:
+    """The inverse of `pack`."""
+    index = content["index"]
+    trajectories = []
+    for number, (length, end) in enumerate(zip(index["length"], index["length"].cumsum(), strict=True)):
+        obs = select(content["obs"], slice(end - length + number, end + number + 1))
+        steps = select(content["steps"], slice(end - length, end))
+        start, last, terminal = (index[name][number].item() for name in _FACTS)
+        trajectories.append(Trajectory(obs, steps, start, bool(last), bool(terminal)))
+    return trajectories
+
+
 class Shard:
     """`content` is what the file holds. It stays in memory until `release`."""
 

@@ -34,10 +34,18 @@ class WindowBatch(NamedTuple):
 
 
 def make_batch(
-    parts: Sequence[Trajectory], spec: ActionSpec, settings: UpdateSettings, device: torch.device
+    parts: Sequence[Trajectory],
+    spec: ActionSpec,
+    settings: UpdateSettings,
+    device: torch.device,
+    bonus: np.ndarray | None = None,
 ) -> WindowBatch:
-    lengths, gammas = np.array([len(part) for part in parts]), np.array(settings.gammas)
+    """`bonus` [M] is added to the rewards."""
+    lengths = np.array([len(part) for part in parts])
+    gammas = np.array(settings.gammas)
     action, reward = (np.concatenate([part.steps[name] for part in parts]) for name in ("action", "reward"))
+    if bonus is not None:
+        reward = reward + bonus
     window = np.repeat(np.arange(len(parts)), lengths)
     index = np.arange(len(window))
     left = lengths.cumsum()[window] - index

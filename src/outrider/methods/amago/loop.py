@@ -8,10 +8,12 @@ import numpy as np
 
 from outrider.config import Method
 from outrider.core import ranks
+from outrider.core.errors import InputError
 from outrider.core.spec import Spec
 from outrider.data.dataset import Dataset
 from outrider.envs.make import frames_per_step
 from outrider.evaluation.evaluator import Evaluator
+from outrider.exploration.trial_bonus import TrialBonus
 from outrider.methods.amago import exchange, hindsight
 from outrider.methods.amago.actors import Actors
 from outrider.methods.amago.batch import make_batch
@@ -19,6 +21,7 @@ from outrider.methods.amago.demonstrations import Demonstrations
 from outrider.methods.amago.learner import Learner
 from outrider.methods.amago.policy import AmagoPolicy
 from outrider.methods.amago.settings import AmagoConfig
+from outrider.replay import shards
 from outrider.replay.disk import DiskReplay
 from outrider.runtime.run import Result, Run
 from outrider.training.envs import training_envs
@@ -48,19 +51,26 @@ def train(config: AmagoConfig, run: Run) -> Result:
     source = Actors(config, envs, policy, seed, run.timer) if collects else exchange.Inbox(run, policy)
     replay = _open_replay(config, run, envs.spec)
     relabel = None if config.relabel == "none" else partial(hindsight.relabel, strategy=config.relabel)
-    evaluator, epoch = Evaluator.beside(envs, config, run, policy), Epoch()
-    run.track(learner=learner, source=source, replay=replay, epoch=epoch)
+    bonus = _make_bonus(config, run, envs.spec)
+    evaluator = Evaluator.beside(envs, config, run, policy)
+    epoch = Epoch()
+    run.track(learner=learner, source=source, replay=replay, epoch=epoch, intrinsic=bonus)
 
     for _ in run.iterations(config.steps):
         if epoch.updates_left:
             with run.timer("learning"):
                 windows = replay.sample(config.update.batch_size, run.rng("replay"), relabel)
-                run.log(learner.update(make_batch(windows, envs.spec.action, config.update, run.device)))
+                intrinsic = bonus.rewards(windows) if bonus else None
+                run.log(learner.update(make_batch(windows, envs.spec.action, config.update, run.device, intrinsic)))
+                if bonus:
+                    run.log(bonus.learn(windows))
             run.count(updates=1)
             epoch.updates_left -= 1
         elif collected := source.gather(run.env_steps):
             with run.timer("saving"):
                 replay.add(collected.trajectories)
+            if bonus:
+                run.log(bonus.witness(shards.unpack(collected.trajectories), is_warm_up=not run.updates))
             run.show(collected.scores | {"replay/steps": replay.steps, "replay/gigabytes": replay.size / 1e9})
             arrived, empty = ranks.total(collected.env_steps, replay.is_empty)  # ranks must agree on when to learn
             is_ready = not empty and run.env_steps + arrived >= config.epoch.learn_after
@@ -74,6 +84,14 @@ def train(config: AmagoConfig, run: Run) -> Result:
     if not config.replay.keep:
         run.discard("replay")
     return result
+
+
+def _make_bonus(config: AmagoConfig, run: Run, spec: Spec) -> TrialBonus | None:
+    if config.bonus.kind == "none":
+        return None
+    if ranks.world_size() > 1:
+        raise InputError("amago with a bonus cannot share a run between ranks. Start it without torchrun.")
+    return TrialBonus(spec, config.bonus, run.device, run.rng("bonus"))
 
 
 def _open_replay(config: AmagoConfig, run: Run, spec: Spec) -> DiskReplay:

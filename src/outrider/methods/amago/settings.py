@@ -9,6 +9,7 @@ from outrider.core.imports import names_code
 from outrider.core.settings import group, setting
 from outrider.envs.settings import EnvSettings
 from outrider.exploration.action_noise import NoiseSettings
+from outrider.exploration.settings import BonusSettings
 from outrider.learners.learning_rate import AnnealedByUpdates
 from outrider.nets.transformer import TransformerSettings
 from outrider.replay.disk import DiskSettings
@@ -119,8 +120,10 @@ class AmagoConfig(TrainConfig):
     epoch: EpochSettings = group(EpochSettings(), "how collecting and learning alternate")
     replay: DiskSettings = group(DiskSettings(), "the replay on disk")
     relabel: Literal["none", "some", "all"] = setting("none", "unfinished goals that hindsight replaces")
+    bonus: BonusSettings = group(BonusSettings(), "a reward for novel states")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.record and self.mode != "both":
             raise InputError("Separate collectors cannot record. Use `outrider data record` on the run afterwards.")
+        self.bonus.check_for_replay()

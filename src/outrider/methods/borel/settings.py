@@ -11,6 +11,7 @@ from outrider.envs.settings import EnvSettings
 from outrider.envs.tasks.family import Starts
 from outrider.envs.trials import Rules
 from outrider.exploration.epsilon_greedy import ExploreSettings
+from outrider.exploration.settings import BonusSettings
 from outrider.learners.dqn import DQNSettings
 from outrider.learners.sac import SACSettings
 from outrider.runtime.settings import LogSettings
@@ -195,3 +196,8 @@ class VaribadConfig(BeliefConfig):
     )
     explore: ExploreSettings = group(ExploreSettings(random_steps=25_000, final_epsilon=0.1), "random actions")
     online: OnlineSettings = group(OnlineSettings(), "what is kept, and how it is learnt from")
+    bonus: BonusSettings = group(BonusSettings(), "a reward for novel states")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.bonus.check_for_replay()

@@ -9,6 +9,8 @@ from outrider.config import Method
 from outrider.envs.spaces import PLAIN
 from outrider.evaluation.evaluator import Evaluator
 from outrider.exploration.epsilon_greedy import EpsilonGreedy
+from outrider.exploration.replayed import PAID
+from outrider.exploration.trial_bonus import TrialBonus
 from outrider.methods.borel.beliefs import VAELearner, with_beliefs
 from outrider.methods.borel.buffer import TrialBuffer
 from outrider.methods.borel.families import checked_family, family_of, trial_length, with_terminals
@@ -20,38 +22,59 @@ from outrider.methods.borel.trial_logs import TrialLogs, TrialStore
 from outrider.methods.borel.vae import VAE
 from outrider.nets.denormals import FlushingDenormals
 from outrider.replay.samplers import Uniform
+from outrider.replay.trajectories import Trajectory
 from outrider.runtime.run import Result, Run
 from outrider.training.envs import training_envs
 from outrider.training.replay_trainer import ReplayTrainer
 
 
 def train(config: VaribadConfig, run: Run) -> Result:
-    online, length = config.online, trial_length(checked_family(config), config.env)
+    online = config.online
+    length = trial_length(checked_family(config), config.env)
     run.closing(FlushingDenormals())
     envs = training_envs(config, run)
-    family, rng = family_of(envs), run.rng("replay")
-    vae, policy = VAE(family, config.model, family.tasks).to(run.device), BeliefPolicy(config, envs.spec).to(run.device)
+    family = family_of(envs)
+    rng = run.rng("replay")
+    vae = VAE(family, config.model, family.tasks).to(run.device)
+    policy = BeliefPolicy(config, envs.spec).to(run.device)
     policy.encoder = vae.encoder
     compiler = run.compiler(config.steps // (envs.count * length) * online.updates)
-    vae_learner, (learner, settings) = VAELearner(vae, config.vae, rng), make_learner(config, policy, compiler)
+    vae_learner = VAELearner(vae, config.vae, rng)
+    learner, settings = make_learner(config, policy, compiler)
     explorer = EpsilonGreedy(policy, envs.spec.action, envs.count, config.explore, greedy=bool(family.choices))
     collector = Collector(envs, explorer, run.rng("acting"), run.timer)
-    played, pool = TrialBuffer(online.capacity), TrialStore(policy.spec)
+    played = TrialBuffer(online.capacity)
     encoded = None if online.fresh_beliefs else TrialBuffer(online.capacity)
+    pool = TrialStore(policy.spec)
     trainer = ReplayTrainer(learner, settings, pool, Uniform(pool, rng), policy.actor.normaliser, run.device)
+    bonus = None if config.bonus.kind == "none" else TrialBonus(envs.spec, config.bonus, run.device, run.rng("bonus"))
     evaluator = Evaluator.beside(envs, config, run, policy)
     run.track(vae=vae_learner, learner=learner, explorer=explorer, collector=collector, played=played, encoded=encoded)
+    run.track(intrinsic=bonus)
 
     def encode(logs: TrialLogs) -> TrialLogs:
         is_due = run.env_steps >= online.belief_reward_from
         rewards = config.belief_reward if is_due else replace(config.belief_reward, source="none")
         return with_beliefs(logs, vae, family, rewards)
 
+    def with_bonus(hyper_logs: TrialLogs, drawn: np.ndarray) -> TrialLogs:
+        """Novelty is that of the observation alone, and the belief is never shown it."""
+        if not bonus:
+            return hyper_logs
+        trials = _trajectories(played.logs[drawn], config.bonus.gate)
+        reward = hyper_logs.reward + bonus.rewards(trials).reshape(hyper_logs.reward.shape)
+        for begin in range(0, len(trials), config.vae.batch_size):
+            run.log(bonus.learn(trials[begin : begin + config.vae.batch_size]))
+        return replace(hyper_logs, reward=reward)
+
     for _ in run.iterations(config.steps):
         logs = TrialLogs.played(collector, length, family.index)
-        played.add(logs := with_terminals(logs, family, family.tasks, config.goal_terminals))
+        logs = with_terminals(logs, family, family.tasks, config.goal_terminals)
+        played.add(logs)
         if encoded:
             encoded.add(encode(logs))
+        if bonus:
+            run.log(bonus.witness(_trajectories(logs, config.bonus.gate), is_warm_up=not run.updates))
         run.count(logs.reward.size)
         if run.env_steps >= config.explore.random_steps:
             with run.timer("learning"):
@@ -61,7 +84,7 @@ def train(config: VaribadConfig, run: Run) -> Result:
                 for _ in range(vae_updates):
                     run.log(vae_learner.update(played.logs, _draw(played, recent, tasks, config.vae.batch_size, rng)))
                 drawn = _draw(played, played.newest(online.capacity), tasks, online.pool, rng)
-                pool.hold(encoded.logs[drawn] if encoded else encode(played.logs[drawn]))
+                pool.hold(with_bonus(encoded.logs[drawn] if encoded else encode(played.logs[drawn]), drawn))
                 policy.actor.normaliser.update({PLAIN: pool.obs[PLAIN]})
                 trainer.updates(online.updates, run.env_steps)
             run.count(updates=vae_updates + online.updates)
@@ -70,6 +93,18 @@ def train(config: VaribadConfig, run: Run) -> Result:
         evaluator.after_iteration()
 
     return finish(config, run, evaluator, policy, vae)
+
+
+def _trajectories(logs: TrialLogs, is_gated: bool) -> list[Trajectory]:
+    """As a bonus reads them."""
+    trials = []
+    for obs, action, reward in zip(logs.obs, logs.action, logs.reward, strict=True):
+        steps = {"action": action, "reward": reward}
+        if is_gated:
+            _, first_visits = np.unique(obs, axis=0, return_index=True)
+            steps[PAID] = np.isin(np.arange(1, len(obs)), first_visits)
+        trials.append(Trajectory({PLAIN: obs}, steps))
+    return trials
 
 
 def _draw(

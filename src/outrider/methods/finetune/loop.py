@@ -37,4 +37,4 @@ def train(config: FinetuneConfig, run: Run) -> Result:
     return result | {"base": {"digest": base.digest, "test": base_score}}
 
 
-METHOD = Method(FinetuneConfig, train, make_policy, reports=("kl_to_base", "trained_parameters"))
+METHOD = Method(FinetuneConfig, train, make_policy, reports=("kl_to_base", "trained_parameters", "base"))
