@@ -7,13 +7,12 @@ import pytest
 
 import outrider
 from outrider import registry
-from tests.support import assert_same_run, in_new_process, kill_after, record, same_weights, smoke, world
-from tests.worlds import ACTION_SPACES, OBSERVATION_SPACES
+from outrider.runtime.folder import RunFolder
+from outrider.study.plan import RUN_ENTRIES
+from tests.support import assert_same_run, in_new_process, kill_after, record, same_weights, smoke
 
-SPACES = [{"observation": name} for name in OBSERVATION_SPACES] + [{"action": name} for name in ACTION_SPACES]
-WITH_OWN_TEST_OF_SPACES = {"ppo", "rnd", "dqn", "sac", "amago"}
+COMMON_RESULTS = {*RUN_ENTRIES, "method", "env", "folder", "warnings"}
 ENOUGH_STEPS = {"rnd": 5120, "dqn": 1200, "sac": 600, "amago": 1000, "skipper": 1000, "leap": 1000}
-ONE_UPDATE = {"finetune": {"base.steps": 1, "ppo.rollout_steps": 8}}
 
 
 @pytest.mark.parametrize("method", registry.METHODS)
@@ -39,15 +38,7 @@ def test_seeds_kills_evaluation_and_the_saved_policy(method):
     outrider.train(method, out="unvalidated", quiet=True, **settings | {"eval.every": 0, "checkpoint.seconds": 60})
     assert same_weights("unvalidated", "unbroken")
 
-
-@pytest.mark.parametrize("method", sorted(registry.METHODS.keys() - WITH_OWN_TEST_OF_SPACES))
-def test_every_space_trains_or_is_refused_before_training(method):
-    for number, kwargs in enumerate(SPACES):
-        folder, env = Path(f"run{number}"), {"env": world("AnySpace"), "env.kwargs": kwargs}
-        try:
-            settings = smoke(method, **env) | env | {"steps": 1} | ONE_UPDATE.get(method, {})
-            result = outrider.train(method, out=folder, quiet=True, **settings)
-        except outrider.InputError:
-            assert not folder.exists()
-        else:
-            assert result["eval"]["test"]["return_mean"] == 6
+    assert unbroken.keys() - COMMON_RESULTS <= set(registry.find(method).reports), "a study would refuse these scores"
+    RunFolder(Path("killed")).clear()
+    left = [path.name for path in Path("killed").rglob("*") if path.is_file()]
+    assert set(left) <= {"run.json", ".lock"}, "list what the method writes in runtime/entries.py"

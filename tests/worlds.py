@@ -352,3 +352,6 @@ class Arms(gym.Env):
     def step(self, action):
         self.room += 1
         return 1, 0.0, self.room == 2, False, {}
+
+
+NEVER = [outrider.SubGoal("never", lambda step: step.reward < 0)]

@@ -21,10 +21,10 @@ def run(*command, **variables):
         return json.loads(output.read()), usage.ru_utime + usage.ru_stime, peak
 
 
-def train(*arguments):
+def train(*arguments, program=("-m", "outrider")):
     """Of `outrider train`: speeds from the first row with an update to the last, the start-up before, and the rest."""
     with tempfile.TemporaryDirectory() as folder:
-        result, seconds, peak = run(sys.executable, "-m", "outrider", "train", *arguments, "--out", folder, "--json")
+        result, seconds, peak = run(sys.executable, *program, "train", *arguments, "--out", folder, "--json")
         rows = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
     if len(rows := [row for row in rows if row["updates"] or not result["updates"]]) < 2:
         sys.exit("A speed needs two rows of metrics. Raise --steps, or lower --log.every.")

@@ -20,8 +20,9 @@ from outrider.policies import stored
 from outrider.policies.agent import Agent
 from outrider.runtime import caller, inputs, relocation
 from outrider.runtime.folder import RunFolder
-from outrider.runtime.run import Result, execute
+from outrider.runtime.run import Result, Run, execute
 from outrider.runtime.settings import digest
+from outrider.training.ignored_settings import note_ignored_settings
 
 Code = Any
 """The user's own code: its name as `file.py:name` or `module:name`, or the function or class itself."""
@@ -147,8 +148,13 @@ def _folder_for_objects(method: str, config: TrainConfig) -> Path:
 def _train(method: str, config: TrainConfig, folder: Path, quiet: bool) -> Result:
     found = registry.find(method)
     result = found.assist(config, RunFolder(folder)) if found.assist else None
+
+    def train_with_notes(config: TrainConfig, run: Run) -> Result:
+        note_ignored_settings(config)
+        return found.train(config, run)
+
     if result is None:
-        result = execute(folder, method, config, found.train, quiet)
+        result = execute(folder, method, config, train_with_notes, quiet)
     return result | {"folder": str(folder)}
 
 

@@ -85,6 +85,14 @@ def test_files_work_as_people_save_them(tmp_path, name, content):
     assert (config.ppo.lr, config.steps, config.env.id, config.seed) == (3e-3, 5000, "CartPole-v1", 3)
 
 
+@pytest.mark.parametrize(
+    ("text", "value"), [("010", 10), ("1e3", 1000), ("1_000", 1000), ("1:30", "1:30"), ("[1, 24]", [1, 24])]
+)
+def test_yaml_reads_a_number_as_people_do(tmp_path, text, value):
+    (tmp_path / "a.yaml").write_text(f"a: {text}")
+    assert read_table(tmp_path / "a.yaml") == {"a": value}
+
+
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}, *a{i - 1}]\n" for i in range(1, 25))
 
 
@@ -101,6 +109,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}, *a{i - 
         ("a.yaml", BOMB.encode(), "more than 100,000 values"),
         ("a.toml", b"#" * 2**21, "larger than the limit"),
         ("a.toml", "a = 1\nb =\u00a02\n".encode(), "Line 2 holds a no-break space"),
+        ("a.yaml", b"hidden: [1,024]\n", "write 1024"),
         ("a.ini", b"", "must be a .toml"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

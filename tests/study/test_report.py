@@ -72,6 +72,12 @@ def test_runs_are_grouped_by_their_settings_and_counted_once():
     assert "seed 0 more than once" in outrider.report("runs")["warnings"][-1]
 
 
+def test_runs_of_two_budgets_do_not_share_a_row():
+    for seed, steps in enumerate([8192, 8192, 1024, 1024, 1024]):
+        make_run(f"runs/{seed}", seed=seed, settings={"steps": steps}, result={"env_steps": steps})
+    assert sorted(row["runs"] for row in outrider.report("runs")["table"]) == [2, 3]
+
+
 def test_two_studies_are_pooled_only_where_their_settings_agree():
     for study, lr, seed in (("a", 0.1, 0), ("b", 0.1, 1), ("c", 0.2, 0)):
         make_run(f"{study}/runs/one", seed=seed, settings={"lr": lr})

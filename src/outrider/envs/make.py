@@ -59,6 +59,21 @@ def with_history(envs: Envs, settings: EnvSettings) -> Envs:
     return Feedback(envs) if settings.feedback else envs
 
 
+def ignored_env_settings(settings: EnvSettings) -> dict[str, str]:
+    """The settings and groups that are for another kind of environment, each with the reason."""
+    if not settings.id:
+        return {}
+    if atari.game_of(settings.id):
+        ignored = {"frames": "an Atari game has env.atari.frames"}
+    else:
+        ignored = {"atari": f"{settings.id} is no Atari game"}
+    if not (procgen.is_game(settings.id) or "Procgen" in settings.id):
+        ignored["procgen"] = f"{settings.id} is no Procgen game"
+    if tasks.find(settings.id) and "Procgen" not in settings.id:
+        ignored |= dict.fromkeys(("backend", "workers"), f"{settings.id} steps as one batch in this process")
+    return ignored
+
+
 def translator_of(envs: Envs) -> Translator:
     """How the simulator's own observations and actions relate to ours."""
     simulator = innermost(envs)

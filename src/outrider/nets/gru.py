@@ -9,9 +9,13 @@ from torch import Tensor, nn
 def gru_states(gru: nn.GRU, inputs: Tensor) -> Tensor:
     """The states [T + 1, B, H] of a one-layer GRU that reads `inputs` [T, B, I], from the zero state on."""
     if inputs.device.type != "cpu":
-        return nn.functional.pad(gru(inputs)[0], (0, 0, 0, 0, 1, 0))
+        return plain_gru_states(gru, inputs)
     input_weight, weight, input_bias, bias = gru.parameters()
     return _Recurrence.apply(nn.functional.linear(inputs, input_weight, input_bias), weight, bias)
+
+
+def plain_gru_states(gru: nn.GRU, inputs: Tensor) -> Tensor:
+    return nn.functional.pad(gru(inputs)[0], (0, 0, 0, 0, 1, 0))
 
 
 class _Recurrence(torch.autograd.Function):

@@ -14,7 +14,7 @@ from outrider.core.settings import checked, per_process
 from outrider.study.design import Arm, Design, Table, Task
 from outrider.study.folder import Member, TaskNotes, shown
 
-_RUN_ENTRIES = ("seed", "env_steps", "frames", "updates", "cpu_seconds", "wall_seconds", "eval", "best_validation")
+RUN_ENTRIES = ("seed", "env_steps", "frames", "updates", "cpu_seconds", "wall_seconds", "eval", "best_validation")
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def check_score(runs: list[PlannedRun], score: str) -> None:
     reports = [registry.find(method).reports for method in {planned.member.method for planned in runs}]
     if None in reports:
         return
-    known = {*SUMMARY_ENTRIES, *_RUN_ENTRIES, *(name for names in reports for name in names or ())}
+    known = {*SUMMARY_ENTRIES, *RUN_ENTRIES, *(name for names in reports for name in names or ())}
     if (first := score.partition(".")[0]) not in known:
         raise InputError(f"No run of this study will have a score {score!r}. {suggest(first, known)}")
 

@@ -47,6 +47,10 @@ class OffPolicyConfig(OfflineConfig):
             raise InputError("A bonus rewards exploring, and a run on a dataset cannot explore. Use --bonus none.")
         self.bonus.check_for_replay()
 
+    def ignored(self) -> dict[str, str]:
+        of_playing = ("collect_steps", "updates", "explore", "replay.capacity") if self.dataset else ()
+        return super().ignored() | dict.fromkeys(of_playing, "a run on a dataset plays no steps")
+
 
 class OffPolicyAgent(NamedTuple):
     """What a method builds for the loop, once the spaces are known."""

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 import outrider
-from outrider import registry
+from outrider import datasets, registry
 from outrider.cli.main import main
 from outrider.core.errors import InputError
 from outrider.data.dataset import Dataset
+from outrider.methods.borel.policy import BeliefPolicy
 from outrider.methods.borel.trial_logs import TrialLogs
 from tests import support
 
@@ -125,6 +126,51 @@ def test_varibad_resumes_exactly(fresh):
     outrider.train("varibad", out="halves", steps=1440, log={"every": 480}, **QUICK, **settings)
     outrider.resume("halves", steps=2400, quiet=True)
     support.assert_same_run("whole", "halves")
+
+
+def test_varibad_finds_the_door_that_pays_but_not_if_its_belief_sees_no_reward():
+    settings = {
+        "env": {"id": support.world("Doors"), "count": 16},
+        "steps": 5_000,
+        "eval": {"every": 0, "episodes": 3},
+        "vae": {"updates": 4, "batch_size": 16, "lr": 5e-3, "kl_weight": 0.01},
+        "net.hidden": 32,
+        "dqn": {"batch_size": 64, "lr": 5e-3, "gamma": 0.7, "tau": 0.2},
+        "online": {"updates": 20, "pool": 32, "pretrain_updates": 100},
+        "explore": {"random_steps": 500, "epsilon": 0.5, "final_epsilon": 0.5},
+    }
+    model = {"latent": 3, "memory": 16, "decoder_hidden": 32, "reward_inputs": "action", "quick_start": True}
+
+    def score(**changes):
+        result = outrider.train("varibad", quiet=True, pictures=0, model=model | changes, **settings)
+        return support.on_test_split(result)["return_mean"]
+
+    # In 8 steps, trying the three doors in turn earns 7 on average, and any fixed choice 8 / 3.
+    assert score() > 6.5
+    assert score(reward_embedding=0) < 3
+
+
+@pytest.mark.parametrize("method", ["borel", "varibad"])
+def test_a_users_family_takes_another_number_of_attempts(method):
+    env = {"id": support.world("Doors"), "trial": {"attempts": 3}}
+    settings = QUICK | {"steps": 100, "model.reward_decoder": "squared", "eval.every": 0, "vae.task_steps": 0}
+    result = outrider.train(method, env=env, **settings)
+    assert len(support.on_test_split(result)["return_by_attempt"]) == 3
+    assert outrider.load(result["folder"]).config.env.trial.attempts == 3
+
+
+def test_a_recording_with_random_actions_tells_the_belief_which_were_taken(unbroken, monkeypatch):
+    remembered = []
+    act = BeliefPolicy.act
+
+    def noting(policy, carry, step, rng):
+        remembered.append(int(carry["action"][0].argmax()))
+        return act(policy, carry, step, rng)
+
+    monkeypatch.setattr(BeliefPolicy, "act", noting)
+    datasets.record(unbroken, "data", episodes=1, epsilon=0.5)
+    taken = np.load("data/action.npy")
+    assert len(set(taken)) > 2 and remembered[1 : len(taken)] == taken[:-1].tolist()
 
 
 def test_varibad_runs_with_continuous_actions_and_a_task_decoder():

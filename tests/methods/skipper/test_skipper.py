@@ -46,6 +46,28 @@ def test_it_learns_distances_and_ends_and_only_suppression_exposes_cut_off_check
     assert learn("suppressed", suppression=0.25, **{"generator.kind": "oracle"})[1]["deluded"] < errors["deluded"] - 0.5
 
 
+def test_leap_learns_the_way_round_the_lava():
+    Path("detour.txt").write_text("S...\n.##.\n.#G.\n...#")
+    small = {
+        "env": {"count": 32, "kwargs": {"size": 4, "train_layouts": "detour.txt"}},
+        "net": {"hidden": [64], "bottleneck": {"width": 32, "heads": 2}, "distance_atoms": 10},
+        "update": {"batch_size": 96, "lr": 5e-3, "anneal_updates": 1_400, "target_every": 5, "suppression": 0},
+        "generator": {"hidden": 32, "bits": 5, "lr": 1e-2, "kl_cycle": 100},
+        "eval": {"every": 0, "episodes": 1, "train_episodes": 32, "validation_episodes": 1},
+        "plan": {"subgoals": 1, "max_edge": 7},
+        "explore.random_steps": 1_000,
+        "pretrain.steps": 2_000,
+        "hindsight.task_goal": 0.3,
+    }
+
+    def learn(steps):
+        result = outrider.train("leap", preset="lava-small", out=f"run{steps}", steps=steps, quiet=True, **small)
+        return result["eval"]["train"]["success_rate"]
+
+    assert learn(11_000) > 0.75
+    assert learn(1) < 0.5  # the same generator and search, with untrained estimators
+
+
 @pytest.mark.parametrize("version", ["v1", "v2", "v3", "key"])
 def test_the_oracles_plan_and_policy_always_win_and_an_untrained_policy_does_not(version):
     train(steps=1, **ORACLE, **{"env.kwargs": {"size": 8, "version": version}})

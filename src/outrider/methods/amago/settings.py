@@ -127,3 +127,6 @@ class AmagoConfig(TrainConfig):
         if self.record and self.mode != "both":
             raise InputError("Separate collectors cannot record. Use `outrider data record` on the run afterwards.")
         self.bonus.check_for_replay()
+
+    def ignored(self) -> dict[str, str]:
+        return super().ignored() | dict.fromkeys(("compile", "cuda_graphs"), "amago's update is never compiled")

@@ -201,3 +201,6 @@ class VaribadConfig(BeliefConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.bonus.check_for_replay()
+
+    def ignored(self) -> dict[str, str]:
+        return super().ignored() | {"vae.anneal_share": "varibad's VAE keeps its learning rate"}

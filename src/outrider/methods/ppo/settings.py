@@ -28,6 +28,12 @@ class PPOConfig(OnPolicyConfig):
                 "With overlap, the bonus's statistics cannot move at every step. Use --bonus.whiten rollout."
             )
 
+    def ignored(self) -> dict[str, str]:
+        ignored = super().ignored()
+        if self.balance.coef:  # its networks have the bonus's sizes
+            ignored.pop("bonus", None)
+        return ignored
+
 
 _PUBLISHED = PPOSettings(
     shuffle=False,

@@ -1,0 +1,19 @@
+"""Telling the user of settings that they have changed, and that can have no effect on their run."""
+
+from outrider.config import TrainConfig
+from outrider.core.notes import note
+from outrider.core.settings import flatten
+from outrider.envs.make import ignored_env_settings
+
+
+def note_ignored_settings(config: TrainConfig) -> None:
+    defaults = flatten(type(config)())
+    changed = [name for name, value in flatten(config).items() if value != defaults[name] and not _is_off(value)]
+    of_env = {f"env.{name}": reason for name, reason in ignored_env_settings(config.env).items()}
+    for ignored, reason in (of_env | config.ignored()).items():
+        if names := [name for name in changed if f"{name}.".startswith(f"{ignored}.")]:
+            note(f"{', '.join(names)} {'has' if len(names) == 1 else 'have'} no effect, since {reason}.")
+
+
+def _is_off(value: object) -> bool:
+    return value is False or value == "none"
