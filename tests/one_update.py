@@ -27,6 +27,18 @@ ONE_UPDATE = {
     "deckard": {"base": {"preset": "smoke", "steps": 1}},
 }
 
+_LAVA = {"preset": "smoke", "env": "RandDistShift", "env.max_episode_steps": 4, "eval.train_episodes": 0}
+_LAVA |= {"steps": 64, "explore.random_steps": 16, "pretrain.steps": 64}
+_GRID_NAVI = {"preset": "smoke", "env": "GridNavi", "env.max_episode_steps": 2, "vae.updates": 2, "pictures": 0}
+OWN_TASK = {
+    "skipper": _LAVA,
+    "leap": _LAVA,
+    "borel": _GRID_NAVI | {"collect": {"iterations": 1, "updates": 1}},
+    "varibad": _GRID_NAVI | {"steps": 128, "explore.random_steps": 1, "online.updates": 1},
+    "deckard": {"preset": "smoke", "env": "outrider/Inventory-v0", "steps": 128, "skills": {"steps": 1, "most": 1}},
+}
+"""For the methods that take no ordinary environment."""
+
 
 def one_update(method, *, env, out=None, **changes):
     """`bc` is given data from `env`, and `finetune` a base for it."""

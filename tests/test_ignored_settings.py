@@ -12,7 +12,7 @@ from outrider.core import notes
 from outrider.parts import setting
 from outrider.training.ignored_settings import note_ignored_settings
 from tests.methods.workshop import workshop_base
-from tests.one_update import one_update
+from tests.one_update import OWN_TASK, one_update
 from tests.settings_reads import Reads
 from tests.support import BRIEF, same_arrays, tiny, world
 
@@ -39,16 +39,10 @@ Q_LEARNING = VECTORS | BONUS | DECAY | {"net.atoms": 5, "eval.greedy": False, "r
 PPO = [BOX | BONUS | MEMORY, IMAGES | {"balance.coef": 1, "bonus.width": 8}]
 NOISE = {"explore": {"kind": "bilevel", "fixed_steps": [0, 1]}}
 SUBGOALS = {"env": "MiniGrid-DoorKey-5x5-v0", "goals": "doorkey", "allowance": 2, "steps": 24}
-LAVA = {"preset": "smoke", "env": "RandDistShift", "steps": 64, "explore.random_steps": 16, "eval.greedy": False}
-LAVA |= {"env.max_episode_steps": 4, "eval.train_episodes": 0, "pretrain.steps": 64, "explore.schedule": "episodes"}
-LAVA |= {"generator": {"kind": "residual", "channels": 2, "every": 1}, "net.policy": "value"}
-NAVI = {"preset": "smoke", "env": "GridNavi", "env.max_episode_steps": 2, "vae.updates": 2, "pictures": 0}
-POINT = NAVI | {"env": "PointRobot", "env.kwargs": {"train_tasks": 2, "test_tasks": 1}, "belief_reward": "decoder"}
+LAVA = OWN_TASK["skipper"] | {"eval.greedy": False, "explore.schedule": "episodes", "net.policy": "value"}
+LAVA |= {"generator": {"kind": "residual", "channels": 2, "every": 1}}
+POINT = {"env": "PointRobot", "env.kwargs": {"train_tasks": 2, "test_tasks": 1}, "belief_reward": "decoder"}
 POINT |= {"model.reward_decoder": "squared", "sac": {"batch_size": 4, "cql": 1, "learn_temperature": True}}
-COLLECT = {"collect": {"iterations": 1, "updates": 1}}
-ONLINE = {"explore.random_steps": 1, "online.updates": 1, "steps": 128}
-WORKSHOP = {"preset": "smoke", "env": "outrider/Inventory-v0", "steps": 128, "skills": {"steps": 1, "most": 1}}
-
 BASES = ("ppo", "dqn", "amago")
 
 RUNS = {
@@ -63,8 +57,8 @@ RUNS = {
     ],
     "skipper": [LAVA, LAVA | {"generator.kind": "oracle", "pretrain.steps": 0, "explore.schedule": "linear"}],
     "leap": [LAVA, LAVA | {"explore.schedule": "linear"}],
-    "borel": [NAVI | COLLECT, POINT | COLLECT | {"mix": {"remedy": "replay", "attempts": "auto"}}],
-    "varibad": [NAVI | ONLINE | BONUS | {"explore.schedule": "episodes"}, POINT | ONLINE],
+    "borel": [OWN_TASK["borel"], OWN_TASK["borel"] | POINT | {"mix": {"remedy": "replay", "attempts": "auto"}}],
+    "varibad": [OWN_TASK["varibad"] | BONUS | {"explore.schedule": "episodes"}, OWN_TASK["varibad"] | POINT],
     "subgoals": [
         Q_LEARNING,
         SUBGOALS | {"high": "hdqn", "hdqn.explore": {"random_steps": 1, "schedule": "episodes"}},
@@ -73,7 +67,7 @@ RUNS = {
         {"env": f"{LOCK}:Lock", "goals": f"{LOCK}:SHORT", "starts.share": 0.9, "steps": 64},
     ],
     "finetune": [VECTORS | BONUS | {"base": base} for base in BASES],
-    "deckard": [WORKSHOP | BONUS | {"base": "base"}],
+    "deckard": [OWN_TASK["deckard"] | BONUS | {"base": "base"}],
 }
 
 

@@ -25,7 +25,8 @@ NO_GRU = "from outrider.methods.borel import vae; from outrider.nets import gru;
 NEVER_LENT = "from outrider.methods.ppo import overlap; overlap._LENT_SHARE = 0"
 NEVER_TAKEN_BACK = "from outrider.methods.ppo import overlap; overlap._LENT_SHARE = 1"
 TRICKS = {
-    "backgrounds": Trick(MONTEZUMA, NO_BACKGROUNDS),
+    "backgrounds": Trick("ppo --preset atari --steps 5120 --log.every 1024", NO_BACKGROUNDS),
+    "backgrounds-rnd": Trick(MONTEZUMA, NO_BACKGROUNDS),
     "repeats": Trick("skipper --preset lava-small --steps 40000 --log.every 8000", NO_REPEATS),
     "gru": Trick("varibad --preset gridnavi --steps 40000 --log.every 8000 --pictures 0", NO_GRU),
     "lending": Trick(f"{PONG} --threads 2 --overlap", NEVER_LENT, "wall_speed"),
