@@ -9,6 +9,7 @@ import json
 import os
 import random
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -25,7 +26,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from outrider.cli.main import main as outrider
 from outrider.core import archive
-from tests.support import assert_same_run, checkpoints, world
+from tests.support import assert_same_run, checkpoints, contents, record, world
 
 COMMON = ("--preset=smoke", "--checkpoint.seconds=0", "--eval.episodes=2", "--eval.max_steps=30", "--device=cpu")
 PPO = ("train", "ppo", *COMMON, "--steps=4096", "--ppo.rollout_steps=16", "--log.every=256", "--eval.every=1024")
@@ -38,7 +39,13 @@ KILLED |= {
     method: ("train", method, *COMMON)
     for method in ("sac", "amago", "borel", "varibad", "skipper", "leap", "subgoals", "finetune", "deckard")
 }
+MEMORY = ("--net.memory=gru", "--net.memory.width=16", "--net.memory.window=4", "--net.memory.burn_in=2")
+BONUS = ("--bonus=rnd", "--bonus.width=16", "--bonus.gate")
+KILLED |= {f"{method}-memory": (*KILLED[method], *MEMORY) for method in ("dqn", "sac")}
+KILLED |= {f"{method}-bonus": (*KILLED[method], *BONUS) for method in ("amago", "varibad", "finetune")}
 NOBODY = 65534
+USERS_FILES = (".env", ".git/HEAD", "notes.txt", "checkpoints/mine.pt", "videos/holiday.mp4", "stages/ppo/notes.txt")
+ENVIRONMENT = "from tests.worlds import Constant\n\ndef make():\n    return Constant(reward={})\n"
 
 
 class Command:
@@ -211,10 +218,85 @@ def dead_workers(root, unbroken, rng):
     return "a killed worker, a killed player, and a killed learner beside each: no process was left, and no bit changed"
 
 
+def add_files(folder, names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(name)
+
+
+def refusals(root, unbroken, rng):
+    """Each must leave its folder byte for byte as it was."""
+
+    def refuse(folder, text, *flags):
+        before = contents(folder)
+        Command(*PPO, *flags, "--out", folder).expect(2, text)
+        assert contents(folder) == before
+
+    add_files(root / "hidden", USERS_FILES[:2])
+    refuse(root / "hidden", "CartPole-v1", "--env=CartPol-v1")
+    add_files(root / "project", USERS_FILES)
+    refuse(root / "project", "holds other files")
+    (root / "project/run.json").write_text('{"status": "of another tool"}')
+    refuse(root / "project", "did not write")
+    folder = begun(root, "refused")
+    add_files(folder, USERS_FILES)
+    refuse(folder, "other settings", "--ppo.lr=0.1")
+    refuse(root / "hidden", "Choose a smaller size", "--net.hidden=1e6,1e6")
+    for path in checkpoints(folder):
+        path.unlink()
+    refuse(folder, "checkpoints are gone")
+    return "6 refused commands on folders with files of the user's: no byte changed"
+
+
+def edited_environment(root, unbroken, rng):
+    """The restart is killed again and again, from its first moments on, while it moves the old run aside."""
+    source = root / "edited.py"
+    command = (*PPO, f"--env={source}:make", "--steps=1024")
+    for reward in (1, 2):
+        source.write_text(ENVIRONMENT.format(reward))
+        Command(*command, "--out", root / f"pays{reward}").expect(0)
+    kills = 0
+    for number in range(10):
+        folder = root / f"edited{number}"
+        shutil.copytree(root / "pays1", folder)
+        add_files(folder, USERS_FILES)
+        Command(*command, "--out", folder).expect(2, "edited.py")
+        restart = (*command, "--changed_inputs=restart")
+        for _ in range(3):
+            process = Command(*restart, "--out", folder).until((folder / "earlier").exists)
+            time.sleep(rng.expovariate(1_000))
+            os.kill(process.pid, signal.SIGKILL)
+            kills += process.end()[0] == -signal.SIGKILL
+        finish(restart, folder, root / "pays2")
+        assert [path.name for path in folder.glob("earlier/*")] == ["1"]
+        assert_same_run(folder / "earlier/1", root / "pays1")
+        assert all((folder / name).read_text() == name for name in USERS_FILES)
+    return f"10 edited environments, with {kills} kills of their restarts: both runs and the user's files were whole"
+
+
+def hang_ups(root, unbroken, rng):
+    def without_a_reader():
+        reading, writing = os.pipe()
+        os.close(reading)
+        for descriptor in (1, 2, sys.stdout.fileno()):
+            os.dup2(writing, descriptor)
+
+    for number in range(5):
+        folder = root / f"hung-up{number}"
+        process = Command(*PPO, "--out", folder).until(partial(checkpoints, folder))
+        os.kill(process.pid, signal.SIGHUP)
+        process.expect(75, "SIGHUP")
+        Command(*PPO, "--out", folder, prepare=without_a_reader).end()
+        assert record(folder)["status"] == "finished"
+        assert_same_run(folder, unbroken)
+    return "5 hang-ups, each resumed into a closed pipe: no bit changed"
+
+
 def main():
     faults = (faulty_environments, dead_workers, full_disk, read_only, damage, two_learners)
+    faults += (refusals, edited_environment, hang_ups)
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--kills", type=int, default=280)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     rng = random.Random(options.seed)

@@ -1,6 +1,6 @@
 """Where the time of `finetune --preset minecraft` goes, with a random 1x network and the tests' stand-in for the game.
 
-From the repository's root: python -m benchmarks.vpt_speed
+From the repository's root: python -m benchmarks.speed.vpt_speed
 """
 
 import json

@@ -1,5 +1,6 @@
 """A result belongs to the code and the files that made it."""
 
+import itertools
 import json
 import shutil
 from functools import partial
@@ -60,6 +61,29 @@ def test_an_edit_is_named_and_a_restart_trains_on_it_and_keeps_the_old_run(env, 
     assert score(env=env, out="run", changed_inputs="restart") == score(env=env, out="run") == 10
     assert contents("run/earlier/1").items() >= {(n, c) for n, c in before.items() if n != ".lock"}
     assert not record("run")["resumes"]
+
+
+@pytest.mark.parametrize("moved", range(7))
+def test_a_restart_that_is_cut_off_while_it_moves_the_old_run_loses_nothing(moved, monkeypatch):
+    write_project()
+    tiny(**MINE)
+    old = contents("run")
+    edit("my_env.py", "+ 0", "+ 1")
+    calls = itertools.count()
+
+    def move_until_cut_off(source, target):
+        if next(calls) == moved:
+            raise KeyboardInterrupt
+        source.rename(target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(shutil, "move", move_until_cut_off)
+        tiny(**MINE, changed_inputs="restart")
+        raise KeyboardInterrupt  # it had fewer files than that
+    assert score(**MINE, changed_inputs="restart") == 10
+    kept = contents("run/earlier/1")
+    assert {name for name in old if old[name] != kept.get(name)} == {".lock"}
+    assert not Path("run/earlier/2").exists()
 
 
 @pytest.mark.parametrize("steps", [16, 32])

@@ -20,6 +20,7 @@ from outrider.runtime.settings import RunConfig, identity
 
 FORMAT = 1
 _RECORD_KEYS = {"format", "status", "method"}
+_KEYS_OF_A_MOVE = {"moving_to", "moves_whole_run"}
 
 Config = TypeVar("Config", bound=RunConfig)
 
@@ -140,33 +141,36 @@ class RunFolder:
 
     def set_aside(self) -> Path:
         """Moves the whole run to earlier/N, where it still opens. A new run can then be created."""
-        aside = self._earlier_folder(copied=[self.record])
-        last = (self.record.name, self.config.name)
-        entries.move(self.path, [name for name in entries.EVERYTHING if name not in last], aside)
-        entries.move(self.path, [self.config.name], aside)
+        aside = self._earlier_folder(moves_whole_run=True)
+        files.write_json(aside / self.record.name, self._record_at_rest())
+        entries.move(self.path, [name for name in entries.EVERYTHING if name != self.record.name], aside)
         return aside
+
+    def is_half_set_aside(self) -> bool:
+        return bool(self.read_record().get("moves_whole_run"))
 
     def keep_only_stages(self) -> None:
         """A finished policy moves to earlier/N. The logs are cut back when the run starts again."""
         if self.policy.exists():
-            aside = self._earlier_folder(copied=[self.config, self.result, self.metrics])
+            aside = self._earlier_folder(moves_whole_run=False)
+            for entry in filter(Path.exists, [self.config, self.result, self.metrics]):
+                shutil.copyfile(entry, aside / entry.name)
             entries.move(self.path, [self.videos.name, "pictures"], aside)
             entries.move(self.path, [self.policy.name], aside)
         entries.remove(self.path, [self.result.name, self.checkpoints.name])
-        self.update_record(status="running", moving_to=None)
+        files.write_json(self.record, self._record_at_rest() | {"status": "running"})
+
+    def _record_at_rest(self) -> dict[str, Any]:
+        return {key: value for key, value in self.read_record().items() if key not in _KEYS_OF_A_MOVE}
 
     def _has_checkpoint(self) -> bool:
         return any(entries.is_ours(f"checkpoints/{path.name}") for path in self.checkpoints.glob("[!.]*"))
 
-    def _earlier_folder(self, copied: list[Path]) -> Path:
-        """Its number is noted in the record, so that a move that was killed goes on into the same folder."""
+    def _earlier_folder(self, moves_whole_run: bool) -> Path:
+        """The move is noted in the record first, so that one which was killed goes on into the same folder."""
         taken = [int(path.name) for path in self.path.glob("earlier/*") if path.name.isdecimal()]
         number = int(self.read_record().get("moving_to") or max(taken, default=0) + 1)
+        self.update_record(moving_to=number, moves_whole_run=moves_whole_run)
         aside = self.path / "earlier" / str(number)
-        is_begun = aside.exists()
         aside.mkdir(parents=True, exist_ok=True)
-        if not is_begun:
-            for entry in filter(Path.exists, copied):
-                shutil.copyfile(entry, aside / entry.name)
-            self.update_record(moving_to=number)
         return aside

@@ -38,7 +38,7 @@ class Lifecycle:
         Only settings that are `revisable` can change. The run then starts again, and finds its stages as they were.
         """
         folder = self.folder
-        if not (folder.is_created() and folder.holds_work()):
+        if not (folder.is_created() and folder.holds_work()) or folder.is_half_set_aside():
             return None
         differences = folder.differences(self._method, self._config)
         fixed = [text for name, text in differences.items() if name.partition(".")[0] not in self._config.revisable]
@@ -117,11 +117,11 @@ class Lifecycle:
 
     def _make_room(self, ranks: int) -> None:
         folder = self.folder
-        if not (folder.is_created() and folder.holds_work()):
+        if folder.is_half_set_aside() or (self.changed_inputs() and self._config.changed_inputs == "restart"):
+            notes.note(f"The run on the earlier inputs is now in {folder.set_aside()}.")
+        elif not (folder.is_created() and folder.holds_work()):
             if not self._is_same_run(ranks):
                 folder.clear()
-        elif self.changed_inputs() and self._config.changed_inputs == "restart":
-            notes.note(f"The run on the earlier inputs is now in {folder.set_aside()}.")
         elif (began_with := folder.read_record().get("ranks", 1)) != ranks:
             how = f"under torchrun with {began_with} ranks" if began_with > 1 else "without torchrun"
             raise InputError(f"{folder.path} was started {how}. Continue it the same way, or choose another --out.")
