@@ -7,7 +7,7 @@ from outrider.core import settings as settings_module
 
 # Copying, comparing, storing or checking a setting is no use of it.
 BOOKKEEPING_FILES = {dataclasses.__file__, settings_module.__file__, "<string>"}
-BOOKKEEPING_FUNCTIONS = {"__post_init__", "ignored"}
+BOOKKEEPING_FUNCTIONS = {"__post_init__", "ignored_settings"}
 
 
 def declarations(settings, prefix=""):

@@ -82,7 +82,7 @@ def test_every_setting_of_a_method_is_read_or_declared_to_have_no_effect(method,
     for changes in RUNS[method]:
         one_update(method, **changes)
     unread = {name for name in reads.unread() if not name.startswith(SHARED)}
-    assert unread - defaults.ignored().keys() == OUT_OF_REACH.get(method, set())
+    assert unread - defaults.ignored_settings().keys() == OUT_OF_REACH.get(method, set())
 
 
 def test_every_shared_setting_is_read(monkeypatch):

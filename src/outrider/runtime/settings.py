@@ -51,7 +51,7 @@ class RunConfig:
         if self.cuda_graphs and self.compile is not True:
             raise InputError("cuda_graphs captures compiled updates. Add --compile true.")
 
-    def ignored(self) -> dict[str, str]:
+    def ignored_settings(self) -> dict[str, str]:
         """The settings, or whole groups, that do nothing in this run, each with the reason."""
         switches = [name for name, value in flatten(self).items() if name.endswith(".kind") and value == "none"]
         return {name.removesuffix(".kind"): f"{name} is none" for name in switches}

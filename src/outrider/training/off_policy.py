@@ -47,9 +47,9 @@ class OffPolicyConfig(OfflineConfig):
             raise InputError("A bonus rewards exploring, and a run on a dataset cannot explore. Use --bonus none.")
         self.bonus.check_for_replay()
 
-    def ignored(self) -> dict[str, str]:
+    def ignored_settings(self) -> dict[str, str]:
         of_playing = ("collect_steps", "updates", "explore", "replay.capacity") if self.dataset else ()
-        return super().ignored() | dict.fromkeys(of_playing, "a run on a dataset plays no steps")
+        return super().ignored_settings() | dict.fromkeys(of_playing, "a run on a dataset plays no steps")
 
 
 class OffPolicyAgent(NamedTuple):

@@ -128,5 +128,7 @@ class AmagoConfig(TrainConfig):
             raise InputError("Separate collectors cannot record. Use `outrider data record` on the run afterwards.")
         self.bonus.check_for_replay()
 
-    def ignored(self) -> dict[str, str]:
-        return super().ignored() | dict.fromkeys(("compile", "cuda_graphs"), "amago's update is never compiled")
+    def ignored_settings(self) -> dict[str, str]:
+        return super().ignored_settings() | dict.fromkeys(
+            ("compile", "cuda_graphs"), "amago's update is never compiled"
+        )

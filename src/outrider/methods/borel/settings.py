@@ -202,5 +202,5 @@ class VaribadConfig(BeliefConfig):
         super().__post_init__()
         self.bonus.check_for_replay()
 
-    def ignored(self) -> dict[str, str]:
-        return super().ignored() | {"vae.anneal_share": "varibad's VAE keeps its learning rate"}
+    def ignored_settings(self) -> dict[str, str]:
+        return super().ignored_settings() | {"vae.anneal_share": "varibad's VAE keeps its learning rate"}

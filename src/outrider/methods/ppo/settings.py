@@ -28,8 +28,8 @@ class PPOConfig(OnPolicyConfig):
                 "With overlap, the bonus's statistics cannot move at every step. Use --bonus.whiten rollout."
             )
 
-    def ignored(self) -> dict[str, str]:
-        ignored = super().ignored()
+    def ignored_settings(self) -> dict[str, str]:
+        ignored = super().ignored_settings()
         if self.balance.coef:  # its networks have the bonus's sizes
             ignored.pop("bonus", None)
         return ignored

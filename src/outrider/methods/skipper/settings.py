@@ -175,6 +175,8 @@ class LeapConfig(PlanningConfig):
             raise InputError("LEAP searches a generator's codes, so generator.kind cannot be oracle.")
         super().__post_init__()
 
-    def ignored(self) -> dict[str, str]:
+    def ignored_settings(self) -> dict[str, str]:
         of_rewards = ("net.reward_atoms", "net.value_min", "net.value_max")
-        return super().ignored() | dict.fromkeys(of_rewards, "LEAP plans on distances, and estimates no reward")
+        return super().ignored_settings() | dict.fromkeys(
+            of_rewards, "LEAP plans on distances, and estimates no reward"
+        )
