@@ -54,7 +54,9 @@ def import_data(source: str | Path, out: str | Path, format: str = "auto", **set
 
     `settings` give what the files of BOReL and PEARL leave out: `env`, `attempts`, `attempt_steps`, `tasks`, `rows`.
     """
-    format, path, folder = format_of(source) if format == "auto" else format, Path(source).expanduser(), Path(out)
+    format = format_of(source) if format == "auto" else format
+    path = Path(source).expanduser()
+    folder = Path(out)
     if format in ("borel", "pearl"):
         convert = borel_layout.import_borel if format == "borel" else pearl_import.import_pearl
         convert(path, folder.expanduser(), overlay(borel_layout.ImportSettings(), settings))
@@ -99,7 +101,8 @@ def record(
     else:
         config = overlay(TrainConfig(), settings)
     noise = overlay(ExploreSettings(random_steps=0), {"epsilon": epsilon, "final_epsilon": epsilon})
-    episodes, seed = config.eval.episodes, seeds.derive(config.seed, "recording")
+    episodes = config.eval.episodes
+    seed = seeds.derive(config.seed, "recording")
     env = replace(config.env, count=min(config.eval.count, episodes))
     with (
         process.isolated(seed, process.choose_device(config.device), config.threads),

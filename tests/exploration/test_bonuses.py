@@ -9,7 +9,7 @@ from outrider.collection.reward_scale import RewardScale
 from outrider.collection.rollout import Transitions
 from outrider.core.spec import ActionSpec, ObsSpec, Spec
 from outrider.exploration.action_balance import ActionBalance
-from outrider.exploration.distillation import Distiller, Passes, StateNovelty
+from outrider.exploration.distillation import DistillationBonus, Epochs, StateNovelty
 from outrider.exploration.gate import EpisodicGate
 from outrider.exploration.intrinsic import IntrinsicReward
 from outrider.exploration.networks import Whitening, action_planes
@@ -34,7 +34,7 @@ def transitions(spec, size, seed=0, action=None):
 
 
 def distiller(networks, **settings):
-    return Distiller(networks, BonusSettings(lr=3e-3, **settings), Passes(2, 2), np.random.default_rng(0))
+    return DistillationBonus(networks, BonusSettings(lr=3e-3, **settings), Epochs(2, 2), np.random.default_rng(0))
 
 
 def test_the_published_networks_have_the_published_sizes():
@@ -145,5 +145,5 @@ def test_the_rise_in_novelty_is_measured_within_the_episode():
     collector.collect(2)
     intrinsic, rollout = IntrinsicReward(StepNumber(), envs.spec, 3, BonusSettings(rise=1.0)), collector.collect(20)
     reward, metrics = intrinsic(rollout, intrinsic.paid(rollout))
-    assert np.array_equal(intrinsic.anew(rollout.transitions), reward.ravel())
+    assert np.array_equal(intrinsic.replayed_rewards(rollout.transitions), reward.ravel())
     assert np.unique(reward).size == 1 and reward[0, 0] > 0 and metrics["raw_max"] == 5

@@ -9,7 +9,7 @@ from outrider.core import archive
 from outrider.core.errors import DamagedFile
 from outrider.replay.disk import DiskReplay, DiskSettings
 from outrider.replay.shards import Shard, pack
-from outrider.replay.trajectories import Cutter, Trajectory
+from outrider.replay.trajectories import Trajectory, TrajectorySplitter
 from outrider.runtime.checkpoints import Checkpoints
 from tests import worlds
 from tests.support import world
@@ -33,7 +33,7 @@ def protected(folder, *trajectories):
 @pytest.mark.parametrize(("length", "jitter"), [(1, 0), (2, 1), (9, 0)])
 def test_pieces_share_one_observation_and_lose_no_transition(length, jitter):
     envs, rng = outrider.make_envs(world("Counter"), 3), np.random.default_rng(0)
-    collector, cutter = Collector(envs, RandomPolicy(envs.spec.action), rng), Cutter(3, length, jitter, rng)
+    collector, cutter = Collector(envs, RandomPolicy(envs.spec.action), rng), TrajectorySplitter(3, length, jitter, rng)
     episodes, ended = {}, 0
     for steps in (1, 7, 2, 30):
         rollout = collector.collect(steps)

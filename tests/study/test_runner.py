@@ -11,7 +11,7 @@ import outrider
 from outrider.cli.main import main
 from outrider.core.errors import InputError
 from outrider.study import schedule
-from outrider.study.board import Board
+from outrider.study.board import LiveTable
 from outrider.study.folder import Member, StudyFolder
 from outrider.study.pool import Job, LocalPool, Outcome
 from tests.study.folders import make_run
@@ -125,7 +125,7 @@ def table_of(board):
 
 def test_the_live_table_follows_the_folders():
     members = [Member(f"s{seed}", "[bold]ours", "Task", "ppo", seed, 2000) for seed in range(4)]
-    board = Board(StudyFolder("study"), members, members[1:], quiet=True)
+    board = LiveTable(StudyFolder("study"), members, members[1:], quiet=True)
     make_run("study/runs/s1", 7, status="running")
     board.end(members[2], "it fell over")
     shown = table_of(board)
@@ -135,7 +135,7 @@ def test_the_live_table_follows_the_folders():
 
 def test_the_live_table_names_the_stage_that_a_pipeline_is_in():
     members = [Member("s0", "ours", "Task", "borel", 0, 2000)]
-    board = Board(StudyFolder("study"), members, members, quiet=True)
+    board = LiveTable(StudyFolder("study"), members, members, quiet=True)
     make_run("study/runs/s0", 7, status="running")
     make_run("study/runs/s0/stages/collect", 3, status="running")
     os.utime("study/runs/s0/metrics.jsonl", (1, 1))

@@ -46,7 +46,8 @@ def refuse_extra(words: Sequence[str]) -> None:
 
 
 def settings_help(config: Any) -> str:
-    lines, previous = [], None
+    lines = []
+    previous = None
     for name, field, hint, value in sorted(walk(config), key=lambda setting: "." in setting[0]):
         if (section := name.partition(".")[0] if "." in name else "") != previous:
             lines.append(f"\n{section or 'general'} settings:")

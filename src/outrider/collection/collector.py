@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from outrider.collection.episodes import Scoreboard, Tally
+from outrider.collection.episodes import EpisodeStatistics, OngoingEpisodes
 from outrider.collection.rollout import Move, Rollout
 from outrider.core.clock import Stopwatch
 from outrider.core.errors import InexactResume
@@ -26,7 +26,7 @@ def rounds_per_iteration(steps_per_round: int) -> int:
 class RolloutCollector(Stateful, Protocol):
     """What the on-policy loop asks of a `Collector`, which may stand in another process."""
 
-    scores: Scoreboard
+    scores: EpisodeStatistics
 
     def collect(self, steps: int) -> Rollout: ...
 
@@ -46,8 +46,8 @@ class Collector:
     ) -> None:
         self.envs = envs
         self.policy = policy
-        self.tally = Tally(envs.count, gamma)
-        self.scores = Scoreboard()
+        self.tally = OngoingEpisodes(envs.count, gamma)
+        self.scores = EpisodeStatistics()
         self._rng = rng
         self._seconds = (timer or Stopwatch()).seconds
         self.restart()
@@ -89,7 +89,7 @@ class Collector:
             self.policy = policy
         if is_last:
             self.restart()
-            self.scores = Scoreboard()
+            self.scores = EpisodeStatistics()
         return obs
 
     def state_dict(self) -> dict[str, Any]:

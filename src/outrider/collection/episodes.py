@@ -30,7 +30,7 @@ def task_of(facts: Arrays, slot: int) -> str | None:
     )
 
 
-class Tally:
+class OngoingEpisodes:
     """Adds up the episodes in progress."""
 
     def __init__(self, count: int, gamma: float) -> None:
@@ -91,7 +91,7 @@ class Tally:
         returns[np.arange(len(reward)), attempt] += reward
 
 
-class Scoreboard:
+class EpisodeStatistics:
     """The last hundred training episodes, and a few facts about all of them."""
 
     def __init__(self) -> None:
@@ -101,7 +101,8 @@ class Scoreboard:
 
     def add(self, episode: Episode) -> None:
         self._recent.append(episode)
-        totals, score = self._totals, float(episode["return"])
+        totals = self._totals
+        score = float(episode["return"])
         totals["count"] = totals.get("count", 0) + 1
         totals["total_return"] = totals.get("total_return", 0) + score
         totals["best_return"] = max(totals.get("best_return", score), score)
@@ -114,7 +115,8 @@ class Scoreboard:
     def metrics(self) -> Metrics:
         if not self._recent:
             return {}
-        recent, metrics = self._recent, dict(self._totals)
+        recent = self._recent
+        metrics = dict(self._totals)
         for name in ("return", "length", "success"):
             if name in recent[-1]:
                 metrics[name] = sum(episode.get(name, 0) for episode in recent) / len(recent)
@@ -127,7 +129,8 @@ class Scoreboard:
         return {"recent": list(self._recent), "totals": self._totals, "rooms": self.rooms}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._recent, self._totals = deque(state["recent"], maxlen=100), dict(state["totals"])
+        self._recent = deque(state["recent"], maxlen=100)
+        self._totals = dict(state["totals"])
         self._rooms = set(state["rooms"])
 
 

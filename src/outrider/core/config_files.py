@@ -122,7 +122,8 @@ def _invisible(text: str) -> str:
 
 def _check_size(table: Any, path: Path) -> None:
     """YAML's aliases let a small file stand for an endless one."""
-    pending, values = [(table, 0)], 0
+    pending = [(table, 0)]
+    values = 0
     while pending:
         value, depth = pending.pop()
         values += 1

@@ -28,7 +28,8 @@ def check_memory(needed: int, what: str, remedy: str) -> None:
 
 def reuse_freed_memory() -> None:
     """Has glibc keep what is freed. Otherwise every update returns its activations and faults them in again."""
-    trim_threshold, mmap_threshold = -1, -3
+    trim_threshold = -1
+    mmap_threshold = -3
     with contextlib.suppress(AttributeError, OSError):  # another C library
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(trim_threshold, 256 << 20)

@@ -147,7 +147,8 @@ def per_process(settings: Any) -> dict[str, Any]:
 
 def describe(hint: Any) -> str:
     """A type in the words that help and errors use."""
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    origin = typing.get_origin(hint)
+    arguments = typing.get_args(hint)
     if origin is Literal:
         return " | ".join(map(str, arguments))
     if origin in (typing.Union, types.UnionType):
@@ -184,7 +185,8 @@ def _nearest(name: str, known: list[str]) -> str:
 def _replace(settings: Any, changes: dict[str, Any]) -> Any:
     values = {}
     for field in dataclasses.fields(settings):
-        value, prefix = getattr(settings, field.name), f"{field.name}."
+        value = getattr(settings, field.name)
+        prefix = f"{field.name}."
         inner = {name.removeprefix(prefix): new for name, new in changes.items() if name.startswith(prefix)}
         if inner:
             value = value | inner if isinstance(value, dict) else _replace(value, inner)
@@ -219,7 +221,8 @@ def _brief(value: Any) -> str:
 
 
 def _convert(value: Any, hint: Any) -> Any:
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    origin = typing.get_origin(hint)
+    arguments = typing.get_args(hint)
     if hasattr(value, "tolist"):  # NumPy's scalars and arrays
         value = value.tolist()
     if origin in (typing.Union, types.UnionType):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 
-class _Outlasting:
+class _SafeStream:
     """Once its terminal or pipe has closed, what is printed goes nowhere, and raises nothing in an environment."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -43,6 +43,6 @@ def outlast_readers() -> None:
         if stream is None:  # closed from the start: a log file must not get its descriptor
             stream = Path(os.devnull).open("r+")  # noqa: SIM115
             os.set_inheritable(stream.fileno(), True)
-        if name != "stdin" and not isinstance(stream, _Outlasting):
-            stream = _Outlasting(stream)
+        if name != "stdin" and not isinstance(stream, _SafeStream):
+            stream = _SafeStream(stream)
         setattr(sys, name, stream)

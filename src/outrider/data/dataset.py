@@ -51,7 +51,8 @@ class Dataset(Store):
         """Of all the arrays: a run notices by it if its dataset has changed."""
         try:
             self.spec = Spec.from_dict(self.header["spec"])
-            self.padding, self.tasks = self.header["padding"], list(self.header["tasks"])
+            self.padding = self.header["padding"]
+            self.tasks = list(self.header["tasks"])
             if self.padding not in ("zeros", "repeat") or not isinstance(self.header.get("env", {}).get("id", ""), str):
                 raise ValueError("in its padding or its env")
             self._open_arrays(int(self.header["steps"]), int(self.header["trials"]))
@@ -116,7 +117,8 @@ class Dataset(Store):
         self.columns["reward"] = self._open("reward", (steps,), "float32")
         self.columns["action"] = self._open("action", (steps, *action.shape), action.dtype, action.sizes)
         self.task = self._open("task", (trials,), "int64", (len(self.tasks),))
-        self.obs, self.final_obs = self._open_obs("obs", steps), self._open_obs("final_obs", trials)
+        self.obs = self._open_obs("obs", steps)
+        self.final_obs = self._open_obs("final_obs", trials)
         self.next_obs = self._open_obs("next_obs", steps) if self.header.get("next_obs") else {}
         last = self.columns["last"]
         self._ends = np.flatnonzero(last)
@@ -148,9 +150,11 @@ class Dataset(Store):
             part = np.ascontiguousarray(array[start : start + rows])
             self.checksum = zlib.crc32(part.data, self.checksum)
             if part.dtype.kind == "f":
-                bad, what = ~(np.abs(part) <= np.finfo(np.float32).max), "not a finite number"
+                bad = ~(np.abs(part) <= np.finfo(np.float32).max)
+                what = "not a finite number"
             elif classes:
-                bad, what = (part < 0) | (part >= np.array(classes)), "outside its range"
+                bad = (part < 0) | (part >= np.array(classes))
+                what = "outside its range"
             else:
                 continue
             if bad.any():

@@ -100,7 +100,8 @@ class DatasetWriter:
             path = self.folder / file_name(name)
             if not path.exists() or path.stat().st_size < _size(layout):
                 raise InexactResume(f"{path} is missing or short, so the recording starts again")
-        self._arrays, self._tasks = state["arrays"], state["tasks"]
+        self._arrays = state["arrays"]
+        self._tasks = state["tasks"]
 
     def _append(self, name: str, array: np.ndarray) -> None:
         layout = self._arrays.setdefault(name, {"dtype": array.dtype.str, "shape": list(array.shape[1:]), "rows": 0})

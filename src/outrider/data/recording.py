@@ -27,7 +27,8 @@ class Recorder:
     """Gathers each environment's trial, and writes it when it ends. Rewards are the game's own."""
 
     def __init__(self, writer: DatasetWriter, envs: Envs) -> None:
-        self._writer, self._spec = writer, envs.spec
+        self._writer = writer
+        self._spec = envs.spec
         self._openings: list[Arrays] = [{} for _ in range(envs.count)]
         self._pieces: list[list[Piece]] = [[] for _ in range(envs.count)]
         self._is_live = False
@@ -81,7 +82,8 @@ class Recorder:
         return {"writer": self._writer.state_dict(), "openings": self._openings, "pieces": self._pieces}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._openings, self._pieces = state["openings"], state["pieces"]
+        self._openings = state["openings"]
+        self._pieces = state["pieces"]
         self._writer.load_state_dict(state["writer"])
         self._is_live = True
 
@@ -89,12 +91,14 @@ class Recorder:
         self._openings[slot] = newest_frames(select(step.obs, slice(slot, slot + 1)), self._spec)
 
     def _write(self, slot: int) -> None:
-        pieces, self._pieces[slot] = self._pieces[slot], []
+        pieces = self._pieces[slot]
+        self._pieces[slot] = []
         if not pieces or self.quota[slot] < 1:
             return
         self.quota[slot] -= 1
         whole = _joined(pieces)
-        obs, steps = concatenate([self._openings[slot], whole["obs"]]), whole["steps"]
+        obs = concatenate([self._openings[slot], whole["obs"]])
+        steps = whole["steps"]
         ends = np.diff(steps["attempt"], append=-1) != 0
         task = next((name.removeprefix(TASK) for name in steps if name.startswith(TASK) and steps[name][0]), "")
         self._writer.add(Trial(obs, steps["action"], steps["reward"], steps["terminal"], episode_end=ends, task=task))

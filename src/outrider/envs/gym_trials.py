@@ -35,7 +35,8 @@ class GymTrials(gymnasium.Wrapper):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
             self._seeds = seeds.stream(seed, "trials")
-        self._seed, self._options = int(self._seeds.integers(2**31)), options
+        self._seed = int(self._seeds.integers(2**31))
+        self._options = options
         self._attempt = self._step = 0
         self._waiting: tuple[Any, dict[str, Any]] | None = None
         self._name = self.env.get_wrapper_attr("draw_task")(self._seeds) if self._draws else None
@@ -45,7 +46,8 @@ class GymTrials(gymnasium.Wrapper):
         rules = self._rules
         self._step += 1
         if self._waiting:
-            (observation, info), self._waiting = self._waiting, None
+            observation, info = self._waiting
+            self._waiting = None
             return (
                 observation,
                 0.0,
@@ -116,7 +118,8 @@ class Family(gymnasium.Wrapper):
 
     def draw_task(self, rng: np.random.Generator) -> str:
         name = list(self.members)[rng.integers(len(self.members))]
-        self.env, self._seed = self.members[name], None
+        self.env = self.members[name]
+        self._seed = None
         if self.env.has_wrapper_attr("draw_task"):
             self.env.get_wrapper_attr("draw_task")(rng)
         else:

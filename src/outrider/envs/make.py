@@ -28,7 +28,7 @@ from outrider.envs.wrappers.common import (
     innermost,
 )
 from outrider.envs.wrappers.history import AttemptMarks, Clock, Feedback
-from outrider.envs.wrappers.watchdog import Watched
+from outrider.envs.wrappers.watchdog import Watchdog
 
 
 def make_envs(settings: EnvSettings, seed: int, split: Split = "train", render: bool = False) -> Envs:
@@ -138,4 +138,4 @@ def _simulate(settings: EnvSettings, seed: int, split: Split, render: bool) -> E
     make = gymnasium_factory(settings, render, split)
     if settings.workers:
         return WorkerEnvs(make, settings, seed)
-    return Watched(GymEnvs(make, settings, seed, range(settings.count)), settings.timeout)
+    return Watchdog(GymEnvs(make, settings, seed, range(settings.count)), settings.timeout)

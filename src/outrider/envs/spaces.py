@@ -36,8 +36,11 @@ class Translator:
     """
 
     def __init__(self, spec: Spec, sources: dict[str, Source], action: dict[str, Any]) -> None:
-        self.spec, self.sources, self._action = spec, sources, action
-        self._low, self._high = np.array(spec.action.low), np.array(spec.action.high)
+        self.spec = spec
+        self.sources = sources
+        self._action = action
+        self._low = np.array(spec.action.low)
+        self._high = np.array(spec.action.high)
         self._plain_shape = sources[PLAIN].shape if PLAIN in sources and not sources[PLAIN].path else None
         self.action_shape = tuple(action["shape"])
 

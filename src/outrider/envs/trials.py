@@ -72,7 +72,9 @@ class Task:
     """Each slot's index into `names`, if there are any."""
 
     def __init__(self, options: Any, settings: EnvSettings, split: Split) -> None:
-        self.options, self.count, self.split = options, settings.count, split
+        self.options = options
+        self.count = settings.count
+        self.split = split
         self.attempts = self.rules.changed(settings.trial).attempts
 
     def draw(self, slot: int, rng: np.random.Generator) -> None:
@@ -112,8 +114,12 @@ class Trials:
     """A task family as a batch of environments. A slot's nth task depends on the seed alone, not on the policy."""
 
     def __init__(self, task: Task, rules: Rules, seed: int, render: bool = False) -> None:
-        self.task, self.spec, self.count = task, task.spec, task.count
-        self._rules, self._seed, self._renders = rules, seed, render
+        self.task = task
+        self.spec = task.spec
+        self.count = task.count
+        self._rules = rules
+        self._seed = seed
+        self._renders = render
         self._rng = seeds.stream(seed, "noise")
         attempt, attempt_step, trial_step, trial = np.zeros((4, self.count), np.int64)
         self._progress = Progress(attempt, attempt_step, trial_step, trial, np.zeros(self.count, bool))
@@ -137,7 +143,9 @@ class Trials:
         return Step.start(self.task.observe(self._progress))
 
     def step(self, actions: np.ndarray) -> Step:
-        task, rules, progress = self.task, self._rules, self._progress
+        task = self.task
+        rules = self._rules
+        progress = self._progress
         self._check(actions)
         idle = progress.is_idle
         reward, terminated, info = task.advance(actions, progress, self._rng)

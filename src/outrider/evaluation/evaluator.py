@@ -24,7 +24,8 @@ class Evaluator:
     ) -> None:
         if config.eval.videos:
             check_encoder()  # now, not after hours of training
-        self._config, self._run = config, run
+        self._config = config
+        self._run = run
         self._file = PolicyFile(run.method, config, spec, translator, policy)
         self._steps = 0
         self._best: dict[str, Any] = {}
@@ -36,7 +37,9 @@ class Evaluator:
         return cls(config, run, policy, envs.spec, translator_of(envs))
 
     def after_iteration(self) -> None:
-        config, run, before = self._config, self._run, self._steps
+        config = self._config
+        run = self._run
+        before = self._steps
         self._steps = run.steps
         if not run.is_writer:
             return
@@ -48,7 +51,9 @@ class Evaluator:
 
     def finish(self) -> Result:
         """Saves the final policy and scores it on the test split, which nothing before has looked at."""
-        config, file, folder = self._config, self._file, self._run.folder
+        config = self._config
+        file = self._file
+        folder = self._run.folder
         self._run.end_training()
         if not self._run.is_writer:
             return {}
@@ -74,10 +79,13 @@ class Evaluator:
         return {"steps": self._steps, "best": self._best}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._steps, self._best = state["steps"], state["best"]
+        self._steps = state["steps"]
+        self._best = state["best"]
 
     def _validate(self) -> None:
-        config, run, file = self._config, self._run, self._file
+        config = self._config
+        run = self._run
+        file = self._file
         summary = score(file.policy, file.spec, config, "validation", config.eval.validation_episodes)
         figures = {name: value for name, value in summary.items() if isinstance(value, float)}
         run.show({f"validation/{name}": value for name, value in figures.items()}, now=True)

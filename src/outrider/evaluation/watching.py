@@ -18,7 +18,9 @@ from outrider.viz.video import enlarged
 
 def frames(collector: Collector, episodes: int, settings: EvalSettings) -> Iterator[np.ndarray]:
     """Each shows a state and the decision taken in it. The collector has one slot."""
-    policy, spec, names = collector.policy, collector.envs.spec.action, action_names(collector.envs)
+    policy = collector.policy
+    spec = collector.envs.spec.action
+    names = action_names(collector.envs)
     panel = Panel(names) if settings.panel else None
 
     def frame(picture: np.ndarray, facts: dict[str, str | float], mind: Mind, chosen: list[int]) -> np.ndarray:
@@ -30,7 +32,8 @@ def frames(collector: Collector, episodes: int, settings: EvalSettings) -> Itera
     for episode in range(1, episodes + 1):
         score = 0.0
         for step in range(settings.max_steps):
-            picture, carry = _picture(collector), collector.carry
+            picture = _picture(collector)
+            carry = collector.carry
             before, decision, after, ended = collector.move()
             mind = Mind()
             if panel and isinstance(policy, Explains):

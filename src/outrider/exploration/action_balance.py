@@ -9,14 +9,14 @@ from outrider.core.errors import InputError
 from outrider.core.protocols import Metrics
 from outrider.core.spec import MASK, Spec
 from outrider.core.step import select
-from outrider.exploration.distillation import Distilled
+from outrider.exploration.distillation import TargetAndPredictor
 from outrider.exploration.networks import Embedding, action_planes, is_convolved
 from outrider.exploration.settings import BalanceSettings, BonusSettings
 from outrider.nets.layers import Tensors, tensors
 from outrider.ops.losses import unit_norm
 
 
-class ActionBalance(Distilled):
+class ActionBalance(TargetAndPredictor):
     """Part of the acting policy: called on observations, it gives the shift c * b(s, .) of the logits."""
 
     one_hots: Tensor
@@ -25,7 +25,9 @@ class ActionBalance(Distilled):
         super().__init__(spec, bonus)
         if spec.action.kind != "discrete":
             raise InputError(f"Action balance needs Discrete actions, not {spec.action.kind}. Set balance.coef to 0.")
-        self._coef, actions, width = settings.coef, spec.action.width, bonus.width
+        self._coef = settings.coef
+        actions = spec.action.width
+        width = bonus.width
         self.outputs = actions if settings.train_on == "all" else 1
         self.register_buffer("one_hots", torch.eye(actions), persistent=False)
         heights = [entry.shape[0] for entry in spec.obs.values() if is_convolved(entry) and settings.channel]
@@ -54,7 +56,8 @@ class ActionBalance(Distilled):
 
     def describe(self, shift: np.ndarray, logits: np.ndarray) -> Metrics:
         """Figures of b, and of the policy's own logits, from the shifts and shifted logits of a rollout."""
-        bonus, own = torch.from_numpy(shift / self._coef), logits - shift
+        bonus = torch.from_numpy(shift / self._coef)
+        own = logits - shift
         return {
             "mean": bonus.mean().item(),
             "std": bonus.std().item(),

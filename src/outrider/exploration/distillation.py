@@ -19,7 +19,7 @@ from outrider.nets.optimiser import Optimiser
 _CHUNK = 256  # samples at a time outside training: keeps activations small enough for the cache
 
 
-class Distilled(Module):
+class TargetAndPredictor(Module):
     """A frozen target and its predictor. Both map transitions to K embeddings each: [N, K, size]."""
 
     target: Embedding
@@ -38,7 +38,7 @@ class Distilled(Module):
         raise NotImplementedError
 
 
-class StateNovelty(Distilled):
+class StateNovelty(TargetAndPredictor):
     """RND (Burda et al. 2018, arXiv 1810.12894): both networks see the newest frame of the state reached.
 
     With `dynamics`, the predictor sees the state before and the action instead.
@@ -67,18 +67,23 @@ class StateNovelty(Distilled):
         return self.whitening(tensors(select(batch.next_obs, index), self.device))
 
 
-class Passes(NamedTuple):
+class Epochs(NamedTuple):
     """How a batch of transitions is gone through: `epochs` times, in `minibatches` steps each."""
 
     epochs: int = 1
     minibatches: int = 1
 
 
-class Distiller:
-    """Trains a `Distilled` pair and reads its errors. This is the `Bonus` behind `rnd` and `dynamics`."""
+class DistillationBonus:
+    """Trains a `TargetAndPredictor` pair and reads its errors. This is the `Bonus` behind `rnd` and `dynamics`."""
 
-    def __init__(self, networks: Distilled, settings: BonusSettings, passes: Passes, rng: np.random.Generator) -> None:
-        self.networks, self._settings, self._passes, self._rng = networks, settings, passes, rng
+    def __init__(
+        self, networks: TargetAndPredictor, settings: BonusSettings, passes: Epochs, rng: np.random.Generator
+    ) -> None:
+        self.networks = networks
+        self._settings = settings
+        self._passes = passes
+        self._rng = rng
         self.optimiser = Optimiser(networks.predictor.parameters(), settings.lr)
 
     def observe(self, obs: dict[str, np.ndarray]) -> None:
@@ -93,7 +98,8 @@ class Distiller:
 
     def update(self, batch: Transitions) -> Metrics:
         """Each pass keeps a fresh share of the samples. Only those are evaluated, and each target only once."""
-        networks, count = self.networks, len(batch.action)
+        networks = self.networks
+        count = len(batch.action)
         kept = self._rng.random((self._passes.epochs, count, networks.outputs)) < self._settings.train_share
         needed = kept.any(axis=(0, 2))
         targets = self._targets(batch, np.flatnonzero(needed))

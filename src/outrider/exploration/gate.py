@@ -23,7 +23,8 @@ class EpisodicGate:
             for slot, first in enumerate(firsts):
                 if first:
                     self._seen[slot] = {next(openings)}
-                seen, fingerprint = self._seen[slot], next(reached)
+                seen = self._seen[slot]
+                fingerprint = next(reached)
                 is_new.append(fingerprint not in seen)
                 seen.add(fingerprint)
         return np.array(is_new).reshape(starts.shape)

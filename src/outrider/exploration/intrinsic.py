@@ -12,7 +12,7 @@ from outrider.core.imports import names_code, resolve
 from outrider.core.protocols import Metrics, Stateful
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays, select
-from outrider.exploration.distillation import Distiller, Passes, StateNovelty
+from outrider.exploration.distillation import DistillationBonus, Epochs, StateNovelty
 from outrider.exploration.gate import EpisodicGate
 from outrider.exploration.settings import BonusSettings
 
@@ -31,10 +31,10 @@ class Bonus(Stateful, Protocol):
 
 
 def make_bonus(
-    spec: Spec, settings: BonusSettings, passes: Passes, device: torch.device, rng: np.random.Generator
+    spec: Spec, settings: BonusSettings, passes: Epochs, device: torch.device, rng: np.random.Generator
 ) -> Bonus:
     if not names_code(settings.kind):
-        return Distiller(StateNovelty(spec, settings).to(device), settings, passes, rng)
+        return DistillationBonus(StateNovelty(spec, settings).to(device), settings, passes, rng)
     bonus = resolve(settings.kind)(spec, device)
     for method in ("observe", "novelty", "update", "state_dict", "load_state_dict"):
         if not hasattr(bonus, method):
@@ -44,7 +44,8 @@ def make_bonus(
 
 class IntrinsicReward:
     def __init__(self, bonus: Bonus, spec: Spec, count: int, settings: BonusSettings) -> None:
-        self.bonus, self._rise = bonus, settings.rise
+        self.bonus = bonus
+        self._rise = settings.rise
         self._gate = EpisodicGate(spec, count) if settings.gate else None
         self._scale = RewardScale(count, settings.gamma)
 
@@ -52,7 +53,7 @@ class IntrinsicReward:
         """bool [T, E]: the steps that the gate lets through. It must see every rollout, once and in order."""
         return self._gate(rollout) if self._gate else np.ones(rollout.reward.shape, bool)
 
-    def anew(self, batch: Transitions) -> np.ndarray:
+    def replayed_rewards(self, batch: Transitions) -> np.ndarray:
         """The scaled reward [N] that old transitions would earn now, before the gate. This changes nothing."""
         return self._scale.apply(self._unscaled(batch))
 
@@ -61,11 +62,11 @@ class IntrinsicReward:
         novelty = self._novelty(rollout.transitions).reshape(rollout.reward.shape)
         metrics = {"raw_mean": novelty.mean(), "raw_std": novelty.std(), "raw_max": novelty.max()}
         if self._rise:
-            novelty = self._risen(novelty, self._novelty_before(rollout, novelty))
+            novelty = self._novelty_rise(novelty, self._novelty_before(rollout, novelty))
         reward = self._scale(novelty * paid)
         return reward, metrics | {"paid_share": paid.mean(), "scaled_mean": reward.mean(), "scaled_max": reward.max()}
 
-    def take_in(self, batch: Transitions, paid: np.ndarray) -> Metrics:
+    def observe_trials(self, batch: Transitions, paid: np.ndarray) -> Metrics:
         """As a call does, for transitions that follow one another in one line, as those of whole trials do."""
         novelty = self._unscaled(batch)
         reward = self._scale((novelty * paid)[:, None])
@@ -93,14 +94,15 @@ class IntrinsicReward:
         novelty = self._novelty(batch)
         if not self._rise:
             return novelty
-        return self._risen(novelty, self._novelty(batch._replace(next_obs=batch.obs)))
+        return self._novelty_rise(novelty, self._novelty(batch._replace(next_obs=batch.obs)))
 
-    def _risen(self, novelty: np.ndarray, before: np.ndarray) -> np.ndarray:
+    def _novelty_rise(self, novelty: np.ndarray, before: np.ndarray) -> np.ndarray:
         return np.maximum(novelty - self._rise * before, 0)
 
     def _novelty_before(self, rollout: Rollout, novelty: np.ndarray) -> np.ndarray:
         """Of the state that each step left: the previous step's, except where there is none at hand."""
-        before, unknown = np.roll(novelty, 1, axis=0), rollout.first[:-1].copy()
+        before = np.roll(novelty, 1, axis=0)
+        unknown = rollout.first[:-1].copy()
         unknown[0] = True
         obs = select(rollout.acted_obs, unknown)
         before[unknown] = self._novelty(Transitions(obs, rollout.action[unknown], obs))

@@ -28,7 +28,8 @@ class Whitening(Module):
     def __init__(self, spec: Spec, pooled: bool) -> None:
         super().__init__()
         self._entries = spec.obs
-        self.layouts, self.moments = nn.ModuleList(), nn.ModuleList()
+        self.layouts = nn.ModuleList()
+        self.moments = nn.ModuleList()
         for entry in spec.obs.values():
             layout, width = flat_features(entry)
             shape = (*entry.shape[:2], 1, entry.shape[2] // entry.frames) if entry.kind == "image" else (width,)
@@ -72,7 +73,8 @@ class Embedding(nn.Module):
         self.register_buffer("planes", planes, persistent=False)
         entries = list(spec.obs.values())
         self._marked = -1 if planes is None else [is_convolved(entry) for entry in entries].index(True)
-        self.trunks, widths = nn.ModuleList(), []
+        self.trunks = nn.ModuleList()
+        widths = []
         for index, entry in enumerate(entries):
             trunk, width = _trunk(entry, all_frames, index == self._marked, sizes[-1])
             self.trunks.append(trunk)

@@ -16,9 +16,11 @@ class ReplayedBonus:
     """Novelty is measured when a step is drawn, not when it was played, so the replay holds no stale bonus."""
 
     def __init__(self, intrinsic: IntrinsicReward, store: Store, settings: BonusSettings) -> None:
-        self.intrinsic, self._store, self._settings = intrinsic, store, settings
+        self.intrinsic = intrinsic
+        self._store = store
+        self._settings = settings
 
-    def witness(self, rollout: Rollout, is_warm_up: bool) -> tuple[np.ndarray, Metrics]:
+    def observe_experience(self, rollout: Rollout, is_warm_up: bool) -> tuple[np.ndarray, Metrics]:
         """Keeps the statistics up with new experience. Returns `PAID` for it [T, E], and figures about it."""
         if is_warm_up or self._settings.whiten != "never":
             self.intrinsic.bonus.observe(rollout.transitions.next_obs)
@@ -28,7 +30,7 @@ class ReplayedBonus:
     def rewards(self, index: np.ndarray) -> np.ndarray:
         """The task's reward plus the weighted bonus."""
         columns = self._store.columns
-        bonus = self.intrinsic.anew(self._transitions(index)) * columns[PAID][index]
+        bonus = self.intrinsic.replayed_rewards(self._transitions(index)) * columns[PAID][index]
         return columns["reward"][index] + self._settings.weight * bonus
 
     def learn(self, index: np.ndarray) -> Metrics:

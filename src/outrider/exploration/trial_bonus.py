@@ -12,7 +12,7 @@ from outrider.core.protocols import Metrics
 from outrider.core.spec import Spec
 from outrider.core.step import concatenate
 from outrider.envs.wrappers.history import FEEDBACK
-from outrider.exploration.distillation import Passes
+from outrider.exploration.distillation import Epochs
 from outrider.exploration.intrinsic import IntrinsicReward, make_bonus
 from outrider.exploration.replayed import PAID
 from outrider.exploration.settings import BonusSettings
@@ -33,21 +33,21 @@ class TrialBonus:
     def __init__(self, spec: Spec, settings: BonusSettings, device: torch.device, rng: np.random.Generator) -> None:
         self._spec = novel_part(spec)
         self._settings = settings
-        bonus = make_bonus(self._spec, settings, Passes(), device, rng)
+        bonus = make_bonus(self._spec, settings, Epochs(), device, rng)
         self._intrinsic = IntrinsicReward(bonus, self._spec, 1, replace(settings, gate=False))
 
-    def witness(self, trials: Sequence[Trajectory], is_warm_up: bool) -> Metrics:
+    def observe_experience(self, trials: Sequence[Trajectory], is_warm_up: bool) -> Metrics:
         """Keeps the statistics up with new experience."""
         if not trials:
             return {}
         batch = self._transitions(trials)
         if is_warm_up or self._settings.whiten != "never":
             self._intrinsic.bonus.observe(batch.next_obs)
-        return _named(self._intrinsic.take_in(batch, _paid(trials)))
+        return _named(self._intrinsic.observe_trials(batch, _paid(trials)))
 
     def rewards(self, trials: Sequence[Trajectory]) -> np.ndarray:
         """The weighted bonus of every step, one trial after another."""
-        return self._settings.weight * self._intrinsic.anew(self._transitions(trials)) * _paid(trials)
+        return self._settings.weight * self._intrinsic.replayed_rewards(self._transitions(trials)) * _paid(trials)
 
     def learn(self, trials: Sequence[Trajectory]) -> Metrics:
         return _named(self._intrinsic.bonus.update(self._transitions(trials)))

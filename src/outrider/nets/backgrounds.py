@@ -23,7 +23,8 @@ def convolved(layers: Iterable[tuple[nn.Conv2d, nn.Module]], images: Tensor, sca
     if type(images) is not Tensor or not images.is_cpu or images.requires_grad or len(images) < _FEWEST_IMAGES:
         return None
     (first, activation), *others = layers
-    lines, shape = images.contiguous().flatten(2).numpy(), (first.kernel_size[0], first.stride[0], images.shape[3])
+    lines = images.contiguous().flatten(2).numpy()
+    shape = (first.kernel_size[0], first.stride[0], images.shape[3])
     sample = lines[:: len(lines) // 8].copy()
     median = sample[0].clip(np.minimum(sample[3], sample[6]), np.maximum(sample[3], sample[6]))
     if _differing(sample, median, *shape)[1:].mean() > _LARGEST_SHARE:
@@ -46,7 +47,8 @@ def _differing(lines: np.ndarray, background: np.ndarray, kernel: int, stride: i
     differs[0] = True
     for image in range(count):
         for y in range(height):
-            line, usual = lines[image, y], background[y]
+            line = lines[image, y]
+            usual = background[y]
             if _is_unequal(line, usual):
                 for column in range(columns):
                     left, right = column * stride * channels, (column * stride + kernel) * channels
@@ -73,7 +75,8 @@ def _patches(
     for patch in range(len(patches)):
         image = lines[images[patch] - 1] if images[patch] else background
         for y in range(kernel):
-            line, copy = image[rows[patch] * stride + y, columns[patch] * stride * channels :], patches[patch, y]
+            line = image[rows[patch] * stride + y, columns[patch] * stride * channels :]
+            copy = patches[patch, y]
             for place in range(len(copy)):
                 copy[place] = line[place]
     return patches
@@ -84,7 +87,8 @@ def _read_by(rows: np.ndarray, differs: np.ndarray, kernel: int, stride: int) ->
     """For the next layer: the rows [K, kernel, kernel] that its differing outputs read, and which those are."""
     count, height, width = differs.shape
     outputs = np.zeros((count, (height - kernel) // stride + 1, (width - kernel) // stride + 1), np.bool_)
-    read, found = np.empty((outputs.size, kernel, kernel), np.int64), 0
+    read = np.empty((outputs.size, kernel, kernel), np.int64)
+    found = 0
     for image, row, column in np.ndindex(outputs.shape):
         for y in range(kernel):
             for x in range(kernel):
@@ -105,7 +109,8 @@ class _Taken(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, table: Tensor, rows: np.ndarray) -> Tensor:
-        context.rows, context.count = rows.ravel(), len(table)
+        context.rows = rows.ravel()
+        context.count = len(table)
         return table.index_select(0, torch.from_numpy(context.rows)).view(*rows.shape, -1)
 
     @staticmethod
@@ -118,7 +123,8 @@ class _Taken(torch.autograd.Function):
 def _summed(parts: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
     sums = np.zeros((count, parts.shape[1]), parts.dtype)
     for index in range(len(rows)):
-        total, part = sums[rows[index]], parts[index]
+        total = sums[rows[index]]
+        part = parts[index]
         for place in range(len(part)):
             total[place] += part[place]
     return sums

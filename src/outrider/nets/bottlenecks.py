@@ -59,13 +59,15 @@ class Trunk(nn.Sequential):
     def __init__(self, entry: ObsSpec, settings: BottleneckSettings) -> None:
         embedding = CellEmbedding(entry, settings.embedding, settings.positions)
         super().__init__(embedding, Residual(settings.embedding, settings.activation))
-        self._activation, self._positions = ACTIVATIONS[settings.activation], settings.positions
+        self._activation = ACTIVATIONS[settings.activation]
+        self._positions = settings.positions
 
     def forward(self, grids: Tensor) -> Tensor:
         if self._positions or not repeats.is_worthwhile(grids):
             return super().forward(grids)
         embedding, block = cast(tuple[CellEmbedding, Residual], self)
-        kinds, table = embedding.kinds(grids).numpy(), embedding.kinds.values @ embedding.table
+        kinds = embedding.kinds(grids).numpy()
+        table = embedding.kinds.values @ embedding.table
         wide, places = repeats.convolve(block.widen, self._activation(table.clone()), kinds)
         narrow, places = repeats.convolve(block.narrow, self._activation(wide), places)
         centres = np.empty(len(narrow), np.int64)
@@ -77,7 +79,8 @@ class Trunk(nn.Sequential):
 class Flatten(nn.Module):
     def __init__(self, entry: ObsSpec, settings: BottleneckSettings) -> None:
         super().__init__()
-        self.trunk, self._activation = Trunk(entry, settings), ACTIVATIONS[settings.activation]
+        self.trunk = Trunk(entry, settings)
+        self._activation = ACTIVATIONS[settings.activation]
         self.output = nn.Linear(entry.shape[0] * entry.shape[1] * settings.embedding, settings.width)
 
     def forward(self, grids: Tensor) -> Tensor:
@@ -94,7 +97,8 @@ class _KnownLinear(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        (inputs, weight), rows = context.saved_tensors, gradient.flatten(0, -2)
+        inputs, weight = context.saved_tensors
+        rows = gradient.flatten(0, -2)
         return gradient @ weight, rows.T @ inputs.flatten(0, -2).to(rows.dtype), rows.sum(0), None
 
 
@@ -109,18 +113,24 @@ class LocalAttention(nn.Module):
 
     def __init__(self, entry: ObsSpec, settings: BottleneckSettings) -> None:
         super().__init__()
-        (rows, columns, _), kernel, width = entry.shape, settings.kernel, settings.width
+        rows, columns, _ = entry.shape
+        kernel = settings.kernel
+        width = settings.width
         if kernel > min(rows, columns):
             raise InputError(
                 f"A field of {kernel} cells a side does not fit a {rows}x{columns} grid. Lower the kernel."
             )
         fields = (rows - kernel + 1) * (columns - kernel + 1)
-        self._top_k, self._across = min(settings.top_k or fields, fields), columns - kernel + 1
-        self.trunk, self.fields = Trunk(entry, settings), convolution(settings.embedding, width, kernel)
-        self.field_norm, self.norm = _norm(settings), _norm(settings)
+        self._top_k = min(settings.top_k or fields, fields)
+        self._across = columns - kernel + 1
+        self.trunk = Trunk(entry, settings)
+        self.fields = convolution(settings.embedding, width, kernel)
+        self.field_norm = _norm(settings)
+        self.norm = _norm(settings)
         # Not 0, which would leave the first choice of fields to the way that ties are broken.
         self.query = nn.Parameter(0.1 * torch.randn(settings.heads, width // settings.heads))
-        self.key, self.value = nn.Linear(width, width, bias=False), nn.Linear(width, width)
+        self.key = nn.Linear(width, width, bias=False)
+        self.value = nn.Linear(width, width)
         self.output = nn.Linear(width, width) if settings.heads > 1 else nn.Identity()
         self.register_buffer("_window", _window(kernel, columns), persistent=False)
 
@@ -131,7 +141,8 @@ class LocalAttention(nn.Module):
         return self._attend(distinct).index_select(0, places)
 
     def _attend(self, grids: Tensor) -> Tensor:
-        cells, (heads, depth) = self.trunk(grids), self.query.shape
+        cells = self.trunk(grids)
+        heads, depth = self.query.shape
         probe = torch.einsum("hd,hdw->hw", self.query, self.key.weight.unflatten(0, (heads, depth))) / depth**0.5
         with torch.no_grad():
             fields = self.fields(cells).permute(0, 2, 3, 1).flatten(1, 2)
@@ -168,19 +179,24 @@ class Glimpse(nn.Module):
 
     def __init__(self, entry: ObsSpec, settings: BottleneckSettings) -> None:
         super().__init__()
-        (rows, columns, _), kernel = entry.shape, settings.kernel
-        self.kinds, self._margin, self._positions = CellKinds(entry), kernel // 2, settings.positions
+        rows, columns, _ = entry.shape
+        kernel = settings.kernel
+        self.kinds = CellKinds(entry)
+        self._margin = kernel // 2
+        self._positions = settings.positions
         self._top_k = min(settings.top_k or rows * columns, rows * columns)
         self.scores = nn.Parameter(torch.zeros(settings.heads, sum(entry.classes)))
         sizes = torch.tensor([self.kinds.count + 1] * kernel**2 + [rows, columns] * self._positions)
         self._inputs = int(sizes.sum())
-        self.value, self.norm = nn.Linear(settings.heads * self._inputs, settings.width), _norm(settings)
+        self.value = nn.Linear(settings.heads * self._inputs, settings.width)
+        self.norm = _norm(settings)
         self.register_buffer("_offsets", sizes.cumsum(0) - sizes, persistent=False)
         self.register_buffer("_window", _window(kernel, columns + kernel - 1), persistent=False)
 
     def forward(self, grids: Tensor) -> Tensor:
         kinds = self.kinds(grids)
-        (count, _, columns), (chosen, weights) = kinds.shape, self.attend(kinds.flatten(1))
+        count, _, columns = kinds.shape
+        chosen, weights = self.attend(kinds.flatten(1))
         x, y = chosen[..., None] // columns, chosen[..., None] % columns
         padded = nn.functional.pad(kinds, (self._margin,) * 4, value=self.kinds.count)
         places = x * padded.shape[2] + y + self._window

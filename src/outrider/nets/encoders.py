@@ -72,7 +72,8 @@ class Encoder(Module):
 
     def __init__(self, spec: Spec, settings: EncoderSettings) -> None:
         super().__init__()
-        self._keys, self._bf16 = list(spec.obs), settings.bf16
+        self._keys = list(spec.obs)
+        self._bf16 = settings.bf16
         self.own: nn.Module | None = None
         self.trunks = nn.ModuleList()
         if names_code(settings.encoder):
@@ -81,7 +82,8 @@ class Encoder(Module):
         else:
             trunks, widths = zip(*(_trunk(key, spec.obs[key], settings) for key in self._keys), strict=True)
             self.trunks.extend(trunks)
-            width, hidden = sum(widths), (512,) if has_images(spec) else (64, 64)
+            width = sum(widths)
+            hidden = (512,) if has_images(spec) else (64, 64)
             hidden = () if settings.encoder == "vpt" else hidden
             if settings.encoder == "bottleneck" and not any(map(_is_grid, spec.obs.values())):
                 raise InputError(

@@ -22,7 +22,8 @@ class CellKinds(nn.Module):
 
     def __init__(self, entry: ObsSpec) -> None:
         super().__init__()
-        self._classes, self.count = entry.classes, math.prod(entry.classes)
+        self._classes = entry.classes
+        self.count = math.prod(entry.classes)
         values = np.unravel_index(np.arange(self.count), entry.classes)
         one_hots = [torch.eye(size)[value] for size, value in zip(entry.classes, values, strict=True)]
         self.register_buffer("values", torch.cat(one_hots, 1), persistent=False)
@@ -39,8 +40,10 @@ class CellEmbedding(nn.Module):
 
     def __init__(self, entry: ObsSpec, width: int, positions: bool) -> None:
         super().__init__()
-        (rows, columns, _), classes = entry.shape, entry.classes
-        self.kinds, self.table = CellKinds(entry), nn.Parameter(torch.randn(sum(classes), width))
+        rows, columns, _ = entry.shape
+        classes = entry.classes
+        self.kinds = CellKinds(entry)
+        self.table = nn.Parameter(torch.randn(sum(classes), width))
         self.x = nn.Parameter(torch.randn(rows, 1, width)) if positions else None
         self.y = nn.Parameter(torch.randn(1, columns, width)) if positions else None
 
@@ -55,7 +58,8 @@ class Residual(nn.Module):
 
     def __init__(self, width: int, activation: Activation) -> None:
         super().__init__()
-        self.widen, self.narrow = convolution(width, 2 * width, 3, 1), convolution(2 * width, width, 3, 1)
+        self.widen = convolution(width, 2 * width, 3, 1)
+        self.narrow = convolution(2 * width, width, 3, 1)
         self._activation = ACTIVATIONS[activation]
 
     def forward(self, x: Tensor) -> Tensor:

@@ -19,7 +19,8 @@ class RunningMoments(nn.Module):
 
     def __init__(self, shape: tuple[int, ...] = (), clip: float = 10.0, pooled: bool = True) -> None:
         super().__init__()
-        self._clip, self._pooled = clip, pooled
+        self._clip = clip
+        self._pooled = pooled
         self.moments = np.repeat([[1e-4], [0.0], [1.0]], math.prod(shape), axis=1)
         self.register_buffer("mean", torch.zeros(shape), persistent=False)
         self.register_buffer("inverse_std", torch.ones(shape), persistent=False)

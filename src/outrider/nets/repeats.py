@@ -23,7 +23,8 @@ def distinct_grids(grids: Tensor) -> tuple[Tensor, Tensor]:
 
 def convolve(layer: nn.Conv2d, table: Tensor, places: np.ndarray) -> tuple[Tensor, np.ndarray]:
     """A padded 3x3 convolution of the map `table[places]`, `places` being [B, N, M]. The result has the same form."""
-    (_, rows, columns), outside = places.shape, len(table)
+    _, rows, columns = places.shape
+    outside = len(table)
     padded = np.pad(places, ((0, 0), (1, 1), (1, 1)), constant_values=outside)
     across, triples = _distinct([padded[:, :, start : start + columns] for start in range(3)])
     down, places = _distinct([triples[:, start : start + rows] for start in range(3)])

@@ -109,7 +109,8 @@ class Transformer(Module):
         self._settings = settings
         self._cache_bytes = 2 * 4 * layers * context * width
         self._check_cache(1)
-        self.embedding, self.dropout = nn.Linear(inputs, width), nn.Dropout(settings.dropout)
+        self.embedding = nn.Linear(inputs, width)
+        self.dropout = nn.Dropout(settings.dropout)
         self.table = nn.Embedding(settings.positions, width) if settings.position == "learned" else None
         self.layers = nn.ModuleList(Layer(width, settings) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
@@ -129,7 +130,8 @@ class Transformer(Module):
 
         `skipped` [B] is for sequences that begin within an episode: so many of its steps came before the cache's.
         """
-        length, kept = len(x), self._context - 1
+        length = len(x)
+        kept = self._context - 1
         now = torch.arange(length, device=x.device)[:, None]
         steps = now - torch.where(first, now, -carry["steps"]).cummax(0).values
         age = now + kept - torch.arange(kept + length, device=x.device)
@@ -162,7 +164,8 @@ class Transformer(Module):
         return self._encode(x, windows.steps, attend)
 
     def _encode(self, x: Tensor, steps: Tensor, attend: Attend) -> Tensor:
-        x, angles = self.embedding(x), steps[:, None] * self.frequencies
+        x = self.embedding(x)
+        angles = steps[:, None] * self.frequencies
         if self.table is not None:
             x = x + self.table(steps.clamp(max=self._settings.positions - 1))
         elif self._settings.position == "sinusoid":
@@ -177,7 +180,8 @@ class Transformer(Module):
 
 def _rotary(attend: Attend, angles: Tensor) -> Attend:
     """Turns queries and keys by their step's angles (Su et al. 2021, arXiv 2104.09864)."""
-    sin, cos = angles.sin()[:, None, None], angles.cos()[:, None, None]
+    sin = angles.sin()[:, None, None]
+    cos = angles.cos()[:, None, None]
 
     def turned(index: int, projected: Tensor) -> Tensor:
         one, other = projected[:, :2].chunk(2, dim=-1)

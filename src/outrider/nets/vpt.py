@@ -38,21 +38,22 @@ def _scaled(layer: nn.Linear | nn.Conv2d, norm: float) -> nn.Linear | nn.Conv2d:
     return layer
 
 
-class Unit(nn.Module):
+class NormedLayer(nn.Module):
     """A norm, a layer, a ReLU. Only a layer without a norm has a bias."""
 
     def __init__(self, norm: nn.Module, layer: nn.Module) -> None:
         super().__init__()
-        self.norm, self.layer = norm, layer
+        self.norm = norm
+        self.layer = layer
 
     @staticmethod
-    def dense(inputs: int, outputs: int, scale: float = 1.0) -> "Unit":
-        return Unit(nn.LayerNorm(inputs), _scaled(nn.Linear(inputs, outputs, bias=False), scale))
+    def dense(inputs: int, outputs: int, scale: float = 1.0) -> "NormedLayer":
+        return NormedLayer(nn.LayerNorm(inputs), _scaled(nn.Linear(inputs, outputs, bias=False), scale))
 
     @staticmethod
-    def convolution(inputs: int, outputs: int, scale: float = 1.0, normed: bool = True) -> "Unit":
+    def convolution(inputs: int, outputs: int, scale: float = 1.0, normed: bool = True) -> "NormedLayer":
         layer = _scaled(nn.Conv2d(inputs, outputs, 3, padding=1, bias=not normed), scale)
-        return Unit(nn.GroupNorm(1, inputs) if normed else nn.Identity(), layer)
+        return NormedLayer(nn.GroupNorm(1, inputs) if normed else nn.Identity(), layer)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.layer(self.norm(x)).relu_()
@@ -61,7 +62,7 @@ class Unit(nn.Module):
 class _Residual(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.conv0, self.conv1 = (Unit.convolution(channels, channels, 1.5**0.25) for _ in range(2))
+        self.conv0, self.conv1 = (NormedLayer.convolution(channels, channels, 1.5**0.25) for _ in range(2))
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.conv1(self.conv0(x))
@@ -70,7 +71,8 @@ class _Residual(nn.Module):
 class _Stack(nn.Module):
     def __init__(self, inputs: int, outputs: int, is_first: bool) -> None:
         super().__init__()
-        self.entry, self.pooled_norm = Unit.convolution(inputs, outputs, normed=not is_first), nn.GroupNorm(1, outputs)
+        self.entry = NormedLayer.convolution(inputs, outputs, normed=not is_first)
+        self.pooled_norm = nn.GroupNorm(1, outputs)
         self.blocks = nn.Sequential(_Residual(outputs), _Residual(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -82,7 +84,8 @@ class Stacks(nn.Module):
 
     def __init__(self, image: Sequence[int], channels: Sequence[int]) -> None:
         super().__init__()
-        self._size, shrink = tuple(image[:2]), 2 ** len(channels)
+        self._size = tuple(image[:2])
+        shrink = 2 ** len(channels)
         sizes = enumerate(pairwise((image[2], *channels)))
         self.stacks = nn.Sequential(*(_Stack(*pair, is_first=not index) for index, pair in sizes))
         self.width = channels[-1] * -(-image[0] // shrink) * -(-image[1] // shrink)
@@ -96,7 +99,7 @@ class Stacks(nn.Module):
 
 def image_encoder(image: Sequence[int], channels: Sequence[int]) -> nn.Sequential:
     stacks = Stacks(image, channels)
-    return nn.Sequential(stacks, Unit.dense(stacks.width, FEATURES, 1.4))
+    return nn.Sequential(stacks, NormedLayer.dense(stacks.width, FEATURES, 1.4))
 
 
 class Socket(nn.Sequential):
@@ -120,9 +123,10 @@ class Block(nn.Module):
         self.out = _scaled(nn.Linear(width, width), scale**0.5)
         self.position = _scaled(nn.Linear(width, heads * _BASES), 0.1)
         self.lag_table = nn.Parameter(0.2 * torch.randn(_BASES, context))
-        self.expand = Unit.dense(width, expansion * width)
+        self.expand = NormedLayer.dense(width, expansion * width)
         self.contract = _scaled(nn.Linear(expansion * width, width), scale)
-        self.after_attention, self.after_mlp = Socket(width), Socket(width)
+        self.after_attention = Socket(width)
+        self.after_mlp = Socket(width)
 
     def forward(self, x: Tensor, keys: Tensor, values: Tensor, lag: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
         """`x` is [B, T, width] and the cache [B, M, width]; `lag` [T, M + T] and `hidden` [B, T, M + T] pair them."""
@@ -131,8 +135,10 @@ class Block(nn.Module):
             return y.unflatten(-1, (self._heads, -1)).transpose(1, 2)
 
         x = self.norm(x)  # the skip too carries the normalised input
-        keys, values = torch.cat([keys, self.key(x)], dim=1), torch.cat([values, self.value(x)], dim=1)
-        query, by_lag = by_head(self.query(x)), by_head(self.position(x)) @ self.lag_table
+        keys = torch.cat([keys, self.key(x)], dim=1)
+        values = torch.cat([values, self.value(x)], dim=1)
+        query = by_head(self.query(x))
+        by_lag = by_head(self.position(x)) @ self.lag_table
         scores = query @ by_head(keys).mT / query.shape[-1]  # by the head's size, not by its root
         scores = scores + by_lag.gather(-1, lag.expand_as(scores))
         read = scores.masked_fill(hidden[:, None], -1e9).softmax(-1) @ by_head(values)
@@ -147,7 +153,8 @@ class Blocks(nn.Module):
         super().__init__()
         if width % heads:
             raise InputError(f"The memory's width ({width}) must be a multiple of its heads ({heads}).")
-        self.width, self._context = width, context
+        self.width = width
+        self._context = context
         self.blocks = nn.ModuleList(
             Block(width, heads, context, expansion, (2 * layers) ** -0.5) for _ in range(layers)
         )
@@ -158,11 +165,13 @@ class Blocks(nn.Module):
         return cache | {"valid": blank[..., 0].bool()}
 
     def forward(self, x: Tensor, first: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
-        context, places = self._context, torch.arange(self._context + len(x), device=x.device)
+        context = self._context
+        places = torch.arange(self._context + len(x), device=x.device)
         lag = places[context:, None] - places
         episode = torch.cat([carry["valid"].long() - 1, first.T.cumsum(1)], dim=1)  # -1 where nothing is cached
         hidden = (episode[:, context:, None] != episode[:, None]) | (lag < 0) | (lag >= context)
-        x, lag = x.transpose(0, 1), lag.clamp(0, context - 1)
+        x = x.transpose(0, 1)
+        lag = lag.clamp(0, context - 1)
         kept = {"valid": episode[:, -context:] == episode[:, -1:]}
         for layer, block in enumerate(self.blocks):
             x, keys, values = block(x, carry[f"keys.{layer}"], carry[f"values.{layer}"], lag, hidden)
@@ -176,9 +185,9 @@ class VPTMemory(nn.Module):
     def __init__(self, inputs: int, width: int, heads: int, layers: int, context: int, expansion: int) -> None:
         super().__init__()
         self.width = width
-        self.entry = Unit.dense(inputs, width)
+        self.entry = NormedLayer.dense(inputs, width)
         self.core = Blocks(width, heads, layers, context, expansion)
-        self.final = nn.Sequential(nn.ReLU(), Unit.dense(width, width), nn.LayerNorm(width))
+        self.final = nn.Sequential(nn.ReLU(), NormedLayer.dense(width, width), nn.LayerNorm(width))
 
     def initial(self, count: int) -> Carry:
         return self.core.initial(count)
@@ -193,7 +202,8 @@ class MinecraftHead(CategoricalHead):
 
     def __init__(self, width: int, spec: ActionSpec, temperature: float) -> None:
         nn.Module.__init__(self)
-        self.spec, self._temperature = spec, temperature
+        self.spec = spec
+        self._temperature = temperature
         self.camera, self.buttons = (nn.Linear(width, size) for size in spec.sizes)
 
     def forward(self, features: Tensor) -> Tensor:

@@ -9,7 +9,9 @@ class Windows:
     """Says which of N rows belong to which of B sequences. `starts` are their first steps within their episodes."""
 
     def __init__(self, lengths: np.ndarray, starts: np.ndarray, device: torch.device) -> None:
-        self.lengths, self.count, self.longest = lengths, len(lengths), int(lengths.max())
+        self.lengths = lengths
+        self.count = len(lengths)
+        self.longest = int(lengths.max())
         sequence = np.repeat(np.arange(self.count), lengths)
         place = np.arange(len(sequence)) - (lengths.cumsum() - lengths)[sequence]
         self.steps = torch.from_numpy(starts[sequence] + place).to(device)

@@ -9,7 +9,8 @@ from outrider.core.jit import kernel
 def moments_of(rows: np.ndarray) -> np.ndarray:
     """Count, mean and variance [3, D] of rows [N, D] of any numeric type, without a float64 copy of them."""
     count, width = rows.shape
-    mean, squares = np.zeros(width), np.zeros(width)
+    mean = np.zeros(width)
+    squares = np.zeros(width)
     for row in rows:
         for i in range(width):
             mean[i] += row[i]
@@ -22,7 +23,9 @@ def moments_of(rows: np.ndarray) -> np.ndarray:
 
 def merged(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """The moments [3, D] of two samples taken together."""
-    (count_a, mean_a, variance_a), (count_b, mean_b, variance_b) = ours, theirs
-    count, shift = count_a + count_b, mean_b - mean_a
+    count_a, mean_a, variance_a = ours
+    count_b, mean_b, variance_b = theirs
+    count = count_a + count_b
+    shift = mean_b - mean_a
     squares = variance_a * count_a + variance_b * count_b + shift**2 * count_a * count_b / count
     return np.stack([count, mean_a + shift * count_b / count, squares / count])

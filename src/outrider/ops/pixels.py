@@ -35,7 +35,9 @@ def _grey_resized(
     height, width = frame.shape[:2]
     brightest = np.maximum(frame.ravel(), other.ravel())
     grey = np.empty(height * width, np.float32)
-    red, green, blue = np.float32(0.299), np.float32(0.587), np.float32(0.114)
+    red = np.float32(0.299)
+    green = np.float32(0.587)
+    blue = np.float32(0.114)
     for i in range(height * width):
         grey[i] = red * brightest[3 * i] + green * brightest[3 * i + 1] + blue * brightest[3 * i + 2]
     lines = grey.reshape(height, width)
@@ -44,7 +46,8 @@ def _grey_resized(
     for y in range(len(rows)):
         line[:] = 0
         for tap in range(rows.shape[1]):
-            source, share = lines[rows[y, tap]], row_shares[y, tap]
+            source = lines[rows[y, tap]]
+            share = row_shares[y, tap]
             for x in range(width):
                 line[x] += share * source[x]
         for x in range(len(columns)):

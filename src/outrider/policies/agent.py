@@ -26,7 +26,9 @@ class Agent:
     """
 
     def __init__(self, file: PolicyFile, greedy: bool | None = None, seed: int = 0) -> None:
-        self.policy, self.config, self.spec = file.policy, file.config, file.spec
+        self.policy = file.policy
+        self.config = file.config
+        self.spec = file.spec
         self._translator = file.translator
         greedy = file.config.eval.greedy if greedy is None else greedy
         self._rng = None if greedy else seeds.stream(seed, "agent")
@@ -67,7 +69,8 @@ class Agent:
         return action.item() if action.ndim == 0 else action
 
     def _translate(self, observation: Any, mask: Any) -> dict[str, np.ndarray]:
-        translator, env = self._translator, self.config.env
+        translator = self._translator
+        env = self.config.env
         if isinstance(observation, np.ndarray) and observation.shape == atari.SCREEN and atari.game_of(env.id):
             observation = grey_resized(observation, observation, env.atari.size).reshape(
                 translator.sources[PLAIN].shape

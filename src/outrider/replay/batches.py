@@ -125,8 +125,8 @@ def history_batch(
     A window's history begins `burn_in` steps before it, or with its episode (Kapturowski et al. 2019, "Recurrent
     experience replay in distributed reinforcement learning"). It goes on as far as the targets reach.
     """
-    window_start, window_offset = _rewound(store, index, store.columns["age"][index] % window)
-    history_start, burnt = _rewound(store, window_start, burn_in)
+    window_start, window_offset = _steps_back(store, index, store.columns["age"][index] % window)
+    history_start, burnt = _steps_back(store, window_start, burn_in)
     window_sizes = window - (store.columns["age"][index] % window - window_offset)  # the ring may have lost its start
 
     # These are [B, T], so that a mask picks one sequence after another.
@@ -160,7 +160,7 @@ def sequence_batch(store: Store, index: np.ndarray, length: int, aligned: bool =
     """Windows that start at `index`; or with `aligned`, those that hold it when episodes are cut every `length`
     steps from their start, so that a memory sees an episode no longer than that from its first step."""
     if aligned:
-        index, _ = _rewound(store, index, store.columns["age"][index] % length)
+        index, _ = _steps_back(store, index, store.columns["age"][index] % length)
     steps, real = store.windows(index, length)
     longest = real.sum(0).max()
     steps = steps[:longest]
@@ -175,7 +175,7 @@ def sequence_batch(store: Store, index: np.ndarray, length: int, aligned: bool =
     )
 
 
-def _rewound(store: Store, index: np.ndarray, steps: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
+def _steps_back(store: Store, index: np.ndarray, steps: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
     """The indices so many steps earlier, and how far that was: it stops at an episode's start and the oldest step."""
     rank = store.rank(index)
     available = np.minimum(store.columns["age"][index], rank // store.stride)

@@ -33,7 +33,7 @@ class DiskSettings:
     )
 
 
-class Source(Protocol):
+class TrajectorySource(Protocol):
     """Trajectories to draw from."""
 
     lengths: np.ndarray
@@ -44,12 +44,17 @@ class Source(Protocol):
 class DiskReplay:
     """Shards are a checkpoint's chunks: one that the replay drops is deleted when no kept checkpoint needs it."""
 
-    def __init__(self, chunks: Path, settings: DiskSettings, window: int, protected: Sequence[Source] = ()) -> None:
-        self._folder, self._settings, self._window = chunks, settings, window
+    def __init__(
+        self, chunks: Path, settings: DiskSettings, window: int, protected: Sequence[TrajectorySource] = ()
+    ) -> None:
+        self._folder = chunks
+        self._settings = settings
+        self._window = window
         self._left, self._right = (settings.overhang in ("both", side) for side in ("left", "right"))
-        self._protected, self._written = list(protected), 0
+        self._protected = list(protected)
+        self._written = 0
         self._shards: list[Shard] = []
-        self._weights: dict[Source, np.ndarray] = {}
+        self._weights: dict[TrajectorySource, np.ndarray] = {}
         self._refresh()
 
     @property
@@ -92,7 +97,8 @@ class DiskReplay:
 
     def sample(self, count: int, rng: np.random.Generator, rewrite: Rewrite | None = None) -> list[Trajectory]:
         """Windows of at most `window` steps. `rewrite` sees a whole trajectory before its window is chosen."""
-        sources, windows = list(self._weights), []
+        sources = list(self._weights)
+        windows = []
         for which, within, place in rng.random((count, 3)).tolist():
             source = sources[self._cumulative.searchsorted(which * self._cumulative[-1], "right")]
             weights = self._weights[source]
@@ -110,7 +116,8 @@ class DiskReplay:
         return {"shards": chunks, "written": self._written}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._written, self._shards = state["written"], []
+        self._written = state["written"]
+        self._shards = []
         held = 0
         for chunk in reversed(state["shards"]):
             self._shards.insert(0, shard := Shard(self._folder / chunk.name, chunk.read()))
@@ -122,7 +129,8 @@ class DiskReplay:
         window = self._window
         if length <= window:
             return 0, length
-        earliest, latest = (1 - window) * self._left, length - 1 if self._right else length - window
+        earliest = (1 - window) * self._left
+        latest = length - 1 if self._right else length - window
         begin = earliest + int(place * (latest - earliest + 1))
         return max(begin, 0), min(begin + window, length)
 
@@ -133,7 +141,8 @@ class DiskReplay:
 
     def _refresh(self) -> None:
         self._release_oldest()
-        known, sources = self._weights, [*self._protected, *self._shards]
+        known = self._weights
+        sources = [*self._protected, *self._shards]
         self._weights = {
             source: known[source] if source in known else self._window_counts(source.lengths).cumsum()
             for source in sources

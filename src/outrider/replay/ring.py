@@ -26,7 +26,9 @@ class Ring(Store):
     def __init__(
         self, spec: Spec, count: int, capacity: int, padding: str = "zeros", extras: tuple[str, ...] = ()
     ) -> None:
-        self.spec, self.stride, self.padding = spec, count, padding
+        self.spec = spec
+        self.stride = count
+        self.padding = padding
         self._times = max(capacity // count, 1)
         rows = (self._times + max(entry.frames for entry in spec.obs.values())) * count
         columns = {"action": (spec.action.shape, spec.action.dtype), "age": ((), "int32")}
@@ -56,22 +58,26 @@ class Ring(Store):
 
     def add(self, before: Step, action: np.ndarray, after: Step, **extras: np.ndarray) -> None:
         """One step of every environment. `extras` fills the further columns, and may replace `reward`."""
-        columns, here = self.columns, self._rows_at(self._added)
+        columns = self.columns
+        here = self._rows_at(self._added)
         if not self._added:
             self._write_observation(here, before.obs, 0)
         elif np.count_nonzero(before.first):  # the episode need not be the one that followed the last step stored
             if (abandoned := before.first & (columns["age"][here] > 0)).any():
                 self._cut(abandoned)
             self._write_observation(here, before.obs, np.where(before.first, 0, columns["age"][here]))
-        columns["action"][here], columns["reward"][here] = action, after.reward
-        columns["last"][here], columns["terminal"][here] = after.last, after.terminal
+        columns["action"][here] = action
+        columns["reward"][here] = after.reward
+        columns["last"][here] = after.last
+        columns["terminal"][here] = after.terminal
         for key, value in extras.items():
             columns[key][here] = value
         if after.final_obs:
             self._keep_finals(here.start + np.flatnonzero(after.last), newest_frames(after.final_obs, self.spec))
         self._touch(here)
         self._added += 1
-        following, age = self._rows_at(self._added), columns["age"][here] + 1
+        following = self._rows_at(self._added)
+        age = columns["age"][here] + 1
         self._forget_finals(following)
         self._write_observation(following, after.obs, np.where(after.last, 0, age) if after.final_obs else age)
 
@@ -83,7 +89,9 @@ class Ring(Store):
         return {"added": self._added, "chunks": [[start, self._chunks[start]] for start in sorted(self._chunks)]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._added, self._chunks, self._final_obs = state["added"], {}, {}
+        self._added = state["added"]
+        self._chunks = {}
+        self._final_obs = {}
         for start, chunk in state["chunks"]:
             content = chunk.read()
             rows = slice(start, start + len(content["columns"]["last"]))
@@ -109,7 +117,8 @@ class Ring(Store):
 
     def _cut(self, abandoned: np.ndarray) -> None:
         """Episodes that were left without an end, as by an inexact resume, end in a time limit."""
-        previous, here = self._rows_at(self._added - 1), self._rows_at(self._added)
+        previous = self._rows_at(self._added - 1)
+        here = self._rows_at(self._added)
         slots = np.flatnonzero(abandoned)
         self.columns["last"][previous.start + slots] = True
         self._keep_finals(previous.start + slots, select(self.obs, here.start + slots))

@@ -26,7 +26,7 @@ class ReplaySettings:
     )
 
 
-class Ranked(Protocol):
+class Sampleable(Protocol):
     """What a sampler needs of a `Store`, or of anything else that fills its rows in a ring."""
 
     @property
@@ -48,13 +48,14 @@ class Sampler(Stateful, Protocol):
     def update_priorities(self, index: np.ndarray, errors: np.ndarray) -> None: ...
 
 
-def make_sampler(store: Ranked, settings: ReplaySettings, rng: np.random.Generator) -> Sampler:
+def make_sampler(store: Sampleable, settings: ReplaySettings, rng: np.random.Generator) -> Sampler:
     return Prioritised(store, settings, rng) if settings.prioritised else Uniform(store, rng)
 
 
 class Uniform:
-    def __init__(self, store: Ranked, rng: np.random.Generator) -> None:
-        self._store, self._rng = store, rng
+    def __init__(self, store: Sampleable, rng: np.random.Generator) -> None:
+        self._store = store
+        self._rng = rng
 
     def draw(self, count: int, steps: int = 0) -> tuple[np.ndarray, None]:
         return self._store.index(self._rng.integers(self._store.size, size=count)), None
@@ -75,13 +76,17 @@ class Uniform:
 class Prioritised:
     """Proportional prioritised replay (Schaul et al. 2016, arXiv 1511.05952). A new step gets the top priority."""
 
-    def __init__(self, store: Ranked, settings: ReplaySettings, rng: np.random.Generator) -> None:
-        self._store, self._settings, self._rng = store, settings, rng
-        self._tree, self._top = SumTree(store.rows), 1.0
+    def __init__(self, store: Sampleable, settings: ReplaySettings, rng: np.random.Generator) -> None:
+        self._store = store
+        self._settings = settings
+        self._rng = rng
+        self._tree = SumTree(store.rows)
+        self._top = 1.0
         self.admit(store.size)
 
     def draw(self, count: int, steps: int = 0) -> tuple[np.ndarray, np.ndarray]:
-        settings, tree = self._settings, self._tree
+        settings = self._settings
+        tree = self._tree
         index = tree.find((np.arange(count) + self._rng.random(count)) * (tree.total / count))
         beta = schedules.linear(settings.beta, 1.0, settings.beta_steps, steps)
         weight = (tree.weights[index] / tree.smallest) ** -beta

@@ -38,7 +38,8 @@ class Shard:
     """`content` is what the file holds. It stays in memory until `release`."""
 
     def __init__(self, path: Path, content: dict[str, Any]) -> None:
-        self.path, self.lengths = path, content["index"]["length"].copy()
+        self.path = path
+        self.lengths = content["index"]["length"].copy()
         self.size = path.stat().st_size
         self._keys = {group: list(content[group]) for group in ("obs", "steps")}
         self._facts = np.stack([content["index"][name] for name in _FACTS], axis=1)
@@ -50,7 +51,8 @@ class Shard:
 
     def read(self, index: int, begin: int, end: int) -> Trajectory:
         """Transitions `begin` to `end` of one trajectory."""
-        offset, (start, last, terminal) = int(self._offsets[index]), self._facts[index].tolist()
+        offset = int(self._offsets[index])
+        start, last, terminal = self._facts[index].tolist()
         rows = {
             "obs": slice(offset + index + begin, offset + index + end + 1),
             "steps": slice(offset + begin, offset + end),

@@ -85,7 +85,8 @@ class Store(ABC):
         return {key: rows.take(index, 0) if rows.flags.c_contiguous else rows[index] for key, rows in self.obs.items()}
 
     def _reached(self, index: np.ndarray) -> Arrays:
-        following, last = (index + self.stride) % self.rows, self.columns["last"][index]
+        following = (index + self.stride) % self.rows
+        last = self.columns["last"][index]
         reached = self._stored_at(following)
         if np.count_nonzero(last):
             for key, finals in self._finals(index[last]).items():
@@ -98,7 +99,8 @@ class Store(ABC):
             newest[key] = np.asarray(newest[key], entry.dtype)
             if entry.frames == 1:
                 continue
-            channels, age = newest[key].shape[-1], self.columns["age"][index]
+            channels = newest[key].shape[-1]
+            age = self.columns["age"][index]
             stack = np.empty((len(index), *entry.shape), np.uint8)
             stack[..., -channels:] = newest[key]
             for place, back in enumerate(reversed(range(skipped, skipped + entry.frames - 1))):

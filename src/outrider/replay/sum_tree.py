@@ -45,7 +45,8 @@ def _set(sums: np.ndarray, minima: np.ndarray, nodes: np.ndarray, weights: np.nd
 @kernel()
 def _find(sums: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Level by level for all points together, so that their cache misses overlap."""
-    nodes, points = np.ones(len(points), np.int64), points.copy()
+    nodes = np.ones(len(points), np.int64)
+    points = points.copy()
     while len(nodes) and 2 * nodes[0] < len(sums):
         for i in range(len(nodes)):
             left = 2 * nodes[i]

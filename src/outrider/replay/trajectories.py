@@ -26,12 +26,13 @@ class Trajectory:
 
     def part(self, begin: int, end: int) -> "Trajectory":
         """Transitions `begin` to `end`, the latter excluded."""
-        obs, steps = select(self.obs, slice(begin, end + 1)), select(self.steps, slice(begin, end))
+        obs = select(self.obs, slice(begin, end + 1))
+        steps = select(self.steps, slice(begin, end))
         at_end = end == len(self)
         return Trajectory(obs, steps, self.start + begin, self.last and at_end, self.terminal and at_end)
 
 
-class Cutter:
+class TrajectorySplitter:
     """Gives out a trajectory when its episode ends, or when it is `length` steps long, give or take `jitter`.
 
     The jitter keeps cuts from falling on the same step of every episode. The next piece repeats the observation
@@ -39,14 +40,17 @@ class Cutter:
     """
 
     def __init__(self, count: int, length: int, jitter: int, rng: np.random.Generator) -> None:
-        self._length, self._jitter, self._rng = length, jitter, rng
+        self._length = length
+        self._jitter = jitter
+        self._rng = rng
         self._slots = [self._opened(0) for _ in range(count)]
 
     def add(
         self, obs: Arrays, steps: Arrays, last: np.ndarray, terminal: np.ndarray, final_obs: Arrays
     ) -> list[Trajectory]:
         """Takes T steps of E slots as a rollout has them: `obs` is [T + 1, E, ...], `final_obs` a row for each end."""
-        finished, final_row = [], last.cumsum().reshape(last.shape) - 1
+        finished = []
+        final_row = last.cumsum().reshape(last.shape) - 1
         for slot in range(len(self._slots)):
             begin = 0
             while begin < len(last):

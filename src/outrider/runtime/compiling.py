@@ -170,7 +170,8 @@ def _leaves(tree: Any, found: list[Any]) -> list[Any]:
 
 def _lift_state(module: fx.GraphModule) -> list[Tensor]:
     """Makes the memory behind the graph's constants its first inputs. Views of one vector stay views of it."""
-    graph, first = module.graph, next(iter(module.graph.nodes))
+    graph = module.graph
+    first = next(iter(module.graph.nodes))
     inputs: dict[int, tuple[fx.Node, Tensor]] = {}
     for node in graph.find_nodes(op="get_attr"):
         tensor = getattr(module, str(node.target))
@@ -194,7 +195,8 @@ def _lift_state(module: fx.GraphModule) -> list[Tensor]:
 
 
 def _view(graph: fx.Graph, memory: fx.Node, tensor: Tensor) -> fx.Node:
-    aten, start = torch.ops.aten, tensor.storage_offset()
+    aten = torch.ops.aten
+    start = tensor.storage_offset()
     order = memory_order(tensor)
     if not tensor.detach().permute(order).is_contiguous():
         return graph.call_function(aten.as_strided.default, (memory, list(tensor.shape), list(tensor.stride()), start))
@@ -205,7 +207,8 @@ def _view(graph: fx.Graph, memory: fx.Node, tensor: Tensor) -> fx.Node:
 
 def _captured(run: Flat, traced: Traced) -> Flat:
     """As a CUDA graph, which launches every kernel at once and always reads and writes the same memory."""
-    state, slots = traced.state, traced.examples
+    state = traced.state
+    slots = traced.examples
     with torch.random.fork_rng([slots[0].device]):
         run(*[tensor.clone() for tensor in state], *slots)  # libraries must set themselves up before a capture
     graph = torch.cuda.CUDAGraph()

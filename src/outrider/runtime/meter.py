@@ -50,7 +50,8 @@ class Meter:
         return {"counts": self.counts, "sums": self._sums, "seconds": seconds, "phases": dict(self.timer.seconds)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.counts, self._sums = state["counts"], state["sums"]
+        self.counts = state["counts"]
+        self._sums = state["sums"]
         self.timer.seconds.update(state["phases"])
         for kind, seconds in state["seconds"].items():
             self._origin[kind] -= seconds

@@ -100,9 +100,11 @@ def pooled(row: Row) -> Row:
     """Of all ranks' rows: totals are summed, extremes kept, and the rest averaged."""
     if ranks.world_size() == 1:
         return row
-    rows, merged = ranks.exchange(row), {}
+    rows = ranks.exchange(row)
+    merged = {}
     for name in dict.fromkeys(name for row in rows for name in row):
-        values, words = [row[name] for row in rows if name in row], name.rpartition("/")[2].split("_")
+        values = [row[name] for row in rows if name in row]
+        words = name.rpartition("/")[2].split("_")
         if name in _SUMMED:
             merged[name] = sum(values)
         elif name in COUNTERS or name.startswith("time/"):

@@ -26,7 +26,7 @@ def status(done: int, budget: int, speed: float, row: Row) -> str:
     return "  ".join(filter(None, [f"{done:,}/{budget:,}", score(row), f"{speed:,.0f}/s", f"{left} left"]))
 
 
-class Silence:
+class SilentDisplay:
     def say(self, text: str) -> None:
         """A message."""
 
@@ -40,7 +40,7 @@ class Silence:
         pass
 
 
-class Lines(Silence):
+class LineDisplay(SilentDisplay):
     def say(self, text: str) -> None:
         with contextlib.suppress(OSError):  # a reader that has gone away must not end the run
             print(text, flush=True)
@@ -48,7 +48,7 @@ class Lines(Silence):
     report = say  # type: ignore[assignment]
 
 
-class Bar(Silence):
+class ProgressBar(SilentDisplay):
     def __init__(self) -> None:
         from rich.progress import BarColumn, Progress, TextColumn
 
@@ -70,5 +70,5 @@ class Bar(Silence):
             self._progress.stop()
 
 
-def display(quiet: bool) -> Silence:
-    return Silence() if quiet else Bar() if sys.stdout.isatty() else Lines()
+def display(quiet: bool) -> SilentDisplay:
+    return SilentDisplay() if quiet else ProgressBar() if sys.stdout.isatty() else LineDisplay()

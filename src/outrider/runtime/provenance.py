@@ -25,7 +25,8 @@ def versions() -> dict[str, str]:
 
 def changes(record: dict[str, Any], device: str) -> list[str]:
     """What has changed since a run was recorded, of the things that its arithmetic depends on."""
-    then, now = record["versions"] | {"device": record["device"]}, versions() | {"device": device}
+    then = record["versions"] | {"device": record["device"]}
+    now = versions() | {"device": device}
     names = [name for name in then if name in ("device", "torch", "numpy", "outrider")]
     return [f"{name} was {then[name]} and is now {now.get(name)}" for name in names if now.get(name) != then[name]]
 

@@ -22,17 +22,18 @@ _TAIL_BYTES = 1 << 16
 _LINE_SECONDS = 60
 
 
-class Board:
+class LiveTable:
     """It reads the runs' folders, and so is the same whichever machine trains them."""
 
     def __init__(self, study: StudyFolder, members: Sequence[Member], waiting: Collection[Member], quiet: bool) -> None:
-        self._study, self._members = study, members
+        self._study = study
+        self._members = members
         self._states = {member: "waiting" if member in waiting else "finished" for member in members}
         self._stamps = {member: self._stamp(member) for member in waiting}
         self._rows = {member: _last_row(study.run(member).metrics) for member in members}
         self._started = self._printed = time.monotonic()
         self._share_before = self._share(members)
-        self._lines = progress.Silence() if quiet else progress.Lines()
+        self._lines = progress.SilentDisplay() if quiet else progress.LineDisplay()
         self._live = Live(auto_refresh=False, transient=True) if sys.stdout.isatty() and not quiet else None
 
     def say(self, member: Member, text: str) -> None:
@@ -101,7 +102,8 @@ class Board:
         if signals.received():
             return signals.SAVING
         counts = [f"{n} {state}" for state in ("finished", "running", "waiting", "failed") if (n := self._count(state))]
-        elapsed, share = time.monotonic() - self._started, self._share(self._members)
+        elapsed = time.monotonic() - self._started
+        share = self._share(self._members)
         text = f"{', '.join(counts)}; {share:.0%} after {timedelta(seconds=round(elapsed))}"
         if (gained := share - self._share_before) > 0.02:
             text += f", about {timedelta(seconds=round(elapsed * (1 - share) / gained))} left"
@@ -112,7 +114,8 @@ class Board:
 
     def _share(self, members: Sequence[Member]) -> float:
         def done(member: Member) -> float:
-            row, is_over = self._rows[member], self._states[member] in ("finished", "failed")
+            row = self._rows[member]
+            is_over = self._states[member] in ("finished", "failed")
             return 1.0 if is_over else min((row.get("env_steps") or row.get("updates", 0)) / member.steps, 1.0)
 
         return sum(map(done, members)) / len(members)

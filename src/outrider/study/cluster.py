@@ -43,7 +43,7 @@ class RayPool:
         def settle(answer: Future) -> None:
             self._running.discard(reference)
             error = answer.exception()
-            outcome.set_result(self._mishap(error) if error else answer.result())
+            outcome.set_result(self._outcome_of_error(error) if error else answer.result())
 
         reference.future().add_done_callback(settle)
         return outcome
@@ -55,7 +55,7 @@ class RayPool:
     def close(self) -> None:
         self._ray.shutdown()
 
-    def _mishap(self, error: BaseException) -> Outcome:
+    def _outcome_of_error(self, error: BaseException) -> Outcome:
         errors = self._ray.exceptions
         if isinstance(error, errors.TaskCancelledError):
             return Outcome("interrupted", "Its Ray task was cancelled.")
@@ -100,7 +100,8 @@ def without_api_server(ray: Any) -> Iterator[None]:
     process, which asks three clouds' metadata services where it is. No option prevents that, and tasks do not need it.
     """
     node = ray._private.node.Node
-    original, node.start_api_server = node.start_api_server, lambda *_, **__: None
+    original = node.start_api_server
+    node.start_api_server = lambda *_, **__: None
     try:
         yield
     finally:

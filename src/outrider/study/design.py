@@ -149,7 +149,8 @@ def _tasks(envs: Any, presets: Any) -> list[Task]:
     tasks = []
     for name, table in _named(envs, "envs", "env") if envs else [("", {})]:
         own = _text(table.pop("preset", None), f"{name}: preset")
-        references, bounds = _references(table.pop("references", None)), _range(table.pop("range", None), name)
+        references = _references(table.pop("references", None))
+        bounds = _range(table.pop("range", None), name)
         settings = _settings(table)
         if name and not own and not any(_names_env(*entry) for entry in settings.items()):
             settings = {"env.id": name} | settings

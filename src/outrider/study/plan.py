@@ -25,7 +25,8 @@ class PlannedRun:
 
 def plan(design: Design) -> tuple[list[PlannedRun], dict[str, TaskNotes]]:
     """Seed by seed, so that a study which is cut short has compared everything at least once."""
-    cells, notes = [], {}
+    cells = []
+    notes = {}
     for task, arm in itertools.product(design.tasks, design.arms):
         grid = design.grid | arm.grid
         for values in itertools.product(*grid.values()):
@@ -83,7 +84,8 @@ def _refuse_twins(cells: list[tuple[str, str, str, TrainConfig]]) -> None:
     """Twins would share their folders, and count as independent evidence."""
     seen: dict[Any, str] = {}
     for arm, task, method, config in cells:
-        key, name = (default_folder(method, config), config.steps), f"{arm} on {task}"
+        key = (default_folder(method, config), config.steps)
+        name = f"{arm} on {task}"
         if key in seen:
             raise InputError(f"{seen[key]} and {name} have the same settings. Remove one, or make them differ.")
         seen[key] = name

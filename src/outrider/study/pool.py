@@ -106,7 +106,8 @@ class Worker:
 
     def kill(self) -> None:
         with self._guard:
-            process, self._process = self._process, None
+            process = self._process
+            self._process = None
         if process:
             with suppress(BrokenPipeError), process:  # which closes its input and reaps it
                 process.kill()

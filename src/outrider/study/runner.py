@@ -17,7 +17,7 @@ from outrider.runtime import caller, inputs, parallel, progress, signals
 from outrider.runtime.checkpoints import Checkpoints
 from outrider.runtime.lifecycle import Lifecycle
 from outrider.study import schedule
-from outrider.study.board import Board
+from outrider.study.board import LiveTable
 from outrider.study.design import Arm, Design, read_design, read_seeds
 from outrider.study.folder import Manifest, Member, StudyFolder
 from outrider.study.plan import PlannedRun, check_score, plan
@@ -82,7 +82,7 @@ def _run_design(design: Design, out: Path, ray: str | None, workers: int | None,
     runs, tasks = plan(design)
     check_score(runs, design.options.score)
     study = StudyFolder(out)
-    say = (progress.Silence() if quiet else progress.Lines()).say
+    say = (progress.SilentDisplay() if quiet else progress.LineDisplay()).say
     with study.locked():
         runs = [_at_own_budget(study, planned) for planned in runs]
         manifest = Manifest(design.options, tasks, [planned.member for planned in runs])
@@ -168,7 +168,7 @@ def _dry_run(pool: Pool, study: StudyFolder, waiting: list[PlannedRun]) -> None:
 def _train(pool: Pool, study: StudyFolder, manifest: Manifest, waiting: list[PlannedRun], quiet: bool) -> None:
     jobs: dict[Member, Job] = {planned.member: _job(study, planned, manifest.options.gap) for planned in waiting}
     first_finished: dict[tuple[str, str], Member] = {}
-    with closing(Board(study, manifest.runs, jobs, quiet)) as board:
+    with closing(LiveTable(study, manifest.runs, jobs, quiet)) as board:
         for member, outcome in schedule.outcomes(pool, jobs, board.refresh, board.say):
             if outcome.status != "finished":
                 manifest.failures[member.folder] = outcome.reason

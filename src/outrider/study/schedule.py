@@ -26,7 +26,8 @@ def outcomes(
         if not stopped_by and (stopped_by := signals.received()):
             pool.interrupt()
         for future in done:
-            member, outcome = pending.pop(future), future.result()
+            member = pending.pop(future)
+            outcome = future.result()
             if outcome.status in ("interrupted", "lost"):
                 if stopped_by:
                     continue

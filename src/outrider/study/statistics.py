@@ -42,7 +42,8 @@ def iqm(scores: Scores, resamples: int = RESAMPLES, seed: int = 0) -> Estimate:
 def probability_of_improvement(ours: Scores, theirs: Scores, resamples: int = RESAMPLES, seed: int = 0) -> Estimate:
     """The chance that one of our runs beats one of theirs on a task drawn at random. A tie counts half."""
     rng = np.random.default_rng(seed)
-    values, redrawn = [], []
+    values = []
+    redrawn = []
     for x, y in zip(ours, theirs, strict=True):
         wins = (np.sign(np.sort(x)[:, None] - np.sort(y)) + 1) / 2
         x_shares, y_shares = (rng.multinomial(n, np.full(n, 1 / n), resamples) / n for n in wins.shape)
@@ -61,7 +62,8 @@ def band(curves: np.ndarray) -> np.ndarray:
 
     Once a point's runs are sorted, the IQM of a resample is a fixed weighted sum, so the bootstrap is one product.
     """
-    ordered, counts = np.sort(curves, axis=0), np.isfinite(curves).sum(0)
+    ordered = np.sort(curves, axis=0)
+    counts = np.isfinite(curves).sum(0)
     result = np.full((4, curves.shape[1]), np.nan)
     for count in set(counts.tolist()) - {0}:
         points = counts == count

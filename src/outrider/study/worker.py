@@ -129,7 +129,8 @@ def _jobs(source: TextIO) -> Iterator[Job]:
 def main() -> None:
     reuse_freed_memory()
     # Environments may read and print what they like: the standard streams stop being the line to the study.
-    source, answers = os.fdopen(os.dup(0)), os.fdopen(int(sys.argv[1]), "wb", buffering=0)
+    source = os.fdopen(os.dup(0))
+    answers = os.fdopen(int(sys.argv[1]), "wb", buffering=0)
     os.set_inheritable(answers.fileno(), False)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for job in _jobs(source):

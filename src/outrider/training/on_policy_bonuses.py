@@ -6,7 +6,7 @@ from outrider.core.protocols import Metrics
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays
 from outrider.exploration.action_balance import ActionBalance
-from outrider.exploration.distillation import Distiller, Passes
+from outrider.exploration.distillation import DistillationBonus, Epochs
 from outrider.exploration.intrinsic import Bonus, IntrinsicReward, make_bonus
 from outrider.exploration.settings import BonusSettings
 from outrider.learners.ppo import PPOSettings, Stream
@@ -32,14 +32,14 @@ class OnPolicyBonuses:
         self._balance = balance
         self._bonuses: dict[str, Bonus] = {}
         self._intrinsic: IntrinsicReward | None = None
-        passes = Passes(ppo.epochs, ppo.minibatches)
+        passes = Epochs(ppo.epochs, ppo.minibatches)
         if settings.kind != "none":
             bonus = make_bonus(spec, settings, passes, run.device, run.rng("bonus"))
             self._bonuses["bonus"] = bonus
             self._intrinsic = IntrinsicReward(bonus, spec, count, settings)
             run.track(intrinsic=self._intrinsic)
         if balance:
-            distiller = Distiller(balance, settings, passes, run.rng("balance"))
+            distiller = DistillationBonus(balance, settings, passes, run.rng("balance"))
             self._bonuses["balance"] = distiller
             run.track(balance_optimiser=distiller.optimiser)
 

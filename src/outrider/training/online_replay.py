@@ -5,7 +5,7 @@ from typing import Any
 from outrider.collection.rollout import Move, Rollout
 from outrider.core.spec import Spec
 from outrider.envs.settings import EnvSettings
-from outrider.exploration.distillation import Passes
+from outrider.exploration.distillation import Epochs
 from outrider.exploration.intrinsic import IntrinsicReward, make_bonus
 from outrider.exploration.replayed import PAID, ReplayedBonus
 from outrider.exploration.settings import BonusSettings
@@ -18,20 +18,22 @@ class Replay:
     """Its state is the ring's and the sampler's. Track `intrinsic` apart, since it outlives a discarded ring."""
 
     def __init__(self, run: Run, spec: Spec, env: EnvSettings, settings: ReplaySettings, bonus: BonusSettings) -> None:
-        self._run, count, has_bonus = run, env.count, bonus.kind != "none"
+        self._run = run
+        count = env.count
+        has_bonus = bonus.kind != "none"
         self.ring = Ring(spec, count, settings.capacity, env.padding, extras=(PAID,) * has_bonus)
         self.sampler = make_sampler(self.ring, settings, run.rng("replay"))
         self.bonus: ReplayedBonus | None = None
         self.intrinsic: IntrinsicReward | None = None
         if has_bonus:
-            novelty = make_bonus(spec, bonus, Passes(), run.device, run.rng("bonus"))
+            novelty = make_bonus(spec, bonus, Epochs(), run.device, run.rng("bonus"))
             self.intrinsic = IntrinsicReward(novelty, spec, count, bonus)
             self.bonus = ReplayedBonus(self.intrinsic, self.ring, bonus)
 
     def add(self, moves: list[Move], is_warm_up: bool) -> None:
         extras: list[dict] = [{}] * len(moves)
         if self.bonus:
-            paid, metrics = self.bonus.witness(Rollout.of({}, moves), is_warm_up)
+            paid, metrics = self.bonus.observe_experience(Rollout.of({}, moves), is_warm_up)
             extras = [{PAID: row} for row in paid]
             self._run.log(metrics)
         for move, columns in zip(moves, extras, strict=True):

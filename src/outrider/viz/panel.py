@@ -6,17 +6,26 @@ import numpy as np
 
 from outrider.viz.video import load_pygame
 
-WIDTH, LEAST_HEIGHT = 264, 400
-_MARGIN, _LINE, _LABEL, _NUMBER = 10, 16, 96, 56
+WIDTH = 264
+LEAST_HEIGHT = 400
+_MARGIN = 10
+_LINE = 16
+_LABEL = 96
+_NUMBER = 56
 _FEWEST_BARS = 3
-_PAPER, _INK, _FAINT, _BAR, _CHOSEN = (24, 26, 32), (235, 235, 235), (160, 165, 175), (85, 120, 170), (250, 190, 60)
+_PAPER = (24, 26, 32)
+_INK = (235, 235, 235)
+_FAINT = (160, 165, 175)
+_BAR = (85, 120, 170)
+_CHOSEN = (250, 190, 60)
 
 
 class Panel:
     """`names` label the bars. Its size depends on the picture alone, so all frames of a video agree."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        self._pygame, self._names = load_pygame(), names
+        self._pygame = load_pygame()
+        self._names = names
         self._pygame.font.init()
         self._font = self._pygame.font.Font(None, 19)
         self._ranges: dict[str, tuple[float, float]] = {}
@@ -51,7 +60,8 @@ class Panel:
         scale = (WIDTH - _LABEL - _NUMBER - _MARGIN) / max(float(high - low), 1e-12)
         for place in kept:
             top += _LINE
-            value, colour = float(values[place]), _CHOSEN if place in chosen else _FAINT
+            value = float(values[place])
+            colour = _CHOSEN if place in chosen else _FAINT
             name = self._names[place] if place < len(self._names) else str(place)
             self._write(name, _MARGIN, top, _LABEL - _MARGIN - 4, colour)
             bar = _LABEL + int((min(value, 0) - low) * scale), top + 1, max(int(abs(value) * scale), 1), _LINE - 5

@@ -25,11 +25,13 @@ class Window:
             pygame.display.quit()
             raise InputError("--watch needs a display, and there is none. --video records the same without one.")
         pygame.display.set_caption(title)
-        self._clock, self._fps = pygame.time.Clock(), fps
+        self._clock = pygame.time.Clock()
+        self._fps = fps
 
     def show(self, frame: np.ndarray) -> bool:
         """Space pauses. Returns False once the user has closed the window or pressed Escape."""
-        pygame, is_paused = self._pygame, False
+        pygame = self._pygame
+        is_paused = False
         screen = pygame.display.get_surface()
         if screen is None or screen.get_size() != frame.shape[1::-1]:
             screen = pygame.display.set_mode(frame.shape[1::-1])

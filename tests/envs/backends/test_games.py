@@ -8,7 +8,7 @@ import pytest
 
 import outrider
 from outrider.collection.collector import Collector, RandomPolicy
-from outrider.collection.episodes import Tally
+from outrider.collection.episodes import OngoingEpisodes
 from outrider.envs.backends import atari
 from outrider.envs.settings import AtariSettings
 
@@ -37,7 +37,7 @@ def test_the_known_route_scores_400_and_its_rooms_are_read_from_ram(reference_da
     with closing(outrider.make_envs(MONTEZUMA, 1, **settings)) as envs:
         envs.reset()
         steps = [envs.step(np.array([action])) for action in [*actions, 0, 0, 0]]
-    tally = Tally(1, 1.0)
+    tally = OngoingEpisodes(1, 1.0)
     [episode] = [episode for step in steps for episode in tally.add(step)]
     assert (episode["return"], episode["rooms"], sum(step.reward[0] for step in steps)) == (400, [1, 2], 2)
     assert steps[-1].last[0] and not steps[-1].terminal[0]

@@ -153,13 +153,13 @@ def test_a_trained_decoder_rules_out_visited_cells_and_remembers_the_goal():
 def test_relabelling_replaces_leading_attempts_by_other_tasks_and_pays_them_anew():
     tasks, logs = random_logs("GridNavi", 50)
     before = logs[np.arange(50)]
-    assert np.array_equal(mixing.repaid(logs, tasks, tasks.tasks).reward, logs.reward)
+    assert np.array_equal(mixing.with_task_rewards(logs, tasks, tasks.tasks).reward, logs.reward)
     mixed = mixing.relabelled(logs, tasks, tasks.tasks, MixSettings(), RNG(0))
     assert all(np.array_equal(part, vars(before)[name]) for name, part in vars(logs).items())
     assert np.array_equal(mixed.obs[:, 31:], logs.obs[:, 31:]) and np.array_equal(
         mixed.action[:, 30:], logs.action[:, 30:]
     )
-    assert np.array_equal(mixed.reward, mixing.repaid(mixed, tasks, tasks.tasks).reward)
+    assert np.array_equal(mixed.reward, mixing.with_task_rewards(mixed, tasks, tasks.tasks).reward)
     changed = np.flatnonzero((mixed.action != logs.action).any(1))
     assert 22 < len(changed) < 41
     for trial in changed:
@@ -172,7 +172,7 @@ def test_relabelling_replaces_leading_attempts_by_other_tasks_and_pays_them_anew
 def test_relabelling_until_found_keeps_all_that_follows_the_first_attempt_to_reach_the_goal():
     tasks, logs = random_logs("GridNavi", 210)
     mixed = mixing.relabelled(logs, tasks, tasks.tasks, MixSettings(share=1, attempts="until_found"), RNG(0))
-    assert np.array_equal(mixed.reward, mixing.repaid(mixed, tasks, tasks.tasks).reward)
+    assert np.array_equal(mixed.reward, mixing.with_task_rewards(mixed, tasks, tasks.tasks).reward)
     reached = (mixed.reward == 1).reshape(-1, 4, 15).any(2)
     is_known = reached.cumsum(1) - reached > 0
     is_kept = (mixed.action == logs.action).reshape(-1, 4, 15).all(2)

@@ -57,23 +57,23 @@ def test_a_guess_has_priority_once_and_a_bar_lifts_with_a_sub_policy():
     skilled, rng = set(), np.random.default_rng(0)
     graph = Graph(Crafter.world, CRAFTER, {}, "stone_pickaxe", skilled)
     assert graph.frontier() == ["wood"]
-    graph.witness(CRAFTER["wood"])
+    graph.record_recipe(CRAFTER["wood"])
     assert graph.frontier() == []
     skilled.add("wood")
     assert graph.frontier() == ["table"]
     assert {graph.draw(rng) for _ in range(3)} == {ANY, "wood", "table"}
-    assert not graph.is_curious()
+    assert not graph.should_craft_blindly()
     assert {graph.draw(rng) for _ in range(30)} == {ANY, "wood", "table"}
-    assert graph.is_curious()
+    assert graph.should_craft_blindly()
     assert Graph(Crafter.world, {}, {}, "stone_pickaxe", skilled).frontier() == []
 
 
 def test_a_tool_or_bench_that_was_merely_held_is_dropped_later():
     graph = Graph(Crafter.world, {}, dict(CRAFTER), "", set())
     for tool in ("stone_pickaxe", "wood_pickaxe", "iron_pickaxe"):
-        graph.witness(Node("coal", tool=tool))
+        graph.record_recipe(Node("coal", tool=tool))
     for table in (True, False, True):
-        graph.witness(Node("furnace", False, table=table, recipe={"stone": 4}))
+        graph.record_recipe(Node("furnace", False, table=table, recipe={"stone": 4}))
     assert [str(graph.verified[name]) for name in ("coal", "furnace")] == ["gathered with wood_pickaxe", "4 stone"]
 
 

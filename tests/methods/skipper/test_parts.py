@@ -16,7 +16,7 @@ from outrider.methods.skipper.generator import Generator, GeneratorLearner
 from outrider.methods.skipper.graphs import estimated_graph
 from outrider.methods.skipper.hindsight import HindsightReplay, OpenEpisodes
 from outrider.methods.skipper.learner import EstimatorLearner, FeatureCache, backup
-from outrider.methods.skipper.pretraining import teach
+from outrider.methods.skipper.pretraining import update_generator
 from outrider.methods.skipper.settings import EstimatorSettings, GeneratorSettings, HindsightSettings, UpdateSettings
 from outrider.nets.bottlenecks import BottleneckSettings
 from outrider.ops.two_hot import two_hot
@@ -235,5 +235,5 @@ def test_a_code_comes_to_name_the_agents_place():
 
     before = recovered()
     for _ in range(400):
-        teach(learner, replay.read(replay.sampler.draw(32)[0]), torch.device("cpu"))
+        update_generator(learner, replay.read(replay.sampler.draw(32)[0]), torch.device("cpu"))
     assert before < 0.1 and recovered() > 0.25  # there are two dozen places

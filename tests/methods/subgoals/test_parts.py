@@ -16,9 +16,9 @@ from outrider.core.step import Step
 from outrider.envs.backends import montezuma as game
 from outrider.envs.wrappers.common import innermost
 from outrider.methods.subgoals import sets
-from outrider.methods.subgoals.goals import SymbolicMove, judge, lives_of
-from outrider.methods.subgoals.high_levels import Outcome
-from outrider.methods.subgoals.mastery import Record
+from outrider.methods.subgoals.goals import SymbolicMove, lives_of, reached_or_died
+from outrider.methods.subgoals.high_levels import AttemptOutcome
+from outrider.methods.subgoals.mastery import SuccessWindow
 from outrider.methods.subgoals.planner import Planner, shortest_plan
 from outrider.methods.subgoals.policy import Hierarchy
 from outrider.methods.subgoals.settings import MasterySettings, PlannerSettings
@@ -42,7 +42,7 @@ def arrivals(goals, steps):
     found = []
     for number in range(1, len(steps)):
         if len(found) < len(goals):
-            reached, died = judge(goals[len(found)], steps[number], lives_of(steps[number - 1]))
+            reached, died = reached_or_died(goals[len(found)], steps[number], lives_of(steps[number - 1]))
             assert not died[0]
             found += [number] * int(reached[0])
     return found
@@ -71,7 +71,7 @@ def test_the_pixel_boxes_fire_on_time_and_the_room_ends_at_the_door(route):
 
 def test_a_fall_is_a_death_on_its_ninth_step_and_the_body_reaches_nothing():
     steps, anywhere = play([RIGHT] * 5 + [NOOP] * 17, view="ram"), outrider.SubGoal("", lambda step: np.ones(1, bool))
-    verdicts = [judge(anywhere, step, lives_of(before)) for before, step in pairwise(steps)]
+    verdicts = [reached_or_died(anywhere, step, lives_of(before)) for before, step in pairwise(steps)]
     assert [(n, bool(reached[0])) for n, (reached, died) in enumerate(verdicts, 1) if died[0]] == [(9, False)]
     assert (place(steps[9]), place(steps[21]), place(steps[22])) == ([89, 192], [89, 192], [77, 235])
     assert [step.info["cell"][0] < 0 for step in (steps[1], steps[6], steps[12], steps[22])] == [0, 1, 1, 0]
@@ -116,7 +116,7 @@ def test_doorkeys_tests_agree_with_the_simulators_own_state():
     envs.reset()
     for action in rng.choice([0, 1, 2, 2, 3, 5], 1_500):
         step = envs.step(np.array([action]))
-        key, door, goal = verdicts = [judge(goal, step, np.zeros(1))[0][0] for goal in sets.doorkey()]
+        key, door, goal = verdicts = [reached_or_died(goal, step, np.zeros(1))[0][0] for goal in sets.doorkey()]
         counts += verdicts
         assert goal == step.info["success"][0]
         if not step.last[0]:
@@ -151,7 +151,7 @@ def test_a_controller_sees_no_frame_from_before_its_attempt(padding, older):
 
 @pytest.mark.parametrize(("attempts", "successes", "is_mastered"), [(101, 90, 0), (101, 91, 1), (100, 100, 0)])
 def test_mastery_needs_over_90_of_the_last_100_and_over_100_attempts(attempts, successes, is_mastered):
-    record = Record(MasterySettings())
+    record = SuccessWindow(MasterySettings())
     for attempt in range(attempts):
         record.add(attempt >= attempts - successes)
     assert record.shows_mastery == is_mastered
@@ -171,7 +171,9 @@ def settle(planner, succeeds=lambda goal: True):
             if (goal := planner.choose(None, number)) is None:
                 break
             attempts[goal] += 1
-            if not planner.hear(Outcome(goal, succeeds(goal), False, succeeds(goal) and attempts[goal] > 100, 0, None)):
+            if not planner.observe_outcome(
+                AttemptOutcome(goal, succeeds(goal), False, succeeds(goal) and attempts[goal] > 100, 0, None)
+            ):
                 break
         planner.end_episode()
         if planner.is_finished(False, False):

@@ -35,7 +35,8 @@ OUR_IDS = {
 }
 CONFIG = "online_config.json"
 PARTS = ("obs", "actions", "rewards", "next_obs", "terminals")
-_LARGEST_NUMBER, _LARGEST_COUNT = np.finfo(np.float32).max, 10**9
+_LARGEST_NUMBER = np.finfo(np.float32).max
+_LARGEST_COUNT = 10**9
 
 
 @dataclass(frozen=True)
@@ -114,12 +115,14 @@ def write_logs(logs: Iterable[TaskLog], out: Path, env: str, family: TaskFamily 
 def export_borel(dataset: Dataset, out: Path, time_first: bool) -> None:
     """Flat, as a collector writes it, or with `time_first` as the relabeller does."""
     lengths = {trial.stop - trial.start for trial in dataset.trials()}
-    spec, env = dataset.spec, dataset.header.get("env", {}).get("id", "")
+    spec = dataset.spec
+    env = dataset.header.get("env", {}).get("id", "")
     is_vector = list(spec.obs) == [PLAIN] and spec.obs[PLAIN].kind == "vector" and len(spec.obs[PLAIN].shape) == 1
     has_goals = all(isinstance(task, list) and all(isinstance(x, int | float) for x in task) for task in dataset.tasks)
     if len(lengths) > 1 or not (is_vector and has_goals) or spec.action.kind not in ("box", "discrete"):
         raise InputError("BOReL's layout holds only equally long trials of vectors, whose tasks are lists of numbers.")
-    length, columns = lengths.pop(), dataset.columns
+    length = lengths.pop()
+    columns = dataset.columns
     goals = ["goal_" + "_".join(str(round(float(number), 3)) for number in task) for task in dataset.tasks]
     config: dict[str, Any] = {
         "env_name": {ours: theirs for theirs, ours in OUR_IDS.items()}.get(env, env),
@@ -198,10 +201,12 @@ def _read_folder(folder: Path, length: int) -> TaskLog:
 
 
 def _spec_of(log: TaskLog, family: TaskFamily | None) -> Spec:
-    width, actions = log.arrays["obs"].shape[2], log.arrays["actions"]
+    width = log.arrays["obs"].shape[2]
+    actions = log.arrays["actions"]
     axes = actions.shape[2]
     if family:
-        action, extra = family.spec.action, width - family.spec.obs[PLAIN].size
+        action = family.spec.action
+        extra = width - family.spec.obs[PLAIN].size
         if axes != action.width or extra < 0 or extra % 2 or len(log.task) != family.tasks.shape[1]:
             raise InputError(
                 f"{log.place} does not fit {type(family).__name__}: its observations, actions and task have {width}, "

@@ -1,4 +1,4 @@
-"""Reading a pickle as data. No class or function that it names is imported or called: each becomes a `Held`."""
+"""Reading a pickle as data. No class or function that it names is imported or called: each is a `PickledObject`."""
 
 import bz2
 import io
@@ -28,11 +28,12 @@ _DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
 _COPIES = 3  # of the content, at the worst moment: the file's, a frame's and an array's
 
 
-class Held:
+class PickledObject:
     """What the pickle would have built an object from."""
 
     def __init__(self, name: str, arguments: Any = ()) -> None:
-        self.name, self.arguments = name, arguments
+        self.name = name
+        self.arguments = arguments
         self.state: Any = None
         self.entries: dict[Any, Any] = {}
         self.members: list[Any] = []
@@ -50,7 +51,9 @@ class _Tuple(tuple):
     """Compared by identity. Hashing nested tuples can overflow the C stack, or take for ever if they share parts."""
 
     __slots__ = ()
-    __hash__, __eq__, __repr__ = object.__hash__, object.__eq__, object.__repr__
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+    __repr__ = object.__repr__
 
 
 def read_pickle(path: Path) -> Any:
@@ -83,7 +86,7 @@ def fault(error: Exception) -> str:
 def plain(node: Any) -> Any:
     """A NumPy array or number as itself, an array of objects as a list, and any other object as a dict of its
     entries or attributes. What those hold stays as it is."""
-    if not isinstance(node, Held):
+    if not isinstance(node, PickledObject):
         return node
     if node.name == "_reconstruct" and isinstance(node.state, tuple):
         shape, dtype, is_fortran, data = node.state[-4:]
@@ -110,13 +113,13 @@ def _unpacked(content: bytes, most: int) -> bytes:
     return content
 
 
-def _dtype(held: Held) -> np.dtype:
+def _dtype(held: PickledObject) -> np.dtype:
     if not re.fullmatch(r"[fiub]\d+", code := held.arguments[0]):
         raise ValueError(f"an array holds {code}, not numbers")
     return np.dtype(code).newbyteorder(">" if held.state and held.state[1] == ">" else "<")
 
 
-def _array(data: Any, dtype: Held, shape: Any, order: Any) -> np.ndarray:
+def _array(data: Any, dtype: PickledObject, shape: Any, order: Any) -> np.ndarray:
     data = plain(data)
     raw = data.encode("latin-1") if isinstance(data, str) else data
     return np.frombuffer(raw, _dtype(dtype)).reshape(shape, order=order)
@@ -133,14 +136,14 @@ class _Unpickler(pickle._Unpickler):
         super().__init__(file, encoding="latin-1")
         self._file = file
 
-    def find_class(self, module: str, name: str) -> Held:
-        return Held(name)
+    def find_class(self, module: str, name: str) -> PickledObject:
+        return PickledObject(name)
 
     def get_extension(self, code: int) -> None:
-        self.stack.append(Held(""))
+        self.stack.append(PickledObject(""))
 
     def _instantiate(self, maker: Any, arguments: Any) -> None:
-        self.stack.append(Held(maker.name, arguments))
+        self.stack.append(PickledObject(maker.name, arguments))
 
     def _call(self) -> None:
         arguments = self.stack.pop()
@@ -163,8 +166,9 @@ class _Unpickler(pickle._Unpickler):
         self.stack.append(self.read(size))
 
     def _build(self) -> None:
-        state, held = self.stack.pop(), self.stack[-1]
-        if not isinstance(held, Held):
+        state = self.stack.pop()
+        held = self.stack[-1]
+        if not isinstance(held, PickledObject):
             raise ValueError("it sets the state of a plain value")
         held.state = state
         if held.name == "NumpyArrayWrapper":

@@ -25,7 +25,8 @@ def export_minari(dataset: Dataset, out: str | Path) -> Path:
     """`out` is a folder, or an id such as `mine/cartpole-v0`, which goes where Minari looks for it."""
     if dataset.next_obs:
         raise InputError(f"{dataset.path} has explicit next observations, which Minari's episodes cannot hold.")
-    minari, serialization = require("minari", "minari"), require("minari.serialization", "minari")
+    minari = require("minari", "minari")
+    serialization = require("minari.serialization", "minari")
     storage_class = require("minari.dataset.minari_storage", "minari").MinariStorage
     is_id = isinstance(out, str) and _ID.fullmatch(out)
     folder = minari_root() / out if is_id else Path(out).expanduser()
@@ -64,7 +65,8 @@ def _spaces(dataset: Dataset) -> list[spaces.Space]:
 
 def _episodes(dataset: Dataset, translator: Translator, space: spaces.Space, rows_beyond: dict[str, int]) -> Iterator:
     buffer = require("minari.data_collector", "minari").EpisodeBuffer
-    columns, extras = dataset.columns, {name: dataset.extra(name) for name in rows_beyond}
+    columns = dataset.columns
+    extras = {name: dataset.extra(name) for name in rows_beyond}
     has_attempts = columns["episode_end"].sum() > columns["last"].sum()
     for number, rows in enumerate(dataset.trials()):
         infos: dict[str, Any] = {"episode_end": np.array(columns["episode_end"][rows])} if has_attempts else {}

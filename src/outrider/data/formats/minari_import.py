@@ -86,7 +86,8 @@ def _convert(storage: Any, metadata: dict[str, Any], data: Path, out: Path) -> l
     with new_dataset(out, translator.spec, **about) as writer:
         rows_beyond: dict[str, int] | None = None
         for episode, notes in zip(storage.get_episodes(numbers), storage.get_episode_metadata(numbers), strict=True):
-            steps, infos = len(episode["rewards"]), dict(_leaves(episode["infos"] or {}))
+            steps = len(episode["rewards"])
+            infos = dict(_leaves(episode["infos"] or {}))
             layout = {name: len(info) - steps for name, info in infos.items() if _is_per_step(info, steps)}
             rows_beyond = (
                 layout if rows_beyond is None else {n: k for n, k in rows_beyond.items() if layout.get(n) == k}

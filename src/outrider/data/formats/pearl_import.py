@@ -13,7 +13,8 @@ from outrider.data.formats.borel_layout import PARTS, ImportSettings, TaskLog, b
 from outrider.data.formats.inert_pickle import fault, plain, read_pickle
 
 _FIELDS = dict(zip(PARTS, ("_observations", "_actions", "_rewards", "_next_obs", "_terminals"), strict=True))
-_ATTEMPTS, _ATTEMPT_STEPS = 3, 200
+_ATTEMPTS = 3
+_ATTEMPT_STEPS = 200
 _MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, OverflowError, StopIteration, RecursionError)
 
 
@@ -99,7 +100,8 @@ def _buffers(paths: list[Path], settings: ImportSettings, steps: int) -> Iterato
 
 def _oldest_first(buffer: dict[str, Any]) -> np.ndarray:
     """A ring that has wrapped starts at the first episode after its write position, if it recorded their starts."""
-    size, top = int(plain(buffer["_size"])), int(plain(buffer["_top"]))
+    size = int(plain(buffer["_size"]))
+    top = int(plain(buffer["_top"]))
     room = _array(buffer["_terminals"]).size
     if not 0 <= size <= room:
         raise ValueError(f"a buffer claims {size} rows, and has {room}")
@@ -116,7 +118,8 @@ def _window(text: str) -> slice:
 
 def _whole_trials(terminals: np.ndarray, steps: int, attempts: int) -> np.ndarray:
     """Rows. An episode is cut after `steps` or at a terminal; short ones are dropped, and so is a short last trial."""
-    starts, start = [], 0
+    starts = []
+    start = 0
     while start + steps <= len(terminals):
         early = np.flatnonzero(terminals[start : start + steps - 1])
         starts += [] if len(early) else [start]

@@ -81,11 +81,12 @@ def sizes_of(content: Any) -> Sizes:
         if plain(args.get(name, value)) != value:
             raise ValueError(f"its {name} is not {value!r}")
     options = _table(content, "model", "args", "pi_head_opts")
-    width, context = _number(args, "impala_width", 64), _whole(args, "attention_memory_size", 2**16)
+    width = _number(args, "impala_width", 64)
+    context = _whole(args, "attention_memory_size", 2**16)
     sizes = Sizes(
-        image=_wholes(args, "img_shape", 4096),
+        image=_integers(args, "img_shape", 4096),
         channels=tuple(
-            int(width * count) for count in _wholes({"impala_chans": CHANNELS} | args, "impala_chans", 4096)
+            int(width * count) for count in _integers({"impala_chans": CHANNELS} | args, "impala_chans", 4096)
         ),
         width=_whole(args, "hidsize", 2**16),
         heads=_whole(args, "attention_heads", 1024),
@@ -178,7 +179,7 @@ def _whole(table: dict[str, Any], name: str, most: int) -> int:
     return int(value)
 
 
-def _wholes(table: dict[str, Any], name: str, most: int) -> tuple[int, ...]:
+def _integers(table: dict[str, Any], name: str, most: int) -> tuple[int, ...]:
     if not isinstance(values := table.get(name), list | tuple) or not 0 < len(values) <= 8:
         raise ValueError(f"{name} is no short list")
     return tuple(_whole({name: value}, name, most) for value in values)

@@ -72,11 +72,17 @@ class AtariEnv(gymnasium.Env):
         self.ale.loadROM(str(ale_py.roms.get_rom_path(game)))
         self.ale.reset_game()
         # A game must depend on its seed alone, not on what the last one left in the console.
-        self._opening, self._opening_screen = self.ale.cloneState(include_rng=True), self.ale.getScreenRGB()
+        self._opening = self.ale.cloneState(include_rng=True)
+        self._opening_screen = self.ale.getScreenRGB()
         self._actions = self.ale.getLegalActionSet() if settings.all_actions else self.ale.getMinimalActionSet()
-        self._noop, self._fire, self._parse_state = ale_py.Action.NOOP, ale_py.Action.FIRE, ale_py.ALEState
-        self._game, self._settings, self.render_mode = game, settings, render_mode
-        self._screens, self._needs_screens = np.zeros((2, *self.ale.getScreenDims(), 3), np.uint8), True
+        self._noop = ale_py.Action.NOOP
+        self._fire = ale_py.Action.FIRE
+        self._parse_state = ale_py.ALEState
+        self._game = game
+        self._settings = settings
+        self.render_mode = render_mode
+        self._screens = np.zeros((2, *self.ale.getScreenDims(), 3), np.uint8)
+        self._needs_screens = True
         self._chosen = 0
         self.action_space = gymnasium.spaces.Discrete(len(self._actions))
         self.observation_space = gymnasium.spaces.Box(0, 255, (settings.size, settings.size, 1), np.uint8)
@@ -91,12 +97,15 @@ class AtariEnv(gymnasium.Env):
         presses = [self._noop] * noops + [self._fire] * (self._settings.fire_on_reset and self._fire in self._actions)
         for press in presses:
             self.ale.act(press)
-        self._held, self._chosen = self._noop, 0
+        self._held = self._noop
+        self._chosen = 0
         self._screens[:] = self.ale.getScreenRGB() if presses else self._opening_screen
         return self._observe()
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
-        settings, reward, self._chosen = self._settings, 0.0, action
+        settings = self._settings
+        reward = 0.0
+        self._chosen = action
         for frame, draw in enumerate(self.np_random.random(settings.repeat).tolist()):
             if draw >= settings.sticky:
                 self._held = self._actions[action]
@@ -125,7 +134,8 @@ class AtariEnv(gymnasium.Env):
     def _restore(self, state: np.ndarray) -> tuple[np.ndarray, dict]:
         space: Any = self.observation_space
         joystick, view, console = np.split(state, [2, 2 + math.prod(space.shape) * space.dtype.itemsize])
-        self._held, self._chosen = self._actions[joystick[0]], int(joystick[1])
+        self._held = self._actions[joystick[0]]
+        self._chosen = int(joystick[1])
         self.ale.restoreState(self._parse_state(console.tobytes()))
         return view.copy().view(space.dtype).reshape(space.shape), self._info(self.ale.getRAM())
 

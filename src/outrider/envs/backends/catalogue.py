@@ -148,7 +148,8 @@ def _with_success(env: gymnasium.Env) -> gymnasium.Env:
 
 
 def _with_trials(make: Callable[[], gymnasium.Env], settings: EnvSettings) -> gymnasium.Env:
-    env, rules = make(), Rules().changed(settings.trial)
+    env = make()
+    rules = Rules().changed(settings.trial)
     if env.has_wrapper_attr("draw_task"):
         return GymTrials(env, *rules)
     check_task_names(settings, [])

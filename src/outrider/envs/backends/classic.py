@@ -39,14 +39,17 @@ class ClassicEnvs:
                 f"The batched back end has only {', '.join(PROBLEMS)}, without env.kwargs or env.workers. "
                 "Add --env.backend gymnasium."
             )
-        self.count, self._problem = settings.count, PROBLEMS[settings.id]
+        self.count = settings.count
+        self._problem = PROBLEMS[settings.id]
         original = gymnasium.make(settings.id, disable_env_checker=True)
         self.translator = Translator.of(original.observation_space, original.action_space)
         self.spec = self.translator.spec
         self._limit = settings.max_episode_steps or gymnasium.spec(settings.id).max_episode_steps or 0
-        self._low, self._span = np.array(self._problem.low), np.subtract(self._problem.high, self._problem.low)
+        self._low = np.array(self._problem.low)
+        self._span = np.subtract(self._problem.high, self._problem.low)
         self._rng = seeds.stream(seed, "starts")
-        self.states, self._ages = np.zeros((self.count, len(self._low))), np.zeros(self.count, np.int64)
+        self.states = np.zeros((self.count, len(self._low)))
+        self._ages = np.zeros(self.count, np.int64)
 
     def reset(self) -> Step:
         return Step.start({PLAIN: self._begin(np.arange(self.count))})
@@ -57,7 +60,7 @@ class ClassicEnvs:
         if self.spec.action.kind == "box":
             actions = self.translator.actions(actions)
         obs, reward, terminal = self._problem.move(self.states, actions)
-        last = classic_physics.grow_older(self._ages, self._limit, terminal)
+        last = classic_physics.count_step(self._ages, self._limit, terminal)
         if not (ended := last.nonzero()[0]).size:
             return Step({PLAIN: obs}, reward, last, last, terminal, {}, {})
         finals = obs[ended]
@@ -74,9 +77,12 @@ class ClassicEnvs:
         return {"states": self.states.copy(), "ages": self._ages.copy(), "rng": self._rng.bit_generator.state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.states[:], self._ages[:], self._rng.bit_generator.state = state["states"], state["ages"], state["rng"]
+        self.states[:] = state["states"]
+        self._ages[:] = state["ages"]
+        self._rng.bit_generator.state = state["rng"]
 
     def _begin(self, slots: np.ndarray) -> np.ndarray:
         starts = self._low + self._span * self._rng.random((len(slots), len(self._low)))
-        self.states[slots], self._ages[slots] = starts, 0
+        self.states[slots] = starts
+        self._ages[slots] = 0
         return classic_physics.seen(starts, self._problem.angles)

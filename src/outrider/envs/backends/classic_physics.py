@@ -11,7 +11,7 @@ Outcome = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @kernel()
-def grow_older(ages: np.ndarray, limit: int, terminal: np.ndarray) -> np.ndarray:
+def count_step(ages: np.ndarray, limit: int, terminal: np.ndarray) -> np.ndarray:
     """Counts a step of each episode, and gives those that it ends."""
     ages += 1
     return terminal | (ages == limit)
@@ -25,8 +25,10 @@ def cart_pole(states: np.ndarray, actions: np.ndarray) -> Outcome:
         x, speed, angle, spin = state
         push = ((10.0 if actions[slot] == 1 else -10.0) + 0.05 * spin**2 * sin(angle)) / 1.1
         turn = (9.8 * sin(angle) - cos(angle) * push) / (0.5 * (4 / 3 - 0.1 * cos(angle) ** 2 / 1.1))
-        state[0], state[1] = x + 0.02 * speed, speed + 0.02 * (push - 0.05 * turn * cos(angle) / 1.1)
-        state[2], state[3] = angle + 0.02 * spin, spin + 0.02 * turn
+        state[0] = x + 0.02 * speed
+        state[1] = speed + 0.02 * (push - 0.05 * turn * cos(angle) / 1.1)
+        state[2] = angle + 0.02 * spin
+        state[3] = spin + 0.02 * turn
         fallen[slot] = abs(state[0]) > 2.4 or abs(state[2]) > pi / 15
     return states.astype(np.float32), np.ones(len(states), np.float32), fallen
 
@@ -35,7 +37,9 @@ def cart_pole(states: np.ndarray, actions: np.ndarray) -> Outcome:
 def pendulum(states: np.ndarray, actions: np.ndarray) -> Outcome:
     reward = np.empty(len(states), np.float32)
     for slot, state in enumerate(states):
-        angle, spin, torque = state[0], state[1], actions[slot, 0]
+        angle = state[0]
+        spin = state[1]
+        torque = actions[slot, 0]
         reward[slot] = -(_wrapped(angle) ** 2 + 0.1 * spin**2 + 0.001 * torque**2)
         state[1] = _within(spin + 0.05 * (15 * sin(angle) + 3 * torque), -8, 8)
         state[0] = angle + 0.05 * state[1]
@@ -78,7 +82,8 @@ def seen(states: np.ndarray, angles: int) -> np.ndarray:
     for slot, state in enumerate(states):
         for place, number in enumerate(state):
             if place < angles:
-                obs[slot, 2 * place], obs[slot, 2 * place + 1] = cos(number), sin(number)
+                obs[slot, 2 * place] = cos(number)
+                obs[slot, 2 * place + 1] = sin(number)
             else:
                 obs[slot, place + angles] = number
     return obs
@@ -98,7 +103,8 @@ def _drive(states: np.ndarray, force: np.ndarray, goal: float) -> np.ndarray:
 @kernel()
 def _acrobot_rates(state: np.ndarray, torque: float) -> np.ndarray:
     shoulder, elbow, shoulder_spin, elbow_spin = state
-    inertia, coupling = 3.5 + cos(elbow), 1.25 + 0.5 * cos(elbow)
+    inertia = 3.5 + cos(elbow)
+    coupling = 1.25 + 0.5 * cos(elbow)
     lower_pull = 4.9 * sin(shoulder + elbow)
     pull = -sin(elbow) * elbow_spin * (0.5 * elbow_spin + shoulder_spin) + 14.7 * sin(shoulder) + lower_pull
     drive = torque + coupling / inertia * pull - 0.5 * shoulder_spin**2 * sin(elbow) - lower_pull

@@ -46,7 +46,8 @@ class GymEnvs:
         self._rows: list[Arrays] = [{} for _ in slots]
         self._starts: list[np.ndarray | None] = [None] * self.count
         self._next_start: np.ndarray | None = None
-        self._seconds, self._steps = 0.0, 0
+        self._seconds = 0.0
+        self._steps = 0
         env = self._envs[0]
         self._renders = env.render_mode == "rgb_array"
         probed = _reset(env, derive(seed, "probe") >> 32)
@@ -89,7 +90,11 @@ class GymEnvs:
 
     def step(self, actions: np.ndarray) -> Step:
         started = time.perf_counter()
-        rewards, lasts, terminals, infos, finals = [], [], [], [], []
+        rewards = []
+        lasts = []
+        terminals = []
+        infos = []
+        finals = []
         native = self.translator.actions(actions)
         for slot, action in enumerate(native.tolist() if native.shape == (self.count,) else native):
             reward, terminated, truncated, info = self._advance(slot, action)
@@ -183,7 +188,8 @@ class GymEnvs:
 
     def _begin(self, slot: int, start: np.ndarray | None = None) -> Mapping[str, Any]:
         self._episodes[slot] += 1
-        self._actions[slot], self._starts[slot] = [], start
+        self._actions[slot] = []
+        self._starts[slot] = start
         observation, info = _reset(self._envs[slot], self._episode_seed(slot), start)
         self._observe(slot, observation, info)
         return info

@@ -12,10 +12,26 @@ from outrider.envs.settings import AtariSettings
 from outrider.ops.pixels import bilinear
 
 # Places in the RAM. Y grows upward. OBJECTS has a bit for each door that is still shut.
-ROOM, X, Y, SKULL, SKULL_HEADING, HEADING, POSE, DEATH_TIMER = 3, 42, 43, 47, 51, 52, 53, 55
-INVENTORY, OBJECTS, ENEMIES, JUMP, FALL = 65, 66, 67, 86, 88
-KEY, RIGHT_DOOR, LEFT_DOOR, HAS_SKULL, NO_JUMP = 2, 4, 8, 2, 255
-FLOOR, PLATFORM = 148, 235
+ROOM = 3
+X = 42
+Y = 43
+SKULL = 47
+SKULL_HEADING = 51
+HEADING = 52
+POSE = 53
+DEATH_TIMER = 55
+INVENTORY = 65
+OBJECTS = 66
+ENEMIES = 67
+JUMP = 86
+FALL = 88
+KEY = 2
+RIGHT_DOOR = 4
+LEFT_DOOR = 8
+HAS_SKULL = 2
+NO_JUMP = 255
+FLOOR = 148
+PLATFORM = 235
 
 BOXES = {
     "right_ladder": np.s_[68:71, 69:73],
@@ -24,10 +40,13 @@ BOXES = {
     "right_door": np.s_[20:35, 70:73],
 }
 """Rows and columns of the 84x84 screen, from Le et al. 2018, arXiv 1803.00590."""
-_CHANGED_PIXELS, _PLAYER_COLOUR, _PLATFORM_PIXEL = 10, (200, 72, 72), (33, 42)
+_CHANGED_PIXELS = 10
+_PLAYER_COLOUR = (200, 72, 72)
+_PLATFORM_PIXEL = (33, 42)
 
 _ACTIONS = (0, 1, 2, 3, 4, 5, 11, 12)
-_SKULL_OFFSET, _SKULL_REACH = 33, 24
+_SKULL_OFFSET = 33
+_SKULL_REACH = 24
 _KNOTS = {
     "x": np.arange(0, 156, 4),
     "y": np.arange(FLOOR, 256, 4),
@@ -54,14 +73,17 @@ class MontezumaRoom(AtariEnv):
         if not settings.all_actions:
             self._actions = [self._actions[index] for index in _ACTIONS]
         self.action_space = gymnasium.spaces.Discrete(len(self._actions))
-        self._sees_pixels, self._has_boxes = view == "pixels", boxes
+        self._sees_pixels = view == "pixels"
+        self._has_boxes = boxes
         self._needs_screens = self._sees_pixels or render_mode is not None
         if not self._sees_pixels:
             self.observation_space = gymnasium.spaces.Box(0, 1, self._observe()[0].shape, np.float32)
-        self._first_screen, self._centroid = self._grey(), np.zeros(2)
+        self._first_screen = self._grey()
+        self._centroid = np.zeros(2)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
-        self._centroid, self._was_open = np.zeros(2), False
+        self._centroid = np.zeros(2)
+        self._was_open = False
         return super().reset(seed=seed, options=options)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:

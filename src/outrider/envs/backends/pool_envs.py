@@ -22,7 +22,8 @@ class PoolEnvs:
 
     def __init__(self, settings: EnvSettings, seed: int) -> None:
         self.count = settings.count
-        self._settings, self._seed = settings, seed
+        self._settings = settings
+        self._seed = seed
         self._game = atari.game_of(settings.id)
         self._generation = 0
         self._create()
@@ -112,7 +113,9 @@ class PoolEnvs:
     def _create(self) -> None:
         seeds = [derive(self._seed, slot, self._generation) >> 32 for slot in range(self.count)]
         self._pool = _make_pool(self._settings, self._game, seeds)
-        self._log, self._steps, self._seconds = bytearray(), 0, 0.0
+        self._log = bytearray()
+        self._steps = 0
+        self._seconds = 0.0
         self._resets: list[int] = []
 
     def _translate(self, observation: Any) -> Arrays:

@@ -31,7 +31,8 @@ def is_game(env_id: str) -> bool:
 
 def levels(settings: EnvSettings, split: Split) -> range:
     """No range is empty: EnvPool would take that for all levels."""
-    held_out, end = settings.procgen.train_levels, LAST_PROCGEN_LEVEL + 1
+    held_out = settings.procgen.train_levels
+    end = LAST_PROCGEN_LEVEL + 1
     middle = (held_out + end) // 2
     return {"train": range(held_out), "validation": range(held_out, middle), "test": range(middle, end)}[split]
 

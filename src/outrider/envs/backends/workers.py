@@ -58,7 +58,8 @@ class WorkerEnvs:
         return self._replies(timeout or self._timeout)
 
     def _replies(self, timeout: float) -> list[Any]:
-        replies, inexact = [], None
+        replies = []
+        inexact = None
         for worker in self._workers:
             try:
                 replies.append(worker.receive(timeout))

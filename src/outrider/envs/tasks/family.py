@@ -59,12 +59,14 @@ class TaskFamily(Task):
         super().__init__(options, settings, split)
         if not getattr(self, "horizon", 0) or bool(self.choices) == bool(self.axes):
             raise InputError(f"{type(self).__name__} needs a horizon, and either choices or axes.")
-        self.limit, self.tasks = self.horizon, np.asarray(self.task_list(split), np.float64)
+        self.limit = self.horizon
+        self.tasks = np.asarray(self.task_list(split), np.float64)
         if self.tasks.ndim != 2:
             raise InputError(f"{type(self).__name__}.sample must give an array [count, numbers of a task].")
         self.assigned: np.ndarray | None = None
         """If set, each slot's index into `tasks`, in place of a draw."""
-        self.index, self.turn = np.zeros(self.count, np.int64), np.full(self.count, -1)
+        self.index = np.zeros(self.count, np.int64)
+        self.turn = np.full(self.count, -1)
         self.has_ended = np.zeros(self.count, bool)
         self.state = np.array(self.start(self.tasks[self.index], np.random.default_rng(0)), np.float64)
         if self.state.ndim != 2 or len(self.state) != self.count:
@@ -109,7 +111,8 @@ class TaskFamily(Task):
         raise NotImplementedError
 
     def task_list(self, split: Split) -> np.ndarray:
-        options, (train, test) = self.options, self.list_sizes
+        options = self.options
+        train, test = self.list_sizes
         count = (options.train_tasks or train) if split == "train" else (options.test_tasks or test)
         return self.sample(seeds.stream(options.task_seed, "tasks", split), count)
 
@@ -143,7 +146,8 @@ class TaskFamily(Task):
     def advance(
         self, actions: np.ndarray, progress: Progress, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, Arrays]:
-        tasks, before = self.tasks[self.index], self.show(self.state)
+        tasks = self.tasks[self.index]
+        before = self.show(self.state)
         actions = actions.clip(-1, 1).astype(np.float64) if self.axes else actions
         self.state = np.array(self.move(self.state.copy(), actions, tasks), np.float64)
         after = self.show(self.state)

@@ -59,7 +59,9 @@ class MetaFrozenLake(Task):
     def advance(
         self, actions: np.ndarray, progress: Progress, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, Arrays]:
-        options, slots, before = self.options, np.arange(self.count), self.place
+        options = self.options
+        slots = np.arange(self.count)
+        before = self.place
         actions = np.where(self.is_swapped, _SWAPPED[actions], actions)
         if options.slip_chance:
             actions = np.where(rng.random(self.count) < options.slip_chance, 0, actions)

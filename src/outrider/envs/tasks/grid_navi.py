@@ -29,7 +29,10 @@ class GridNavi(TaskFamily):
 
     Options = GridOptions
     rules = Rules(attempts=4, boundary="stale")
-    horizon, choices, cells, has_goal = 15, len(MOVES), len(CELLS), True
+    horizon = 15
+    choices = len(MOVES)
+    cells = len(CELLS)
+    has_goal = True
 
     def __init__(self, options: GridOptions, settings: EnvSettings, split: Split) -> None:
         super().__init__(options, settings, split)

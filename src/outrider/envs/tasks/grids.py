@@ -8,7 +8,11 @@ from outrider.core.spec import ActionSpec, ObsSpec, Spec
 from outrider.envs.spaces import PLAIN
 
 Colour = tuple[int, int, int]
-FLOOR, WALL, GOAL, KEY, AGENT = (225, 235, 242), (45, 55, 75), (60, 170, 95), (240, 190, 50), (215, 60, 60)
+FLOOR = (225, 235, 242)
+WALL = (45, 55, 75)
+GOAL = (60, 170, 95)
+KEY = (240, 190, 50)
+AGENT = (215, 60, 60)
 _CELL = 32
 
 

@@ -33,10 +33,12 @@ class DarkKeyToDoor(Task):
 
     def __init__(self, options: RoomOptions, settings: EnvSettings, split: Split) -> None:
         super().__init__(options, settings, split)
-        self.spec, self.limit = grids.vector_spec(8 if options.light else 4, len(MOVES)), 50
+        self.spec = grids.vector_spec(8 if options.light else 4, len(MOVES))
+        self.limit = 50
         self.layout = np.zeros((self.count, 3, 2), np.int64)  # start, door, key
         self.controls = np.tile(np.arange(len(MOVES)), (self.count, 1))
-        self.place, self.has_key = np.zeros((self.count, 2), np.int64), np.zeros(self.count, bool)
+        self.place = np.zeros((self.count, 2), np.int64)
+        self.has_key = np.zeros(self.count, bool)
 
     def draw(self, slot: int, rng: np.random.Generator) -> None:
         self.layout[slot] = draw_layout(lambda: rng.integers(self.options.size, size=(3, 2)), self.split)
@@ -44,7 +46,8 @@ class DarkKeyToDoor(Task):
             self.controls[slot] = rng.permutation(len(MOVES))
 
     def begin(self, slots: np.ndarray, rng: np.random.Generator) -> None:
-        self.place[slots], self.has_key[slots] = self.layout[slots, 0], False
+        self.place[slots] = self.layout[slots, 0]
+        self.has_key[slots] = False
 
     def advance(
         self, actions: np.ndarray, progress: Progress, rng: np.random.Generator
@@ -52,7 +55,8 @@ class DarkKeyToDoor(Task):
         moves = MOVES[self.controls[np.arange(self.count), actions]]
         self.place = (self.place + moves).clip(0, self.options.size - 1)
         at_door, at_key = (self.place[:, None] == self.layout[:, 1:]).all(axis=2).T
-        opened, picked = at_door & self.has_key, at_key & ~self.has_key
+        opened = at_door & self.has_key
+        picked = at_key & ~self.has_key
         self.has_key |= picked
         return opened | picked, opened, {"success": opened}
 

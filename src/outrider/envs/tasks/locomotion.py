@@ -13,13 +13,15 @@ from outrider.envs.tasks.family import TaskFamily
 from outrider.envs.tasks.point_robots import box_starts, is_near, on_circle
 from outrider.envs.trials import Rules
 
-FRAME_SKIP, SECONDS = 5, 0.05
+FRAME_SKIP = 5
+SECONDS = 0.05
 
 
 class _Body(TaskFamily):
     """A state is all positions, then all velocities. One simulator steps the slots in turn and keeps nothing."""
 
-    horizon, fps = 200, 20
+    horizon = 200
+    fps = 20
     asset: ClassVar[str]
 
     def __init__(self, options: Any, settings: EnvSettings, split: Split) -> None:
@@ -30,7 +32,8 @@ class _Body(TaskFamily):
         super().__init__(options, settings, split)
 
     def start(self, tasks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        model, count = self._model, len(tasks)
+        model = self._model
+        count = len(tasks)
         positions = model.qpos0 + rng.uniform(-0.1, 0.1, (count, model.nq))
         return np.hstack([positions, 0.1 * rng.standard_normal((count, model.nv))])
 
@@ -38,9 +41,12 @@ class _Body(TaskFamily):
         return np.stack([self._simulate(*pair) for pair in zip(state, action, strict=True)])
 
     def _simulate(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
-        model, data = self._model, self._data
-        data.qpos[:], data.qvel[:] = state[: model.nq], state[model.nq : model.nq + model.nv]
-        data.ctrl[:], data.qacc_warmstart[:] = action, 0  # the solver's warm start would tie a slot to the one before
+        model = self._model
+        data = self._data
+        data.qpos[:] = state[: model.nq]
+        data.qvel[:] = state[model.nq : model.nq + model.nv]
+        data.ctrl[:] = action
+        data.qacc_warmstart[:] = 0  # the solver's warm start would tie a slot to the one before
         self._mujoco.mj_step(model, data, FRAME_SKIP)
         return np.concatenate([data.qpos, data.qvel])
 
@@ -48,8 +54,12 @@ class _Body(TaskFamily):
 class HalfCheetahVel(_Body):
     """Shows the positions without x, the velocities, and where the torso is."""
 
-    asset, axes, list_sizes = "half_cheetah.xml", 6, (100, 20)
-    _SPEED, _X, _REST_HEIGHT = 8, 17, 0.7
+    asset = "half_cheetah.xml"
+    axes = 6
+    list_sizes = (100, 20)
+    _SPEED = 8
+    _X = 17
+    _REST_HEIGHT = 0.7
 
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return rng.uniform(0, 3, (count, 1))
@@ -75,7 +85,8 @@ class HalfCheetahVel(_Body):
 class AntSemiCircle(_Body):
     """The goal is on the upper unit semicircle, and a step costs the L1 distance to it."""
 
-    asset, axes = "ant.xml", 8
+    asset = "ant.xml"
+    axes = 8
 
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return on_circle(rng.uniform(0, np.pi, count))
@@ -108,7 +119,10 @@ class AntDir(_Body):
     A state ends with the last step's velocity in the plane and its contact cost. They are paid for but not shown.
     """
 
-    asset, axes, list_sizes, knows_rewards = "ant.xml", 8, (100, 20), False
+    asset = "ant.xml"
+    axes = 8
+    list_sizes = (100, 20)
+    knows_rewards = False
     rules = Rules(attempts=0, steps=400, boundary="stale")
 
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:

@@ -39,10 +39,12 @@ class InstructionMaze(Task):
     def __init__(self, options: MazeOptions, settings: EnvSettings, split: Split) -> None:
         super().__init__(options, settings, split)
         obs = {"goals": ObsSpec("vector", (options.goals, 2)), "view": ObsSpec("vector", (2 + len(MOVES),))}
-        self.spec, self.limit = Spec(obs, ActionSpec("discrete", (len(MOVES),))), 250
+        self.spec = Spec(obs, ActionSpec("discrete", (len(MOVES),)))
+        self.limit = 250
         self.walls = np.ones((self.count, options.size, options.size), bool)
         self.goals = np.zeros((self.count, options.goals, 2), np.int64)
-        self.place, self.finished = np.zeros((self.count, 2), np.int64), np.zeros(self.count, np.int64)
+        self.place = np.zeros((self.count, 2), np.int64)
+        self.finished = np.zeros(self.count, np.int64)
         self._start = (options.size // 2 | 1, 1)
 
     def draw(self, slot: int, rng: np.random.Generator) -> None:
@@ -51,12 +53,14 @@ class InstructionMaze(Task):
         self.goals[slot] = rng.choice(cells[(cells != self._start).any(axis=1)], self.options.goals, replace=False)
 
     def begin(self, slots: np.ndarray, rng: np.random.Generator) -> None:
-        self.place[slots], self.finished[slots] = self._start, 0
+        self.place[slots] = self._start
+        self.finished[slots] = 0
 
     def advance(
         self, actions: np.ndarray, progress: Progress, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, Arrays]:
-        slots, goals = np.arange(self.count), self.options.goals
+        slots = np.arange(self.count)
+        goals = self.options.goals
         wanted = self.place + MOVES[actions]
         self.place = np.where(self.walls[slots, *wanted.T][:, None], self.place, wanted)
         reached = (self.place == self.goals[slots, self.finished % goals]).all(axis=1)
@@ -82,7 +86,8 @@ def carve(size: int, rng: np.random.Generator) -> np.ndarray:
     """The walls of a maze with one way between any two cells, by a random depth-first walk over the odd cells."""
     walls = np.ones((size, size), bool)
     x, y = (2 * rng.integers(size // 2, size=2) + 1).tolist()
-    walls[x, y], path = False, [(x, y)]
+    walls[x, y] = False
+    path = [(x, y)]
     while path:
         x, y = path[-1]
         around = (x + 2, y), (x - 2, y), (x, y + 2), (x, y - 2)

@@ -11,10 +11,13 @@ from outrider.envs.spaces import PLAIN
 from outrider.envs.tasks import grids
 from outrider.envs.trials import Progress, Task
 
-SYMBOLS, STEPS, DELAY = 4, 8, 4
+SYMBOLS = 4
+STEPS = 8
+DELAY = 4
 BEST = {"bandit": STEPS - (SYMBOLS - 1) / 2, "echo": STEPS - 1.0, "recall": float(STEPS - DELAY)}
 """The highest expected return of each task."""
-_ECHO, _RECALL = 1, 2
+_ECHO = 1
+_RECALL = 2
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,14 @@ class MemoryMix(Task):
 
     def __init__(self, options: NoOptions, settings: EnvSettings, split: Split) -> None:
         super().__init__(options, settings, split)
-        self.spec, self.limit = grids.vector_spec(SYMBOLS, SYMBOLS), STEPS
-        self.kind, self.symbols = np.zeros(self.count, np.int64), np.zeros((self.count, STEPS), np.int64)
+        self.spec = grids.vector_spec(SYMBOLS, SYMBOLS)
+        self.limit = STEPS
+        self.kind = np.zeros(self.count, np.int64)
+        self.symbols = np.zeros((self.count, STEPS), np.int64)
 
     def draw(self, slot: int, rng: np.random.Generator) -> None:
-        self.kind[slot], self.symbols[slot] = rng.integers(len(BEST)), rng.integers(SYMBOLS, size=STEPS)
+        self.kind[slot] = rng.integers(len(BEST))
+        self.symbols[slot] = rng.integers(SYMBOLS, size=STEPS)
 
     def begin(self, slots: np.ndarray, rng: np.random.Generator) -> None:
         """An attempt has no state but its step."""

@@ -5,7 +5,9 @@ import numpy as np
 from outrider.envs.tasks import grids
 from outrider.envs.tasks.family import TaskFamily
 
-SPEED, GOAL_RADIUS, HALF_DOOR = 0.1, 0.2, np.pi / 16
+SPEED = 0.1
+GOAL_RADIUS = 0.2
+HALF_DOOR = np.pi / 16
 _WALL_INSIDE = 0.999
 
 
@@ -20,7 +22,8 @@ def is_near(place: np.ndarray, goal: np.ndarray) -> np.ndarray:
 
 def box_starts(count: int, rng: np.random.Generator, off_ring: bool) -> np.ndarray:
     """Anywhere around the upper semicircle; with `off_ring`, not where a goal could be."""
-    places, redraw = np.zeros((count, 2)), np.ones(count, bool)
+    places = np.zeros((count, 2))
+    redraw = np.ones(count, bool)
     while redraw.any():
         places[redraw] = rng.uniform((-1.5, -0.5), (1.5, 1.5), (redraw.sum(), 2))
         redraw = off_ring & (np.abs(np.hypot(*places.T) - 1) <= GOAL_RADIUS)
@@ -28,7 +31,10 @@ def box_starts(count: int, rng: np.random.Generator, off_ring: bool) -> np.ndarr
 
 
 class _Point(TaskFamily):
-    horizon, axes, has_goal, fps = 60, 2, True, 15
+    horizon = 60
+    axes = 2
+    has_goal = True
+    fps = 15
 
     def start(self, tasks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return np.zeros((len(tasks), 2))
@@ -47,7 +53,8 @@ class _Point(TaskFamily):
         return np.zeros(len(places), bool)
 
     def render(self) -> np.ndarray:
-        side, task = np.linspace(-1.6, 1.6, 192), self.tasks[self.index[0]]
+        side = np.linspace(-1.6, 1.6, 192)
+        task = self.tasks[self.index[0]]
         places = np.stack(np.meshgrid(side, side[::-1]), axis=-1).reshape(-1, 2)
         pixels = np.where(self.at_goal(places, task[None])[:, None], grids.GOAL, grids.FLOOR).astype(np.uint8)
         pixels[self.walls(places, task)] = grids.WALL
@@ -83,7 +90,8 @@ class SparsePointRobot(_Point):
 class WindPointRobot(_Point):
     """The goal is known, and the task is a steady wind."""
 
-    horizon, list_sizes = 25, (40, 10)
+    horizon = 25
+    list_sizes = (40, 10)
     goal = np.array([0.0, 1.0])
 
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
@@ -113,7 +121,9 @@ class EscapeRoom(_Point):
         aim = state + stride
         reach = np.hypot(*aim.T)
         # The shares of the stride at which it meets the circle solve a quadratic.
-        a, b, c = np.square(stride).sum(1).clip(1e-300), (state * stride).sum(1), np.square(state).sum(1) - 1
+        a = np.square(stride).sum(1).clip(1e-300)
+        b = (state * stride).sum(1)
+        c = np.square(state).sum(1) - 1
         root = np.sqrt((b * b - a * c).clip(0))
         share = (np.where(c > 0, -root, root) - b) / a
         crosses = (b * b > a * c) & stride.any(axis=1) & (share >= 0) & (share <= 1)

@@ -33,7 +33,8 @@ class ProcgenMaze(Task):
 
     def __init__(self, options: MazeLevelOptions, settings: EnvSettings, split: Split) -> None:
         super().__init__(options, settings, split)
-        self.limit, side = 500, 8 if options.crop else 64
+        self.limit = 500
+        side = 8 if options.crop else 64
         if settings.max_episode_steps > self.limit:
             raise InputError(f"Procgen ends a maze after {self.limit} steps. Lower env.max_episode_steps.")
         self.spec = Spec({PLAIN: ObsSpec("image", (side, side, 3))}, ActionSpec("discrete", (len(_MOVES),)))

@@ -37,7 +37,8 @@ class TaskEnv(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self.close()
-        self._trials, self._final_frame = self._make(int(self.np_random.integers(2**63))), None
+        self._trials = self._make(int(self.np_random.integers(2**63)))
+        self._final_frame = None
         return _only_row(self._trials.reset().obs), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:

@@ -36,7 +36,8 @@ class TMaze(Task):
         self.spec = grids.vector_spec(2, len(MOVES))
         self._junction = options.corridor + self.start
         self.limit = self.start + self._junction + 1
-        self.arm, self.place = np.zeros(self.count, np.int64), np.zeros((self.count, 2), np.int64)
+        self.arm = np.zeros(self.count, np.int64)
+        self.place = np.zeros((self.count, 2), np.int64)
         self.sees_cue, self.has_seen_cue = np.zeros((2, self.count), bool)
 
     def draw(self, slot: int, rng: np.random.Generator) -> None:

@@ -45,7 +45,8 @@ class TwoShotProcgen(Task):
 
     def __init__(self, options: GamesOptions, settings: EnvSettings, split: Split) -> None:
         super().__init__(options, settings, split)
-        self.spec, self.limit = Spec({PLAIN: ObsSpec("image", FRAME)}, ActionSpec("discrete", (15,))), 0
+        self.spec = Spec({PLAIN: ObsSpec("image", FRAME)}, ActionSpec("discrete", (15,)))
+        self.limit = 0
         self.names = procgen.GAMES if "all" in options.games else tuple(dict.fromkeys(options.games))
         self.kind, self.level = np.zeros((2, self.count), np.int64)
         self.frames, self._openings = np.zeros((2, self.count, *FRAME), np.uint8)
@@ -54,7 +55,8 @@ class TwoShotProcgen(Task):
         self._actions = [bytearray() for _ in range(self.count)]
 
     def draw(self, slot: int, rng: np.random.Generator) -> None:
-        self.kind[slot], self.level[slot] = rng.integers(len(self.names)), self._levels[rng.integers(len(self._levels))]
+        self.kind[slot] = rng.integers(len(self.names))
+        self.level[slot] = self._levels[rng.integers(len(self._levels))]
         self._build(slot)
 
     def begin(self, slots: np.ndarray, rng: np.random.Generator) -> None:
@@ -101,7 +103,8 @@ class TwoShotProcgen(Task):
     def _build(self, slot: int) -> None:
         if self._pools[slot] is not None:
             self._pools[slot].close()
-        game, mode = self.names[self.kind[slot]], self.options.mode
+        game = self.names[self.kind[slot]]
+        mode = self.options.mode
         name = procgen.game_id(game, "hard" if mode == "memory" and game not in procgen.MEMORY_GAMES else mode)
         level = {"num_levels": 1, "start_level": int(self.level[slot])}
         envpool = require("envpool", "envpool")

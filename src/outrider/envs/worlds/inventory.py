@@ -66,17 +66,23 @@ class InventoryWorld(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._held, self._steps = np.zeros(len(self._tree), np.float32), 0
+        self._held = np.zeros(len(self._tree), np.float32)
+        self._steps = 0
         self._seen: set[str] = set()
         return {INVENTORY: self._held.copy()}, {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        rng, options = self.np_random, self._options
-        name, held, places = self._actions[action], self._held, self._places
+        rng = self.np_random
+        options = self._options
+        name = self._actions[action]
+        held = self._held
+        places = self._places
         gained = True
         if not action or (action <= len(self._around) and rng.random() >= options.skill):
-            name, gained = self._around[int(rng.random() * len(self._around))], rng.random() < options.luck
-        node, tools = self._tree[name], self.world.tools
+            name = self._around[int(rng.random() * len(self._around))]
+            gained = rng.random() < options.luck
+        node = self._tree[name]
+        tools = self.world.tools
         if node.collectable:
             gained &= not node.tool or any(held[places[tool]] for tool in tools[tools.index(node.tool) :])
         else:

@@ -40,7 +40,8 @@ class MineDojo(gymnasium.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
 
     def __init__(self, render_mode: str | None = None, **options: Any) -> None:
-        self._options, self.render_mode = options_of(MineDojoOptions(), options, "MineDojo"), render_mode
+        self._options = options_of(MineDojoOptions(), options, "MineDojo")
+        self.render_mode = render_mode
         try:
             self._tasks = importlib.import_module("minedojo.tasks")
             names = importlib.import_module("minedojo.sim.mc_meta.mc")
@@ -71,7 +72,8 @@ class MineDojo(gymnasium.Env):
         )
         self.action_space = spaces.MultiDiscrete([*vpt_actions.SIZES, *[len(self._scripts)] * self._options.scripted])
         self._game: Any = None
-        self._resets, self._is_over = 0, False
+        self._resets = 0
+        self._is_over = False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -79,11 +81,13 @@ class MineDojo(gymnasium.Env):
             usual = {"image_size": _SCREEN, "event_level_control": False, "seed": int(self.np_random.integers(2**31))}
             self._game = self._tasks._meta_task_make(self._options.task_id, **usual | self._options.sim_specs)
         if self._is_over or self._resets % (self._options.fast_reset + 1) == 0:
-            self._latest, self._resets = self._game.reset(), 0
+            self._latest = self._game.reset()
+            self._resets = 0
         else:
             for command in _FAST_RESET:
                 self._latest = self._game.execute_cmd(command)[0]
-        self._resets, self._is_over = self._resets + 1, False
+        self._resets = self._resets + 1
+        self._is_over = False
         return self._observe(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:

@@ -35,17 +35,20 @@ class Shaper:
     """Pays for each step whose smoothed score is the best of its episode."""
 
     def __init__(self, scorer: Scorer, rule: Shaping) -> None:
-        self._scorer, self._rule = scorer, rule
+        self._scorer = scorer
+        self._rule = rule
         self._features: deque[np.ndarray] = deque(maxlen=_CLIP_FRAMES)
         self._logits: deque[float] = deque(maxlen=rule.smoothing)
         self._best = 0.0
 
     def reward(self, frame: np.ndarray) -> float:
-        rule, features = self._rule, np.asarray(self._scorer.encode(frame))
+        rule = self._rule
+        features = np.asarray(self._scorer.encode(frame))
         self._features += [np.zeros_like(features)] * (_CLIP_FRAMES - len(self._features)) + [features]
         self._logits.append(float(self._scorer.score(np.stack(self._features), rule.prompt)))
         score = max(fmean(self._logits) - rule.clip_min, 0) / (rule.clip_target - rule.clip_min)
-        is_best, self._best = score > self._best, max(score, self._best)
+        is_best = score > self._best
+        self._best = max(score, self._best)
         return rule.dense_reward * score * is_best
 
 
@@ -54,9 +57,12 @@ class ItemTask(gymnasium.Wrapper):
 
     def __init__(self, make: Callable[[], gymnasium.Env], task: TaskSpec, settings: EnvSettings) -> None:
         super().__init__(make())
-        self._task, self._name, self._world = task, settings.task.spec, world_of(self.env, settings.id)
+        self._task = task
+        self._name = settings.task.spec
+        self._world = world_of(self.env, settings.id)
         self._rewards = {self._place(item): rule for item, rule in task.reward_specs.items().items()}
-        self._has_succeeded, self._has_ended = self._judge(task.success_specs), self._judge(task.terminal_specs)
+        self._has_succeeded = self._judge(task.success_specs)
+        self._has_ended = self._judge(task.terminal_specs)
         self._scorer = _scorer(settings.task.scorer) if task.clip_specs.prompt else None
         if self._scorer and not self.env.metadata.get("render_modes"):
             raise InputError(f"A scorer needs pictures, and {settings.id} draws none.")
@@ -74,12 +80,15 @@ class ItemTask(gymnasium.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         obs, _, terminated, truncated, info = self.env.step(action)
-        held, success, earned = obs[INVENTORY], self._task.success_specs, 0.0
+        held = obs[INVENTORY]
+        success = self._task.success_specs
+        earned = 0.0
         for place, rule in self._rewards.items():
             gain = float(held[place]) - float(self._start[place])
             earned += rule.reward * (min(gain, rule.quantity) if rule.quantity else gain)
         has_succeeded = self._has_succeeded(held)
-        reward, self._paid = earned - self._paid + success.reward * has_succeeded, earned
+        reward = earned - self._paid + success.reward * has_succeeded
+        self._paid = earned
         if success.all or success.any:
             info = {**(info or {}), "success": has_succeeded}
         if self._shaper:

@@ -16,7 +16,8 @@ from outrider.core.errors import DamagedFile
 
 MAX_COUNT = 1_000
 _MAX_BYTES = 64 << 20
-_MAX_NESTING, _MAX_NESTED_NODES = 32, 100_000
+_MAX_NESTING = 32
+_MAX_NESTED_NODES = 100_000
 
 
 @dataclass(frozen=True)
@@ -61,11 +62,13 @@ def read_tree(path: Path) -> tuple[Tree, list[str]]:
     if not isinstance(content, list):
         raise DamagedFile(f'{path} must hold a list of nodes, such as [{{"name": "wood", "collectable": true}}].')
     tree: Tree = {}
-    faults, listed = [], len(content)
+    faults = []
+    listed = len(content)
     pending = deque(enumerate(content, start=1))
     while pending:
         number, entry = pending.popleft()
-        is_listed, listed = listed > 0, listed - 1
+        is_listed = listed > 0
+        listed = listed - 1
         try:
             node = _node(entry)
         except ValueError as fault:

@@ -19,7 +19,9 @@ _GROUPS = (
 """At most one key of each is down. They are the digits of a choice of buttons, before a last one for the camera."""
 _DIGITS = (*(len(group) + 1 for group in _GROUPS), 2)
 _OPPOSITES = _GROUPS[1:3]
-_BINS, _MIDDLE, _MOST_DEGREES = 11, 5, 10
+_BINS = 11
+_MIDDLE = 5
+_MOST_DEGREES = 10
 
 INVENTORY_KEY = math.prod(_DIGITS)
 STILL = _BINS * _MIDDLE + _MIDDLE
@@ -42,10 +44,12 @@ def encode(keys: Collection[str], degrees: tuple[float, float]) -> tuple[int, in
 
 def decode(camera: int, buttons: int) -> tuple[set[str], tuple[float, float]]:
     if buttons == INVENTORY_KEY:
-        keys, looks = {"inventory"}, True
+        keys = {"inventory"}
+        looks = True
     else:
         *digits, last = map(int, np.unravel_index(buttons, _DIGITS))
-        keys, looks = {group[digit - 1] for group, digit in zip(_GROUPS, digits, strict=True) if digit}, bool(last)
+        keys = {group[digit - 1] for group, digit in zip(_GROUPS, digits, strict=True) if digit}
+        looks = bool(last)
     pitch, yaw = divmod(camera if looks else STILL, _BINS)
     return keys, (_degrees(pitch), _degrees(yaw))
 

@@ -19,7 +19,9 @@ class Wrapper:
     saved: tuple[str, ...] = ()
 
     def __init__(self, envs: Envs) -> None:
-        self.envs, self.spec, self.count = envs, envs.spec, envs.count
+        self.envs = envs
+        self.spec = envs.spec
+        self.count = envs.count
 
     def reset(self) -> Step:
         return self.envs.reset()

@@ -24,7 +24,8 @@ def action_rows(spec: ActionSpec, actions: np.ndarray) -> np.ndarray:
     if spec.kind == "box":
         low, high = np.array(spec.low), np.array(spec.high)
         bounded = np.isfinite(low) & np.isfinite(high) & (low < high)
-        bottom, top = np.where(bounded, low, -1), np.where(bounded, high, 1)
+        bottom = np.where(bounded, low, -1)
+        top = np.where(bounded, high, 1)
         return (2 * (actions.clip(low, high) - bottom) / (top - bottom) - 1).astype(np.float32)
     rows = np.zeros((len(actions), spec.width), np.float32)
     rows[np.arange(len(actions))[:, None], actions.reshape(len(actions), -1) + spec.offsets] = 1

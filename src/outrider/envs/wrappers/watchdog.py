@@ -16,7 +16,7 @@ from outrider.envs.wrappers.common import Wrapper
 _TICKS = 10  # counted rather than timed, so that a process that was suspended does not pass for hung
 
 
-class Watched(Wrapper):
+class Watchdog(Wrapper):
     """Raises from within the stuck call, so the traceback shows where. That takes a signal, so it works only in the
     main thread, while nothing else uses SIGALRM, and for code that returns to Python now and then."""
 
@@ -58,14 +58,16 @@ class Watched(Wrapper):
             self.call = None
 
 
-_open: weakref.WeakSet[Watched] = weakref.WeakSet()
+_open: weakref.WeakSet[Watchdog] = weakref.WeakSet()
 
 
 def _watch(envs: weakref.ref, closed: threading.Event, timeout: float) -> None:
-    seen, ticks = None, 0
+    seen = None
+    ticks = 0
     while not closed.wait(timeout / _TICKS) and envs():
         call = getattr(envs(), "call", None)  # a bound method, so a new object for every call
-        seen, ticks = call, ticks + 1 if call is not None and call is seen else 0
+        ticks = ticks + 1 if call is not None and call is seen else 0
+        seen = call
         if ticks == _TICKS:
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGALRM)
 

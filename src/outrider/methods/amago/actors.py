@@ -18,7 +18,7 @@ from outrider.methods.amago import hindsight
 from outrider.methods.amago.policy import AmagoPolicy
 from outrider.methods.amago.settings import AmagoConfig
 from outrider.replay import shards
-from outrider.replay.trajectories import Cutter
+from outrider.replay.trajectories import TrajectorySplitter
 
 SEPARATE = "separate collectors decide what is learnt from"
 
@@ -44,11 +44,12 @@ class Actors:
         self._noisy = ActionNoise(policy, envs.spec.action, config.explore, window)
         self._collector = Collector(envs, self._noisy, self._rng, timer)
         piece = config.replay.piece or 4 * window
-        self._cutter = Cutter(envs.count, piece, window if window < piece else 0, self._rng)
+        self._cutter = TrajectorySplitter(envs.count, piece, window if window < piece else 0, self._rng)
 
     def gather(self, env_steps: int) -> CollectedEpoch:
         """`env_steps` is the run's count so far."""
-        collector, moves = self._collector, []
+        collector = self._collector
+        moves = []
         for step in range(self._config.epoch.steps):
             self._noisy.env_steps = env_steps + step * collector.envs.count * ranks.world_size()
             moves.append(collector.move())

@@ -49,7 +49,8 @@ def make_batch(
     window = np.repeat(np.arange(len(parts)), lengths)
     index = np.arange(len(window))
     left = lengths.cumsum()[window] - index
-    ahead, offsets = np.minimum(left, settings.n_step), np.arange(min(settings.n_step, lengths.max()))
+    ahead = np.minimum(left, settings.n_step)
+    offsets = np.arange(min(settings.n_step, lengths.max()))
     rewards = reward.take(index[:, None] + offsets, mode="clip") * (offsets < ahead[:, None])
     goes_on = (ahead < left) | ~np.array([part.terminal for part in parts])[window]
     arrays = {

@@ -55,7 +55,8 @@ class ActionCritics(nn.Module):
         from_state, from_horizon, from_action = weight.split(self._split, dim=1)
         x = (states @ from_state)[:, None, :, None] + (self.horizons * from_horizon + bias)[:, None, None]
         x = x + (actions.flatten(0, 2) @ from_action).unflatten(1, actions.shape[:3])
-        shape, x = x.shape[1:4], x.flatten(1, 3)
+        shape = x.shape[1:4]
+        x = x.flatten(1, 3)
         for layer in rest:
             x = layer(nn.functional.leaky_relu(x), frozen)
         return x.unflatten(1, shape)
@@ -87,7 +88,8 @@ class Classification(nn.Module):
 
     def __init__(self, gammas: int, settings: CriticSettings) -> None:
         super().__init__()
-        self.outputs, self._settings = settings.bins, settings
+        self.outputs = settings.bins
+        self._settings = settings
         self.popart = PopArt(gammas, settings.popart)
         end = math.log1p(settings.limit) if settings.symlog else settings.limit
         self.register_buffer("centres", torch.linspace(-end, end, settings.bins), persistent=False)
@@ -97,7 +99,8 @@ class Classification(nn.Module):
         return symexp(mean) if self._settings.symlog else mean
 
     def labels(self, target: Tensor) -> Tensor:
-        centres, target = self.centres, symlog(target) if self._settings.symlog else target
+        centres = self.centres
+        target = symlog(target) if self._settings.symlog else target
         if self._settings.labels == "two_hot":
             return two_hot(target, centres)
         # Farebrother et al. 2024, arXiv 2403.03950: a Gaussian of 0.75 bin widths, integrated over each bin.

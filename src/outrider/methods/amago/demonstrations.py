@@ -21,14 +21,18 @@ class Demonstrations:
                 f"The demonstrations {dataset.path} do not have the observations ({', '.join(ours)}) and actions of "
                 f"{env.id}. Record them with the same env settings; `outrider data info` shows what they have."
             )
-        self._dataset, self._spec, self._env = dataset, spec, env
+        self._dataset = dataset
+        self._spec = spec
+        self._env = env
         self._offsets, ends = np.array([(rows.start, rows.stop) for rows in dataset.trials()]).T
         self.lengths = ends - self._offsets
 
     def read(self, index: int, begin: int, end: int) -> Trajectory:
-        dataset, env = self._dataset, self._env
+        dataset = self._dataset
+        env = self._env
         rows = self._offsets[index] + np.arange(begin - 1, end)  # with the step before, for the first feedback
-        action, reward = dataset.actions(rows), np.asarray(dataset.columns["reward"][rows], np.float32)
+        action = dataset.actions(rows)
+        reward = np.asarray(dataset.columns["reward"][rows], np.float32)
         if env.reward_scales:
             reward = reward * float(env.reward_scales.get(str(dataset.tasks[dataset.task[index]]), 1))
         if env.reward == "sign":

@@ -50,7 +50,8 @@ class _Joined(nn.Module):
         super().__init__()
         self._entries = entries
         features = [flat_features(entry) for entry in entries.values()]
-        self.parts, self.width = nn.ModuleList(part for part, _ in features), sum(width for _, width in features)
+        self.parts = nn.ModuleList(part for part, _ in features)
+        self.width = sum(width for _, width in features)
 
     def forward(self, obs: Tensors) -> Tensor:
         named = zip(self._entries.items(), self.parts, strict=True)
@@ -117,7 +118,9 @@ class ImageEncoder(nn.Module):
 
     def __init__(self, entries: dict[str, ObsSpec], images: list[str], settings: StepEncoderSettings) -> None:
         super().__init__()
-        self._images, self._settings, width = images, settings, settings.width
+        self._images = images
+        self._settings = settings
+        width = settings.width
         trunks = [ImageTrunk(key, entries[key], settings.kind) for key in images]
         self.trunks = nn.ModuleList(nn.Sequential(trunk, nn.Linear(trunk.width, width)) for trunk in trunks)
         others = {key: entry for key, entry in entries.items() if key not in images}
@@ -129,13 +132,16 @@ class ImageEncoder(nn.Module):
         self.merge = nn.Sequential(nn.LeakyReLU(), nn.Linear(len(images) * width + extra, width), nn.LayerNorm(width))
 
     def forward(self, obs: Tensors, windows: Windows | None = None) -> Tensor:
-        parts = [self._see(trunk, obs[key], windows) for key, trunk in zip(self._images, self.trunks, strict=True)]
+        parts = [
+            self._encode_images(trunk, obs[key], windows) for key, trunk in zip(self._images, self.trunks, strict=True)
+        ]
         if self.joined:
             parts.append(self.from_others(symlog(self.joined(obs))))
         return self.merge(torch.cat(parts, dim=1))
 
-    def _see(self, trunk: nn.Module, images: Tensor, windows: Windows | None) -> Tensor:
-        shift, chunk = self._settings.shift, self._settings.chunk
+    def _encode_images(self, trunk: nn.Module, images: Tensor, windows: Windows | None) -> Tensor:
+        shift = self._settings.shift
+        chunk = self._settings.chunk
         if windows and shift:  # a quarter of the windows stay as the actor sees them
             untouched = min(-(-windows.count // 4), windows.count - 1)
             images = random_shift(images, shift, int(windows.lengths[:untouched].sum()))

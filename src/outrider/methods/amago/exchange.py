@@ -29,7 +29,8 @@ _ABANDONED_SECONDS = 3600
 class Exchange:
     def __init__(self, folder: RunFolder) -> None:
         self.path = folder.path / "exchange"
-        self.latest, self.inbox = self.path / "latest.safetensors", self.path / "inbox"
+        self.latest = self.path / "latest.safetensors"
+        self.inbox = self.path / "inbox"
 
     def waiting(self) -> list[Path]:
         """Oldest first."""
@@ -48,7 +49,9 @@ class Inbox:
     """The learner's side. It stands where `Actors` would."""
 
     def __init__(self, run: Run, policy: AmagoPolicy) -> None:
-        self._exchange, self._run, self._policy = Exchange(run.folder), run, policy
+        self._exchange = Exchange(run.folder)
+        self._run = run
+        self._policy = policy
         self._exchange.inbox.mkdir(parents=True, exist_ok=True)
         self._published = -1
         self._has_waited = False
@@ -58,7 +61,7 @@ class Inbox:
         if env_steps != self._published:
             archive.write(self._exchange.latest, {"weights": self._policy.state_dict(), "env_steps": env_steps})
             self._published = env_steps
-            self._sweep()
+            self._remove_partial_files()
         for path in self._exchange.waiting():
             try:
                 return CollectedEpoch(**archive.read(path))
@@ -79,7 +82,7 @@ class Inbox:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         raise InexactResume(SEPARATE)
 
-    def _sweep(self) -> None:
+    def _remove_partial_files(self) -> None:
         """Removes what killed processes were writing."""
         for path in self._exchange.path.rglob(f".*{files.PARTIAL}"):
             with suppress(FileNotFoundError):
@@ -92,7 +95,8 @@ def collect(config: AmagoConfig, folder: RunFolder) -> Result | None:
     """With `--mode collect`, serves the folder's learner until that has finished. The result says what it gave."""
     if config.mode != "collect":
         return None
-    started, env_steps = (clock.cpu_seconds(), time.perf_counter()), 0
+    started = (clock.cpu_seconds(), time.perf_counter())
+    env_steps = 0
     try:
         with signals.immediate(), closing(_serve(config, folder)) as epochs:  # there is nothing to save
             for steps in epochs:
@@ -106,7 +110,9 @@ def collect(config: AmagoConfig, folder: RunFolder) -> Result | None:
 
 def _serve(config: AmagoConfig, folder: RunFolder) -> Generator[int, None, None]:
     """Yields the steps of each epoch that it has delivered."""
-    exchange, device, display = Exchange(folder), process.choose_device(config.device), progress.Lines()
+    exchange = Exchange(folder)
+    device = process.choose_device(config.device)
+    display = progress.LineDisplay()
     if not exchange.latest.exists():
         display.say(f"Waiting for a learner in {folder.path}. Start it by the same command with --mode learn.")
     if not _await_learner(config, folder):

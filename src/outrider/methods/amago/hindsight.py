@@ -14,7 +14,8 @@ from outrider.core.step import Arrays
 from outrider.envs.wrappers.history import FEEDBACK
 from outrider.replay.trajectories import Trajectory
 
-GOALS, ACHIEVED = "goals", "achieved"
+GOALS = "goals"
+ACHIEVED = "achieved"
 
 
 def check_instructions(spec: Spec, info: Arrays) -> None:
@@ -58,7 +59,8 @@ def with_instruction(trial: Trajectory, goals: np.ndarray) -> Trajectory:
 
 def finishing_steps(goals: np.ndarray, achieved: np.ndarray) -> np.ndarray:
     """The step at which each goal is met in its turn, for as many as are."""
-    steps, begin = [], 0
+    steps = []
+    begin = 0
     for matches in (goals[:, None] == achieved).all(axis=2):
         if not matches[begin:].any():
             break

@@ -26,8 +26,11 @@ _PARTS = ("critics", "scale", "target_actor", "target_critics", "optimiser")
 
 class Learner:
     def __init__(self, policy: AmagoPolicy, config: AmagoConfig) -> None:
-        settings, distribution = config.update, policy.distribution
-        self._policy, self._settings, self._tau = policy, settings, config.critic.tau
+        settings = config.update
+        distribution = policy.distribution
+        self._policy = policy
+        self._settings = settings
+        self._tau = config.critic.tau
         self._online, self._cloning = loss_weights(settings, distribution.is_differentiable)
         self._needs_critics = bool(self._online) or settings.filter != "none"
         categorical = distribution if isinstance(distribution, Categorical) else None
@@ -41,7 +44,8 @@ class Learner:
         )
         for module in (self.scale, self.critics):
             module.to(policy.device)
-        self.target_actor, self.target_critics = Target(policy.actor), Target(self.critics)
+        self.target_actor = Target(policy.actor)
+        self.target_critics = Target(self.critics)
         trained = [*policy.parameters(), *self.critics.parameters()]
         self.optimiser = Optimiser(trained, 0.0, max_norm=settings.max_grad_norm, weight_decay=settings.weight_decay)
         self._layers = list(policy.modules())
@@ -64,7 +68,8 @@ class Learner:
 
     def terms(self, batch: WindowBatch) -> Tensors:
         """The unweighted terms of the loss, under `loss/`, and figures to watch."""
-        policy, legal = self._policy, batch.obs.get(MASK)
+        policy = self._policy
+        legal = batch.obs.get(MASK)
         with torch.autocast(policy.device.type, torch.bfloat16, enabled=self._settings.bf16):
             every_state = policy.states(batch.obs, batch.windows).float()
         states = every_state.index_select(0, batch.acted)
@@ -80,7 +85,8 @@ class Learner:
             output = choices.take_along_dim(batch.action.argmax(-1).view(1, 1, -1, 1, 1), dim=1)
             choice_values = self.scale.value(choices.detach())
         else:
-            output, choice_values = self._outputs(self.critics, states, batch.action[None, :, None]), None
+            output = self._outputs(self.critics, states, batch.action[None, :, None])
+            choice_values = None
         terms = {"loss/critic": self.scale.loss(output, target), "critic/target": target[:, -1].mean()}
 
         # From here on the critics only judge: the actor's terms reach the trunk through the actor's input alone.
@@ -98,7 +104,8 @@ class Learner:
     @torch.no_grad()
     def target(self, every_state: Tensor, batch: WindowBatch) -> Tensor:
         """y = r + discount * V(s') for each transition and discount, [M, G]. There is no target encoder."""
-        states, legal = every_state.index_select(0, batch.reached), batch.obs.get(MASK)
+        states = every_state.index_select(0, batch.reached)
+        legal = batch.obs.get(MASK)
         parameters = self.target_actor.network(states, None if legal is None else legal[batch.reached])
         critics = self.target_critics.network
         choice_values = self.scale.value(critics(states)) if self._is_per_choice else None
@@ -112,14 +119,16 @@ class Learner:
 
         `taken` is their value of the stored `action`, and `values` that of every choice, if it is known.
         """
-        samples, is_few = self._settings.value_samples, action.shape[1] <= _MOST_SUMMED_CHOICES
+        samples = self._settings.value_samples
+        is_few = action.shape[1] <= _MOST_SUMMED_CHOICES
         weights: Tensor | float
         if self._discrete and (values is not None or (is_few and samples == "auto")):
             others = torch.eye(action.shape[1], device=action.device)[:, None, None]
             weights = self._discrete.probabilities(parameters).movedim(-1, 0)
         else:
             count = samples if samples != "auto" else 1 if self._settings.kind == "agent" else 3
-            others, weights = self._policy.distribution.sample(parameters.expand(count, -1, -1, -1)), 1 / count
+            others = self._policy.distribution.sample(parameters.expand(count, -1, -1, -1))
+            weights = 1 / count
         if values is None:
             values = self.scale.value(self._outputs(self.critics, states, others))
         # An action has no advantage over itself, whatever rounding says.
@@ -158,7 +167,8 @@ class Learner:
 
 def loss_weights(settings: UpdateSettings, is_differentiable: bool) -> tuple[float, float]:
     """Of the online term and of cloning."""
-    online, cloning = settings.online_weight, settings.cloning_weight
+    online = settings.online_weight
+    cloning = settings.cloning_weight
     if online == "auto":
         online = float(settings.kind == "agent" and is_differentiable)
     if cloning == "auto":
@@ -172,7 +182,8 @@ def loss_weights(settings: UpdateSettings, is_differentiable: bool) -> tuple[flo
 
 def random_pair(values: Tensor) -> Tensor:
     """Two different critics for each entry of [C, ...] (REDQ: Chen et al. 2021, arXiv 2101.05982)."""
-    count, shape = len(values), (1, *values.shape[1:])
+    count = len(values)
+    shape = (1, *values.shape[1:])
     if count <= 2:
         return values
     one = torch.randint(count, shape, device=values.device)

@@ -38,7 +38,8 @@ class Epoch:
         return asdict(self)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.env_steps, self.updates_left = state["env_steps"], state["updates_left"]
+        self.env_steps = state["env_steps"]
+        self.updates_left = state["updates_left"]
 
 
 def train(config: AmagoConfig, run: Run) -> Result:
@@ -70,11 +71,12 @@ def train(config: AmagoConfig, run: Run) -> Result:
             with run.timer("saving"):
                 replay.add(collected.trajectories)
             if bonus:
-                run.log(bonus.witness(shards.unpack(collected.trajectories), is_warm_up=not run.updates))
+                run.log(bonus.observe_experience(shards.unpack(collected.trajectories), is_warm_up=not run.updates))
             run.show(collected.scores | {"replay/steps": replay.steps, "replay/gigabytes": replay.size / 1e9})
             arrived, empty = ranks.total(collected.env_steps, replay.is_empty)  # ranks must agree on when to learn
             is_ready = not empty and run.env_steps + arrived >= config.epoch.learn_after
-            epoch.env_steps, epoch.updates_left = collected.env_steps, config.epoch.updates * is_ready
+            epoch.env_steps = collected.env_steps
+            epoch.updates_left = config.epoch.updates * is_ready
         if epoch.env_steps and not epoch.updates_left:
             run.count(epoch.env_steps, frames=epoch.env_steps * frames_per_step(config.env))
             epoch.env_steps = 0

@@ -74,4 +74,6 @@ class PopArt(_MovingMoments):
             offset = self.std * self.bias + self.mean
             super().update(rows)
             std = (self.square - self.mean.square()).clamp_(1e-4, 1e8).sqrt_()
-            self.weight, self.bias, self.std = self.weight * self.std / std, (offset - self.mean) / std, std
+            self.weight = self.weight * self.std / std
+            self.bias = (offset - self.mean) / std
+            self.std = std

@@ -23,7 +23,9 @@ VAE_FILE = "vae.safetensors"
 
 class VAELearner:
     def __init__(self, vae: VAE, settings: VAESettings, rng: np.random.Generator) -> None:
-        self._vae, self._settings, self._rng = vae, settings, rng
+        self._vae = vae
+        self._settings = settings
+        self._rng = rng
         self.optimiser = Optimiser(vae.parameters(), settings.lr, max_norm=settings.max_grad_norm)
 
     def update(self, logs: TrialLogs, trials: np.ndarray) -> Tensors:
@@ -47,7 +49,8 @@ class VAELearner:
 @torch.no_grad()
 def with_beliefs(logs: TrialLogs, vae: VAE, family: TaskFamily, rewards: BeliefRewardSettings) -> TrialLogs:
     """Each observation followed by the belief held on seeing it. The encoder always reads the reward that was paid."""
-    steps, reward = vae.steps(logs), logs.reward
+    steps = vae.steps(logs)
+    reward = logs.reward
     beliefs = vae.encoder(steps)
     if rewards.source == "decoder":
         held = beliefs[:-1] if rewards.belief == "before" else beliefs[1:]

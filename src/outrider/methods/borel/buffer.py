@@ -14,7 +14,8 @@ class TrialBuffer:
     """A ring. Each addition is a chunk of the checkpoints, and so is written once."""
 
     def __init__(self, capacity: int) -> None:
-        self.capacity, self.added = capacity, 0
+        self.capacity = capacity
+        self.added = 0
         self._chunks: deque[tuple[int, Chunk]] = deque()
         self._ring: TrialLogs | None = None
 

@@ -28,7 +28,8 @@ from outrider.runtime import signals
 from outrider.runtime.run import Result, Run
 from outrider.runtime.settings import RunConfig
 
-DATASET, COLLECTORS = "dataset", "collectors.safetensors"
+DATASET = "dataset"
+COLLECTORS = "collectors.safetensors"
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,17 @@ def rounds(settings: CollectSettings) -> tuple[int, int]:
 
 def collect(config: CollectStage, run: Run) -> Result:
     """The dataset is every trial that was played, from the first random one on."""
-    settings, count = config.collect, len(open_family(config.env).tasks)
+    settings = config.collect
+    count = len(open_family(config.env).tasks)
     envs = _assigned_envs(config, run, np.tile(np.arange(count), settings.trials))
-    family, (random_rounds, all_rounds) = family_of(envs), rounds(settings)
-    length, agents = trial_length(family, config.env), Collectors(envs.spec, count, settings).to(run.device)
-    learner, buffer = agents.learner(), TrialBuffer(all_rounds * envs.count)
-    collector, rng = Collector(envs, agents, run.rng("acting"), run.timer), run.rng("replay")
+    family = family_of(envs)
+    random_rounds, all_rounds = rounds(settings)
+    length = trial_length(family, config.env)
+    agents = Collectors(envs.spec, count, settings).to(run.device)
+    learner = agents.learner()
+    buffer = TrialBuffer(all_rounds * envs.count)
+    collector = Collector(envs, agents, run.rng("acting"), run.timer)
+    rng = run.rng("replay")
     run.track(agents=agents, learner=learner, collector=collector, buffer=buffer)
 
     for iteration in run.iterations(config.steps):
@@ -87,10 +93,12 @@ def replay(config: ReplayStage, run: Run, collectors: Path) -> Result:
     """In each round every task is played by another collector."""
     count = len(open_family(config.env).tasks)
     envs = _assigned_envs(config, run, np.zeros(count * config.trials, np.int64))
-    family, agents = family_of(envs), Collectors(envs.spec, count, config.collect).to(run.device)
+    family = family_of(envs)
+    agents = Collectors(envs.spec, count, config.collect).to(run.device)
     agents.load_state_dict(archive.read(collectors))
     agents.epsilon = config.collect.final_epsilon if family.choices else 0.0
-    shifts, length = run.rng("pairs").permutation(count), trial_length(family, config.env)
+    shifts = run.rng("pairs").permutation(count)
+    length = trial_length(family, config.env)
     collector = Collector(envs, agents, run.rng("acting"), run.timer)
     buffer = TrialBuffer(config.steps // length)
     run.track(collector=collector, buffer=buffer)

@@ -25,7 +25,9 @@ class Collectors(Module):
 
     def __init__(self, spec: Spec, count: int, settings: CollectSettings) -> None:
         super().__init__()
-        self._spec, self._count, self._settings = spec, count, settings
+        self._spec = spec
+        self._count = count
+        self._settings = settings
         self._is_box = spec.action.kind == "box"
         outputs = spec.action.width * (2 if self._is_box else 1)
         self.network = StackedMLP(count, (spec.obs[PLAIN].size, *settings.hidden, outputs))

@@ -25,7 +25,8 @@ def relabelled(
     """
     if len(tasks) < 2:
         raise InputError("Reward relabelling needs logs of at least two tasks. Use --mix none.")
-    chosen, until_found = np.flatnonzero(rng.random(len(logs)) < settings.share), settings.attempts == "until_found"
+    chosen = np.flatnonzero(rng.random(len(logs)) < settings.share)
+    until_found = settings.attempts == "until_found"
     mixed = logs[np.arange(len(logs))]
     for span in _leading_attempts(logs, settings):
         if not len(chosen):
@@ -52,7 +53,8 @@ def replayed(logs: TrialLogs, replays: TrialLogs, settings: MixSettings, rng: np
 def trials_of(task_of_trial: np.ndarray, wanted: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One trial of each wanted task, drawn uniformly. Tasks may have unequal numbers of them."""
     narrow = np.min_scalar_type(task_of_trial.max())  # which NumPy sorts in linear time
-    order, sizes = np.argsort(task_of_trial.astype(narrow), kind="stable"), np.bincount(task_of_trial)
+    order = np.argsort(task_of_trial.astype(narrow), kind="stable")
+    sizes = np.bincount(task_of_trial)
     return order[(sizes.cumsum() - sizes)[wanted] + rng.integers(sizes[wanted])]
 
 
@@ -75,7 +77,8 @@ def _copy(mixed: TrialLogs, trials: np.ndarray, source: TrialLogs, donors: np.nd
     """A later attempt starts from the stale end of the one before, whosever that now is."""
     seen = slice(span.start + (span.start > 0), span.stop + 1)
     mixed.obs[trials, seen] = source.obs[donors, seen]
-    mixed.action[trials, span], mixed.reward[trials, span] = source.action[donors, span], source.reward[donors, span]
+    mixed.action[trials, span] = source.action[donors, span]
+    mixed.reward[trials, span] = source.reward[donors, span]
 
 
 def earliest(logs: TrialLogs, count: int) -> TrialLogs:
@@ -92,5 +95,5 @@ def repeated(logs: TrialLogs, copies: int) -> TrialLogs:
     return TrialLogs.joined([logs] * copies)
 
 
-def repaid(logs: TrialLogs, family: TaskFamily, tasks: np.ndarray) -> TrialLogs:
+def with_task_rewards(logs: TrialLogs, family: TaskFamily, tasks: np.ndarray) -> TrialLogs:
     return replace(logs, reward=family.logged_rewards(logs.obs, logs.action, tasks[logs.task]))

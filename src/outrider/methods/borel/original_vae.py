@@ -33,7 +33,8 @@ def read_original(folder: Path) -> tuple[ModelSettings, Tensors, dict[str, Any]]
     """The highest epoch's settings and weights as ours, and what `outrider data info` says of them."""
     if not (saved := epochs(folder)):
         raise InputError(f"{folder} holds no file such as models/encoder100.pt. Name the folder above models.")
-    epoch, config = saved[-1], files.read_json(folder / CONFIG) if (folder / CONFIG).exists() else {}
+    epoch = saved[-1]
+    config = files.read_json(folder / CONFIG) if (folder / CONFIG).exists() else {}
     weights: Tensors = {}
     for part in ("encoder", "reward_decoder", "state_decoder"):
         if (path := folder / "models" / f"{part}{epoch}.pt").exists():
@@ -84,7 +85,8 @@ def converted(original: Tensors, config: dict[str, Any]) -> tuple[ModelSettings,
     elif kind == "reward":
         is_bernoulli = config.get("rew_pred_type") == "bernoulli"
         embedded = weights["decoders.reward.layers.0.weight"].shape[1] - latent
-        state, action = size("decoders.reward.embed.state"), size("decoders.reward.embed.action")
+        state = size("decoders.reward.embed.state")
+        action = size("decoders.reward.embed.action")
         has_action = bool(config.get("input_action", embedded % max(state, 1)))
         states = (embedded - has_action * action) // max(state, 1)
         only = "state" if config.get("input_prev_state") else "next_state"

@@ -20,7 +20,8 @@ _PATH, _TASK = "#d55e00", "#009e73"
 @torch.no_grad()
 def draw_trial(path: Path, logs: TrialLogs, family: TaskFamily, vae: VAE) -> None:
     """`logs` holds one trial."""
-    beliefs, task = vae.encoder(vae.steps(logs)), family.tasks[logs.task[0]]
+    beliefs = vae.encoder(vae.steps(logs))
+    task = family.tasks[logs.task[0]]
     is_planar = family.width == 2 or isinstance(family, locomotion.AntSemiCircle)
     figure = require("matplotlib.figure", "plot").Figure(figsize=(11, 6.2 if is_planar else 3.6), layout="constrained")
     numbers = ", ".join(f"{number:.2g}" for number in task)
@@ -36,11 +37,14 @@ def draw_trial(path: Path, logs: TrialLogs, family: TaskFamily, vae: VAE) -> Non
 
 
 def _draw_maps(figure: Any, logs: TrialLogs, beliefs: torch.Tensor, family: TaskFamily, vae: VAE) -> None:
-    obs, task, ends = logs.obs[0], family.tasks[logs.task[0]], np.flatnonzero(logs.episode_end[0]) + 1
+    obs = logs.obs[0]
+    task = family.tasks[logs.task[0]]
+    ends = np.flatnonzero(logs.episode_end[0]) + 1
     side = np.linspace(-1.6, 1.6, 65) if family.axes else np.arange(min(obs[:, :2].min(), 0), obs[:, :2].max() + 1)
     if isinstance(family, grid_navi.GridNavi):
         side = np.arange(float(grid_navi.SIDE))
-    places, margin = np.stack(np.meshgrid(side, side), axis=-1).reshape(-1, 2), (side[-1] - side[0]) / len(side) / 1.6
+    places = np.stack(np.meshgrid(side, side), axis=-1).reshape(-1, 2)
+    margin = (side[-1] - side[0]) / len(side) / 1.6
     limits = (side[0] - margin, side[-1] + margin)
     moments = sorted({0, ends[0] // 4, ends[0] // 2, ends[0], logs.length})
     maps = [_expected_rewards(beliefs[moment], places, family, vae) for moment in moments]

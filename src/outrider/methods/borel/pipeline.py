@@ -41,7 +41,8 @@ Stage = TypeVar("Stage", bound=RunConfig)
 
 def train(config: BorelConfig, run: Run) -> Result:
     """The first three stages are child runs. The fourth is the run itself, which so holds the policy and its curves."""
-    family, stopped = checked_family(config), {"env": config.env.id, "eval": {}, "until": config.until}
+    family = checked_family(config)
+    stopped = {"env": config.env.id, "eval": {}, "until": config.until}
     if config.mix.remedy == "relabel" and not family.knows_rewards:
         raise InputError(f"The rewards of {config.env.id} do not follow from its observations. Use --mix none.")
     if config.mix.remedy != "none" and not config.dataset:  # now, and not after hours of collecting
@@ -52,7 +53,7 @@ def train(config: BorelConfig, run: Run) -> Result:
     dataset = _opened(config.dataset, config) if config.dataset else Dataset(_collect(config, family, run) / DATASET)
     if config.until == "collect":
         return stopped
-    logs = stages.Logs(config, family, dataset, _replays(config, run) if config.mix.remedy == "replay" else None)
+    logs = stages.MixedLogs(config, family, dataset, _replays(config, run) if config.mix.remedy == "replay" else None)
     on_logs = {"env": config.env, "mix": config.mix}
 
     if vae_file is None:
@@ -97,8 +98,10 @@ class _MetaBatch(Uniform):
 
     def __init__(self, dataset: Dataset, rng: np.random.Generator) -> None:
         super().__init__(dataset, rng)
-        self._order, self._sizes = np.argsort(dataset.task, kind="stable"), np.bincount(dataset.task)
-        self._length, self._chosen = dataset.size // len(dataset.task), np.zeros(0, np.int64)
+        self._order = np.argsort(dataset.task, kind="stable")
+        self._sizes = np.bincount(dataset.task)
+        self._length = dataset.size // len(dataset.task)
+        self._chosen = np.zeros(0, np.int64)
 
     def choose(self, count: int) -> None:
         self._chosen = self._rng.integers(len(self._sizes), size=count)
@@ -106,7 +109,8 @@ class _MetaBatch(Uniform):
     def draw(self, count: int, steps: int = 0) -> tuple[np.ndarray, None]:
         if not len(self._chosen):
             return super().draw(count, steps)
-        tasks, sizes = np.resize(self._chosen, count), self._sizes
+        tasks = np.resize(self._chosen, count)
+        sizes = self._sizes
         trials = self._order[(sizes.cumsum() - sizes)[tasks] + self._rng.integers(sizes[tasks])]
         return trials * self._length + self._rng.integers(self._length, size=count), None
 

@@ -24,7 +24,8 @@ class BeliefPolicy(Module):
 
     def __init__(self, config: BeliefConfig, spec: Spec) -> None:
         super().__init__()
-        self.encoder, self.spec = Encoder(spec, config.model), hyper_spec(spec, config.model.latent)
+        self.encoder = Encoder(spec, config.model)
+        self.spec = hyper_spec(spec, config.model.latent)
         net = config.net
         self.actor = (
             SquashedPolicy(self.spec, _sac_networks(net))

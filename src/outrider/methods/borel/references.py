@@ -42,13 +42,16 @@ def references(family: TaskFamily) -> dict[str, float]:
 
 
 def _mean_return(family: TaskFamily, tasks: np.ndarray, make: Callable[..., Script]) -> float:
-    rng, total, reward = seeds.stream(0, "references"), 0.0, np.zeros(len(tasks))
+    rng = seeds.stream(0, "references")
+    total = 0.0
+    reward = np.zeros(len(tasks))
     script = make(tasks, rng)
     for attempt in range(family.attempts):
         state = family.start(tasks, rng)
         for step in range(family.limit):
             action = script(state, reward, attempt, step)
-            before, state = state, family.move(state, action, tasks)
+            before = state
+            state = family.move(state, action, tasks)
             reward = family.reward(before, action, state, tasks)
             total += float(reward.mean())
     return total
@@ -74,13 +77,16 @@ def _grid_search(tasks: np.ndarray, rng: np.random.Generator) -> Script:
 
 def _grid_thompson(tasks: np.ndarray, rng: np.random.Generator, redraws: bool) -> Script:
     """Heads for a goal drawn from the exact posterior: at each attempt's start, or as soon as it is ruled out."""
-    goals, slots = grid_navi.GOALS, np.arange(len(tasks))
-    possible, target, reached = np.ones((len(tasks), len(goals)), bool), np.zeros(len(tasks), int), np.zeros_like(tasks)
+    goals = grid_navi.GOALS
+    slots = np.arange(len(tasks))
+    possible = np.ones((len(tasks), len(goals)), bool)
+    target = np.zeros(len(tasks), int)
+    reached = np.zeros_like(tasks)
 
     def act(state: np.ndarray, reward: np.ndarray, attempt: int, step: int) -> np.ndarray:
         possible[:] &= (reached[:, None] == goals).all(axis=2) == (reward == 1)[:, None]
-        anew = (step == 0) | (redraws & ~possible[slots, target])
-        target[anew] = _drawn(possible[anew], rng)
+        replayed_rewards = (step == 0) | (redraws & ~possible[slots, target])
+        target[replayed_rewards] = _drawn(possible[replayed_rewards], rng)
         action = _grid_step(state, goals[target], rng)
         reached[:] = state + grid_navi.MOVES[action]
         return action
@@ -100,8 +106,11 @@ def _toward(state: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 def _sweep(tasks: np.ndarray, rng: np.random.Generator) -> Script:
     """Follows an arc just inside the goals until it is paid, and then returns to that spot."""
-    radius, first_angle = 0.88, 0.05
-    spot, found, angle = np.zeros_like(tasks), np.zeros(len(tasks), bool), np.full(len(tasks), first_angle)
+    radius = 0.88
+    first_angle = 0.05
+    spot = np.zeros_like(tasks)
+    found = np.zeros(len(tasks), bool)
+    angle = np.full(len(tasks), first_angle)
 
     def act(state: np.ndarray, reward: np.ndarray, attempt: int, step: int) -> np.ndarray:
         spot[(reward == 1) & ~found] = state[(reward == 1) & ~found]
@@ -116,7 +125,8 @@ def _sweep(tasks: np.ndarray, rng: np.random.Generator) -> Script:
 def _point_thompson(tasks: np.ndarray, rng: np.random.Generator) -> Script:
     """Goes back to a point that paid, or else to a goal drawn from the posterior, which only end points update."""
     goals = on_circle(np.linspace(0, np.pi, 361))
-    possible, target = np.ones((len(tasks), len(goals)), bool), np.zeros_like(tasks)
+    possible = np.ones((len(tasks), len(goals)), bool)
+    target = np.zeros_like(tasks)
 
     def act(state: np.ndarray, reward: np.ndarray, attempt: int, step: int) -> np.ndarray:
         if step == 0:

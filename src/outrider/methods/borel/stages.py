@@ -49,19 +49,25 @@ class RelabelStage(_OnLogs):
     belief_reward: BeliefRewardSettings = group(BeliefRewardSettings(), "expected rewards in place of those paid")
 
 
-class Logs:
+class MixedLogs:
     """The logs that the VAE and the policy both learn from: mixed first, then paid, then given their terminals."""
 
     def __init__(self, config: BorelConfig, family: TaskFamily, dataset: Dataset, replays: Dataset | None) -> None:
-        self._config, self.family, self._dataset, self._replays = config, family, dataset, replays
+        self._config = config
+        self.family = family
+        self._dataset = dataset
+        self._replays = replays
         self.tasks = _task_vectors(dataset, family, config.env.id)
         self.checksum = " ".join(str(part.checksum) for part in (dataset, replays) if part)
         self.checksum += f" {seeds.derive(0, repr(self.tasks.tolist()))}"
 
     def mixed(self) -> TrialLogs:
         """The same at every call."""
-        config, family, tasks = self._config, self.family, self.tasks
-        logs, rng = self._read(self._dataset), seeds.stream(config.seed, "mixing")
+        config = self._config
+        family = self.family
+        tasks = self.tasks
+        logs = self._read(self._dataset)
+        rng = seeds.stream(config.seed, "mixing")
         if config.mix.first_trials:
             logs = mixing.earliest(logs, config.mix.first_trials)
         if config.mix.remedy != "none":
@@ -74,12 +80,13 @@ class Logs:
 
     def _read(self, dataset: Dataset, numbers: np.ndarray | None = None) -> TrialLogs:
         """Beliefs that the logs already carry are dropped. Rewards of another family are replaced by this one's."""
-        logs, family = TrialLogs.read(dataset), self.family
+        logs = TrialLogs.read(dataset)
+        family = self.family
         logs = replace(logs, obs=logs.obs[..., : family.spec.obs[PLAIN].size])
         logs = logs if numbers is None else replace(logs, task=numbers[logs.task])
         origin = dataset.header.get("env", {}).get("id", "")
         is_foreign = origin not in ("", self._config.env.id) and family.knows_rewards
-        return mixing.repaid(logs, family, self.tasks) if is_foreign else logs
+        return mixing.with_task_rewards(logs, family, self.tasks) if is_foreign else logs
 
     def _read_replays(self, replays: Dataset, length: int) -> TrialLogs:
         """Tasks are matched on all of their numbers, to the three decimals of the original's folder names."""
@@ -93,8 +100,10 @@ class Logs:
         return logs[(distance.min(axis=1) <= 1e-3)[replays.task]]
 
 
-def train_vae(config: VAEStage, run: Run, source: Logs) -> Result:
-    settings, logs, rng = config.vae, source.mixed(), run.rng("trials")
+def train_vae(config: VAEStage, run: Run, source: MixedLogs) -> Result:
+    settings = config.vae
+    logs = source.mixed()
+    rng = run.rng("trials")
     vae = VAE(source.family, config.model, source.tasks).to(run.device)
     learner = VAELearner(vae, settings, rng)
     run.track(learner=learner)
@@ -113,11 +122,13 @@ def train_vae(config: VAEStage, run: Run, source: Logs) -> Result:
     return {"env": config.env.id, "eval": {}}
 
 
-def relabel(config: RelabelStage, run: Run, source: Logs, vae: VAE) -> Result:
+def relabel(config: RelabelStage, run: Run, source: MixedLogs, vae: VAE) -> Result:
     """One pass of the frozen encoder. If it is stopped, it is done again."""
-    family, tasks = source.family, source.tasks.tolist()
+    family = source.family
+    tasks = source.tasks.tolist()
     about = {"beliefs": 2 * vae.settings.latent, "env": {"id": config.env.id}}
-    spec, folder = hyper_spec(family.spec, vae.settings.latent), Path(run.folder.path, DATASET)
+    spec = hyper_spec(family.spec, vae.settings.latent)
+    folder = Path(run.folder.path, DATASET)
     with signals.immediate(), closing(DatasetWriter(folder, spec, about=about)) as writer:
         logs = source.mixed()
         for start in range(0, len(logs), _TRIALS_AT_ONCE):

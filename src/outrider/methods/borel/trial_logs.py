@@ -47,7 +47,8 @@ class TrialLogs:
     @staticmethod
     def played(collector: Collector, length: int, task: np.ndarray) -> "TrialLogs":
         """One trial in every slot, all of which must stand at the start of one."""
-        task, rollout = task.copy(), collector.collect(length)
+        task = task.copy()
+        rollout = collector.collect(length)
         obs = np.concatenate([rollout.obs[PLAIN][:-1], rollout.final_obs[PLAIN][None]])
         ends = (
             np.array([facts.get("attempt_over", np.zeros(len(task), bool)) for facts in rollout.facts]) | rollout.last
@@ -69,7 +70,8 @@ class TrialLogs:
         def by_trial(array: np.ndarray) -> np.ndarray:
             return array.reshape(*shape, *array.shape[1:])
 
-        seen, columns = by_trial(dataset.obs[PLAIN]), dataset.columns
+        seen = by_trial(dataset.obs[PLAIN])
+        columns = dataset.columns
         chain = [seen, dataset.final_obs[PLAIN][:, None]]
         if dataset.next_obs:
             chain = [seen[:, :1], by_trial(dataset.next_obs[PLAIN])]
@@ -91,13 +93,15 @@ class TrialLogs:
 class TrialStore(Store):
     """Trials as the flat steps that samplers and batches read. `hold` puts others in their place."""
 
-    padding, stride = "zeros", 1
+    padding = "zeros"
+    stride = 1
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
 
     def hold(self, logs: TrialLogs) -> None:
-        self._length, self._final_obs = logs.length, logs.obs[:, -1]
+        self._length = logs.length
+        self._final_obs = logs.obs[:, -1]
         age = np.tile(np.arange(logs.length), len(logs))
         self.obs = {PLAIN: logs.obs[:, :-1].reshape(len(age), -1)}
         self.columns = {"age": age, "last": age == logs.length - 1}

@@ -108,14 +108,16 @@ class Decoder(nn.Module):
 
     def forward(self, latent: Tensor, steps: Steps | None = None) -> Tensor:
         """`latent` broadcasts against the steps' [T, B]. The first layer is applied to each before they meet."""
-        (weight, bias), size = self.layers[0].parameters(), latent.shape[-1]
+        weight, bias = self.layers[0].parameters()
+        size = latent.shape[-1]
         x = linear(latent, weight[:, :size], bias)
         if self._inputs:
             assert steps is not None
             parts = {"next_state": steps.next_obs, "action": steps.action, "state": steps.obs}
             embedded = torch.cat([self.embed[kind](parts[name]) for name, kind in self._inputs.items()], dim=-1)
             x = x + linear(embedded.relu_(), weight[:, size:])
-        shape, x = x.shape[:-1], x.flatten(0, -2).relu()
+        shape = x.shape[:-1]
+        x = x.flatten(0, -2).relu()
         for layer in list(self.layers)[1:]:
             x = layer(x).relu_()
         return self.output(x).view(*shape, -1)
@@ -125,7 +127,10 @@ class VAE(Module):
     def __init__(self, family: TaskFamily, settings: ModelSettings, tasks: np.ndarray) -> None:
         """`tasks` [K, P] are those that the logs number, for the task decoder."""
         super().__init__()
-        self.settings, self._family, self._tasks, spec = settings, family, tasks, family.spec
+        self.settings = settings
+        self._family = family
+        self._tasks = tasks
+        spec = family.spec
         self.encoder = Encoder(spec, settings)
         self.decoders = nn.ModuleDict()
         if settings.reward_decoder == "cells":
@@ -159,7 +164,8 @@ class VAE(Module):
         steps = self.steps(logs)
         beliefs = self.encoder(steps)
         terms = {"kl": divergences(beliefs, settings).sum(0).mean()}
-        (moments, count), device = beliefs.shape[:2], self.device
+        moments, count = beliefs.shape[:2]
+        device = self.device
         times = torch.arange(moments, device=device)[:, None].expand(-1, count)
         if 0 < settings.beliefs < moments:
             times = torch.randint(moments, (settings.beliefs, count), device=device)
@@ -194,7 +200,9 @@ class VAE(Module):
 
     def _errors(self, latent: Tensor, times: Tensor | None, steps: Steps, logs: TrialLogs) -> dict[str, Tensor]:
         """Each decoder's loss [M, B] for latents [M, B, L], on all steps or on those before `times` [M, B]."""
-        form, errors, paid = self.settings.reward_decoder, {}, (steps.reward == 1).float()
+        form = self.settings.reward_decoder
+        errors = {}
+        paid = (steps.reward == 1).float()
 
         def over_steps(each: Tensor) -> Tensor:
             if times is None:

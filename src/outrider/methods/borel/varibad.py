@@ -74,7 +74,7 @@ def train(config: VaribadConfig, run: Run) -> Result:
         if encoded:
             encoded.add(encode(logs))
         if bonus:
-            run.log(bonus.witness(_trajectories(logs, config.bonus.gate), is_warm_up=not run.updates))
+            run.log(bonus.observe_experience(_trajectories(logs, config.bonus.gate), is_warm_up=not run.updates))
         run.count(logs.reward.size)
         if run.env_steps >= config.explore.random_steps:
             with run.timer("learning"):

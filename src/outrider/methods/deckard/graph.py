@@ -18,7 +18,11 @@ class Graph:
     """`skilled` is a live view of the items that have a sub-policy, so that training one lifts a bar at once."""
 
     def __init__(self, world: World, guide: Tree, verified: Tree, target: str, skilled: Collection[str]) -> None:
-        self.world, self.guide, self.verified, self.target, self.skilled = world, guide, verified, target, skilled
+        self.world = world
+        self.guide = guide
+        self.verified = verified
+        self.target = target
+        self.skilled = skilled
         self.belief = ChainMap(verified, guide)
         self.visits: Counter[str] = Counter()
         self.iterations = 0
@@ -43,7 +47,7 @@ class Graph:
         """The guesses that could be tried now. Of those that need the same things, only the least visited."""
         return [min(alike, key=self.visits.__getitem__) for alike in self._sorted()[1]]
 
-    def is_curious(self) -> bool:
+    def should_craft_blindly(self) -> bool:
         """Whether to craft blindly: not while the guide has a fresh idea about the target."""
         return not self.target or all(self.visits[name] > 1 for name in self.frontier())
 
@@ -52,21 +56,23 @@ class Graph:
         needed = set(ancestors(self.world, self.belief, name))
         return [item for item, node in self.verified.items() if node.collectable and item in needed]
 
-    def witness(self, seen: Node) -> bool:
+    def record_recipe(self, seen: Node) -> bool:
         """Takes in how an item was just obtained, and says whether it is new.
 
         Tools and benches are seen as held, not as needed. So those of a known item are dropped if it came without them.
         """
         old = self.verified.get(seen.name)
         if old is None:
-            self.verified[seen.name], self._choices = replace(seen, iteration=self.iterations), None
+            self.verified[seen.name] = replace(seen, iteration=self.iterations)
+            self._choices = None
         elif (old.collectable, old.recipe) == (seen.collectable, seen.recipe) and old != seen:
             grades = ["", *self.world.tools, old.tool]
             tool = min(old.tool, seen.tool, key=grades.index)
             if tool != old.tool and seen.name in ancestors(self.world, self.verified, tool):
                 tool = old.tool
             new = replace(old, tool=tool, table=old.table and seen.table, furnace=old.furnace and seen.furnace)
-            self.verified[seen.name], self._choices = new, self._choices if new == old else None
+            self.verified[seen.name] = new
+            self._choices = self._choices if new == old else None
         return old is None
 
     def untried(self, counts: np.ndarray, rng: np.random.Generator) -> list[str]:
@@ -93,11 +99,9 @@ class Graph:
         return {"visits": dict(self.visits), "iterations": self.iterations, "fruitless": self._fruitless}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.visits, self.iterations, self._fruitless = (
-            Counter(state["visits"]),
-            state["iterations"],
-            state["fruitless"],
-        )
+        self.visits = Counter(state["visits"])
+        self.iterations = state["iterations"]
+        self._fruitless = state["fruitless"]
         self._choices = None
 
     def _sorted(self) -> tuple[list[str], list[list[str]]]:

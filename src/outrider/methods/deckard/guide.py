@@ -19,7 +19,8 @@ from outrider.envs.worlds.world import World
 from outrider.methods.deckard.planner import needs_of
 from outrider.methods.deckard.settings import GuideSettings
 
-GUIDE_FILE, ANSWERS_FILE = "guide.json", "answers.json"
+GUIDE_FILE = "guide.json"
+ANSWERS_FILE = "answers.json"
 
 _BUILT_IN = Path(__file__).with_name("guides")
 _EXAMPLES = {
@@ -77,7 +78,8 @@ def cleaned(tree: Tree, world: World) -> tuple[Tree, list[str]]:
 
 def parsed(answers: dict[str, str], world: World) -> tuple[Tree, list[str]]:
     """From answers in the words of `_EXAMPLES`."""
-    tree, faults = {}, []
+    tree = {}
+    faults = []
 
     def singular(words: str) -> str:
         name = item_name(words)
@@ -108,7 +110,8 @@ def _without(node: Node, names: set[str], world: World) -> Node:
 
 def _asker(settings: GuideSettings, world: World, device: torch.device) -> Callable[[str], str]:
     """It answers greedily, so that the same model writes the same guide. No code of the model's own is run."""
-    transformers, name = require("transformers", "llm"), str(locate(settings.model))
+    transformers = require("transformers", "llm")
+    name = str(locate(settings.model))
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         model = transformers.AutoModelForCausalLM.from_pretrained(name, trust_remote_code=False, use_safetensors=True)

@@ -58,7 +58,7 @@ def train(config: DeckardConfig, run: Run) -> Result:
             count = len(verified)
             run.count(len(list(collector.moves(config.explore.collect_steps))) * envs.count)
             for name in list(verified)[count:]:
-                run.say(_news(graph, name))
+                run.say(_describe_verified(graph, name))
         elif skills.base and len(skills.adapters.keys() - _ready(config)) < config.skills.most:
             item = untrained()[0]
             trained[item], folder = train_skill(config, run, policy, item)
@@ -102,7 +102,7 @@ def _brief(result: Result) -> dict[str, Any]:
     return success | {name: result[name] for name in ("env_steps", "kl_to_base")}
 
 
-def _news(graph: Graph, name: str) -> str:
+def _describe_verified(graph: Graph, name: str) -> str:
     node = graph.verified[name]
     guess = f" The guide said: {graph.guide[name]}." if graph.status(name) == "corrected" else ""
     return f"Iteration {node.iteration}: {name} is {node}.{guess}"

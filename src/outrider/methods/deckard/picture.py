@@ -16,19 +16,23 @@ _STYLES = {
     "found": ("#d6e9f6", "#0072b2", "found without a guess"),
 }
 _MOST_NODES = 36
-_WIDTH, _HEIGHT, _BOX = 2.7, 1.05, 2.1
+_WIDTH = 2.7
+_HEIGHT = 1.05
+_BOX = 2.1
 
 
 def draw_graph(path: Path, graph: Graph) -> None:
     """Of a large graph it shows what the target needs, and then the earliest discoveries."""
-    world, belief = graph.world, graph.belief
+    world = graph.world
+    belief = graph.belief
     wanted = [*ancestors(world, belief, graph.target), *graph.verified, *graph.guide]
     names = [name for name in dict.fromkeys(wanted) if name in belief][:_MOST_NODES]
     places = _places({name: [need for need in needs_of(world, belief[name]) if need in names] for name in names})
     width = max((x for x, _ in places.values()), default=0) + _WIDTH
     height = 2 * max((y for _, y in places.values()), default=0) + _HEIGHT
     figure = require("matplotlib.figure", "plot").Figure(figsize=(max(width, 8.5), height + 1), layout="constrained")
-    patches, axes = require("matplotlib.patches", "plot"), figure.subplots()
+    patches = require("matplotlib.patches", "plot")
+    axes = figure.subplots()
     axes.set(xlim=(-_WIDTH / 2, width - _WIDTH / 2), ylim=(height / 2, -height / 2), aspect="equal")
     axes.set_axis_off()
     for name, (x, y) in places.items():

@@ -12,7 +12,7 @@ from outrider.envs.worlds.world import Action, World
 ANY = "any"
 """A pseudo-item, which the base seeks and any gain counts as."""
 
-Held = dict[str, int]
+PickledObject = dict[str, int]
 """The items whose count is not 0."""
 
 _PLACINGS = 8  # a bench needs free ground, so it is tried again after a step in any direction
@@ -26,7 +26,7 @@ class Plan(NamedTuple):
     """Otherwise, what could be sought."""
 
 
-def held_in(world: World, counts: np.ndarray) -> Held:
+def held_in(world: World, counts: np.ndarray) -> PickledObject:
     places = counts.nonzero()[0]
     return {
         world.items[place]: int(count) for place, count in zip(places.tolist(), counts[places].tolist(), strict=True)
@@ -48,7 +48,8 @@ def needs_of(world: World, node: Node) -> list[str]:
 
 def ancestors(world: World, nodes: Mapping[str, Node], name: str) -> list[str]:
     """The item itself, and all that it needs at any remove."""
-    found, seen = [name], {name}
+    found = [name]
+    seen = {name}
     for item in found:
         for need in needs_of(world, nodes[item]) if item in nodes else ():
             if need not in seen:
@@ -61,11 +62,13 @@ class Planner:
     """An item without a node is sought like a collectable."""
 
     def __init__(self, world: World, nodes: Mapping[str, Node]) -> None:
-        self._world, self._nodes = world, nodes
+        self._world = world
+        self._nodes = nodes
 
-    def plan(self, goal: str, held: Held, above: tuple[str, ...] = ()) -> Plan:
+    def plan(self, goal: str, held: PickledObject, above: tuple[str, ...] = ()) -> Plan:
         """For one more of `goal`."""
-        world, placed = self._world, self._world.placed
+        world = self._world
+        placed = self._world.placed
         missing, order = self._expand(goal, held)
         if missing and any(bench in held for bench in placed):  # gathering will leave them behind
             missing, order = self._expand(goal, {item: count for item, count in held.items() if item not in placed})
@@ -83,9 +86,10 @@ class Planner:
                 wanted += for_tool.wanted
         return Plan("", list(dict.fromkeys(wanted)))
 
-    def _expand(self, goal: str, held: Held) -> tuple[list[str], list[str]]:
+    def _expand(self, goal: str, held: PickledObject) -> tuple[list[str], list[str]]:
         """The raw materials that are missing, and the crafts in an order that works."""
-        world, stock = self._world, dict(held)
+        world = self._world
+        stock = dict(held)
         missing: list[str] = []
         order: list[str] = []
 
@@ -109,7 +113,7 @@ class Planner:
         make(goal, 1, ())
         return missing, order
 
-    def _has_all_for(self, name: str, held: Held) -> bool:
+    def _has_all_for(self, name: str, held: PickledObject) -> bool:
         node = self._nodes[name]
         needs = dict.fromkeys(benches_of(self._world, node), 1) | node.recipe
         return all(held.get(item, 0) >= count for item, count in needs.items())
@@ -126,16 +130,20 @@ class Pursuit:
     had: int = 0
     """The count of `craft` when its script began."""
 
-    def follow(self, plan: Plan, held: Held, patience: int, rng: np.random.Generator | None) -> None:
+    def follow(self, plan: Plan, held: PickledObject, patience: int, rng: np.random.Generator | None) -> None:
         if plan.craft:
             self.begin(plan.craft, held)
         elif self.sought not in plan.wanted or self.age >= patience:
-            self.sought, self.age = plan.wanted[rng.integers(len(plan.wanted)) if rng else 0], 0
+            self.sought = plan.wanted[rng.integers(len(plan.wanted)) if rng else 0]
+            self.age = 0
 
-    def begin(self, craft: str, held: Held) -> None:
-        self.sought, self.craft, self.age, self.had = "", craft, 0, held.get(craft, 0)
+    def begin(self, craft: str, held: PickledObject) -> None:
+        self.sought = ""
+        self.craft = craft
+        self.age = 0
+        self.had = held.get(craft, 0)
 
-    def has_crafted(self, held: Held) -> bool:
+    def has_crafted(self, held: PickledObject) -> bool:
         return bool(self.craft) and held.get(self.craft, 0) > self.had
 
     def has_failed(self, world: World) -> bool:
@@ -144,7 +152,8 @@ class Pursuit:
 
     def advance(self, world: World, rng: np.random.Generator | None) -> Action | None:
         """The script's next action; None while seeking, which is a sub-policy's work."""
-        step, self.age = self.age, self.age + 1
+        step = self.age
+        self.age = self.age + 1
         if not self.craft:
             return None
         if self.craft in world.placed and step % 2:

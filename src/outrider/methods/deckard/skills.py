@@ -29,7 +29,9 @@ class Skills(nn.Module):
 
     def __init__(self, world: World, spec: Spec, base: Base | None) -> None:
         super().__init__()
-        self.world, self.spec, self.base = world, spec, base
+        self.world = world
+        self.spec = spec
+        self.base = base
         self.adapters: dict[str, dict[str, Any]] = {}
         self.skilled = set(world.gathers)
         self._places: dict[str, int] = {}
@@ -37,7 +39,8 @@ class Skills(nn.Module):
 
     def add(self, item: str, adapter: dict[str, Any], name: str) -> None:
         assert self.base is not None
-        self.adapters[item], self._places[item] = adapter, len(self.networks)
+        self.adapters[item] = adapter
+        self._places[item] = len(self.networks)
         self.networks.append(self.base.load_adapter(adapter, name))
         self.skilled.add(item)
 
@@ -54,7 +57,7 @@ class Skills(nn.Module):
             step.obs[MASK][:, : len(allowed)] if MASK in step.obs else True
         )
 
-    def carry_out(
+    def act_on_plans(
         self,
         pursuits: Sequence[Pursuit],
         nodes: Mapping[str, Node],
@@ -82,14 +85,17 @@ class Skills(nn.Module):
         self, sought: Sequence[str], carry: Carry, step: Step, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, Carry]:
         assert self.base is not None
-        base, device = self.base, self.base.network.device
+        base = self.base
+        device = self.base.network.device
         places = np.array([self._places.get(item, 0) for item in sought])
-        logits, memory = np.zeros((len(places), base.action.width), np.float32), within(MEMORY, carry)
+        logits = np.zeros((len(places), base.action.width), np.float32)
+        memory = within(MEMORY, carry)
         later = {key: value.clone() for key, value in memory.items()}
         for place in np.unique(places).tolist():
             network: Network = self.networks[place]
             ours = np.flatnonzero(places == place)
-            index, first = torch.from_numpy(ours).to(device), torch.from_numpy(step.first[None, ours]).to(device)
+            index = torch.from_numpy(ours).to(device)
+            first = torch.from_numpy(step.first[None, ours]).to(device)
             frozen = network.frozen_features(tensors(select(step.obs, ours), device))
             features, remembered = network(frozen, first, rows(memory, index))
             logits[ours] = array(network.head(features))
@@ -110,11 +116,14 @@ class DeckardPolicy(nn.Module):
 
     def __init__(self, config: DeckardConfig, spec: Spec) -> None:
         super().__init__()
-        self._config, self._spec, self.target = config, spec, config.target
+        self._config = config
+        self._spec = spec
+        self.target = config.target
         self.verified: Tree = {}
 
     def on(self, skills: Skills, verified: Tree) -> "DeckardPolicy":
-        self.skills, self.verified = skills, verified
+        self.skills = skills
+        self.verified = verified
         self._names = ["", ANY, *skills.world.items]
         self._numbers = {name: number for number, name in enumerate(self._names)}
         return self
@@ -123,15 +132,17 @@ class DeckardPolicy(nn.Module):
         return self.skills.initial(count) | {_PURSUIT: torch.zeros(count, 4, dtype=torch.int64)}
 
     def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
-        world, planner = self.skills.world, Planner(self.skills.world, self.verified)
-        goal, pursuits = self.target or next(reversed(self.verified), ANY), self.pursuits(carry)
+        world = self.skills.world
+        planner = Planner(self.skills.world, self.verified)
+        goal = self.target or next(reversed(self.verified), ANY)
+        pursuits = self.pursuits(carry)
         for slot, counts in enumerate(step.obs[INVENTORY]):
             held = held_in(world, counts)
             if step.first[slot] or pursuits[slot].has_crafted(held) or pursuits[slot].has_failed(world):
                 pursuits[slot] = Pursuit()
             if not pursuits[slot].craft:
                 pursuits[slot].follow(planner.plan(goal, held), held, self._config.explore.item_steps, rng)
-        action, carry, _ = self.skills.carry_out(pursuits, self.verified, carry, step, rng)
+        action, carry, _ = self.skills.act_on_plans(pursuits, self.verified, carry, step, rng)
         numbers = [(self._numbers[one.sought], self._numbers[one.craft], one.age, one.had) for one in pursuits]
         return Decision(action, carry | {_PURSUIT: torch.tensor(numbers)}, {})
 

@@ -11,7 +11,10 @@ EPISODE_STEPS = 200
 SEGMENT_STEPS = 128
 MAX_EPISODES = 1_000
 GOALS = ((0, 20), (20, 0), (10, 20), (16, 16), (20, 10))
-_GAMMA, _LAMBDA, _VALUE_RATE, _NOVELTY_BASE = 0.99, 0.95, 0.1, 1.02
+_GAMMA = 0.99
+_LAMBDA = 0.95
+_VALUE_RATE = 0.1
+_NOVELTY_BASE = 1.02
 _MOVES = np.array([(-1, 0), (1, 0), (0, 1), (0, -1)])
 
 
@@ -68,12 +71,14 @@ def replay(weights: Weights, actions: np.ndarray) -> Tables:
 def _walk(tables: Tables, weights: Weights, draws: np.ndarray, actions: np.ndarray, goal: tuple) -> np.ndarray:
     """Follows `actions`, or if there are none the policy. Returns the cells covered after each step taken."""
     segment = np.empty((SEGMENT_STEPS, 5), np.int64)  # x, y, action, next x, next y
-    visited, covered = np.zeros((SIZE, SIZE), np.bool_), np.empty(len(draws), np.int64)
+    visited = np.zeros((SIZE, SIZE), np.bool_)
+    covered = np.empty(len(draws), np.int64)
     x = y = total = 0
     for t in range(len(draws)):
         action = actions[t] if len(actions) else _draw(tables.policy[x, y], draws[t])
         total += not visited[x, y]
-        visited[x, y], covered[t] = True, total
+        visited[x, y] = True
+        covered[t] = total
         next_x = min(max(x + _MOVES[action, 0], 0), SIZE - 1)
         next_y = min(max(y + _MOVES[action, 1], 0), SIZE - 1)
         segment[t % SEGMENT_STEPS] = x, y, action, next_x, next_y
@@ -104,7 +109,8 @@ def learn(tables: Tables, weights: Weights, segment: np.ndarray) -> None:
         reward = weights.novelty * _NOVELTY_BASE ** -tables.counts[next_x, next_y].sum()
         errors[t] = reward + _GAMMA * later_value - tables.value[next_x, next_y]
         advantage = errors[t] + _GAMMA * _LAMBDA * advantage
-        tables.advantage[x, y, action], later_value = advantage, tables.value[next_x, next_y]
+        tables.advantage[x, y, action] = advantage
+        later_value = tables.value[next_x, next_y]
     for t in range(len(segment)):
         x, y, action, next_x, next_y = segment[t]
         tables.value[next_x, next_y] += _VALUE_RATE * errors[t]

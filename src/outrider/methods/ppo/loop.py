@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from outrider.collection.collector import Collector, RolloutCollector
-from outrider.collection.episodes import Scoreboard
+from outrider.collection.episodes import EpisodeStatistics
 from outrider.config import Method
 from outrider.core import ranks
 from outrider.core.spec import Spec
@@ -59,7 +59,7 @@ def train(config: PPOConfig, run: Run) -> Result:
     return evaluator.finish() | ({"rooms": rooms} if rooms else {})
 
 
-def _rooms(scores: Scoreboard) -> list[int]:
+def _rooms(scores: EpisodeStatistics) -> list[int]:
     """Those that any rank has seen."""
     return sorted(set().union(*ranks.exchange(scores.rooms)))
 

@@ -12,7 +12,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from outrider.collection.collector import Collector
-from outrider.collection.episodes import Scoreboard
+from outrider.collection.episodes import EpisodeStatistics
 from outrider.collection.rollout import Rollout
 from outrider.core import clock, imports, ram, remote, seeds
 from outrider.core.protocols import Compiler
@@ -41,7 +41,7 @@ class OverlappedCollector:
         self._config = config
         self._run = run
         self._policy = policy
-        self.scores = Scoreboard()
+        self.scores = EpisodeStatistics()
         self._next: Future[dict[str, Any]] | None = None
         self._gradient_steps = 0
         self._listener = ThreadPoolExecutor(1)

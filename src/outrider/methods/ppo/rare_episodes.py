@@ -36,7 +36,7 @@ class RareEpisodes:
             self._open[slot] = []
             begins[slot] = t + 1
             seeds = rollout.facts[t].get("episode_seed")
-            self._consider(episode | {"seed": None if seeds is None else int(seeds[slot])}, steps)
+            self._keep_if_rare(episode | {"seed": None if seeds is None else int(seeds[slot])}, steps)
         for slot, begin in enumerate(begins):
             self._open[slot].append(select(columns, (slice(begin, None), slot)))
         return {"episode/distinct_scores": len(self._scores)}
@@ -50,7 +50,7 @@ class RareEpisodes:
         self._scores = Counter(state["scores"])
         self._rooms = Counter(state["rooms"])
 
-    def _consider(self, episode: Episode, steps: Arrays) -> None:
+    def _keep_if_rare(self, episode: Episode, steps: Arrays) -> None:
         rooms = episode.get("rooms", [])
         length = int(episode["length"])
         earlier = self._scores[str(episode["return"])], self._rooms[str(rooms)]

@@ -36,7 +36,8 @@ def estimator_errors(estimators: Estimators, board: Board, obs: np.ndarray, max_
     """
     rng = seeds.stream(0, "diagnostics")
     pairs = concatenate([_pairs(estimators, board, *one, rng) for one in zip(*board.read(obs), strict=True)])
-    true, names = pairs["true"], [name for name in _ERRORS if name != "reward_error" or "reward" in estimators.heads]
+    true = pairs["true"]
+    names = [name for name in _ERRORS if name != "reward_error" or "reward" in estimators.heads]
     is_near = (true > 0) & (true < estimators.settings.distance_atoms)
     figures: dict[str, Any] = {name: float(pairs[name][is_near].mean()) for name in names}
     figures["wrong_termination"] = float(pairs["wrong_termination"].mean())
@@ -55,7 +56,8 @@ def generator_figures(generator: Generator, board: Board, obs: np.ndarray) -> di
     to lava or to a state that is cut off."""
     cells, states = board.read(obs)
     decoded = board.canonical(cells, generator.decode(np.tile(np.arange(generator.codes), (len(obs), 1)), obs))
-    covered, useless = [], []
+    covered = []
+    useless = []
     for layout, state, imagined in zip(cells, states, decoded, strict=True):
         oracle = oracle_of(board, layout)
         is_useful = oracle.reachable(state) & (layout[board.cell(np.arange(board.states))] != LAVA)
@@ -67,7 +69,9 @@ def generator_figures(generator: Generator, board: Board, obs: np.ndarray) -> di
 @torch.no_grad()
 def _pairs(estimators: Estimators, board: Board, cells: np.ndarray, start: int, rng: np.random.Generator) -> Arrays:
     """From every state that can be played, to the goal and a few states off the lava."""
-    oracle, gamma, states = oracle_of(board, cells), estimators.settings.gamma, np.arange(board.states)
+    oracle = oracle_of(board, cells)
+    gamma = estimators.settings.gamma
+    states = np.arange(board.states)
     is_reachable = oracle.reachable(start)
     sources = np.flatnonzero(is_reachable & ~oracle.is_terminal)
     others = rng.permutation(states[~oracle.is_terminal & (board.canonical(cells[None], states[None])[0] == states)])
@@ -78,10 +82,12 @@ def _pairs(estimators: Estimators, board: Board, cells: np.ndarray, start: int, 
     action, distance, discount, reward = map(array, estimators.edges(features, next(ends), next(ends)))
 
     distances, rewards = oracle.paths(states, gamma)
-    true, after = distances[source, target], oracle.next_state[source, action]
+    true = distances[source, target]
+    after = oracle.next_state[source, action]
     column = np.tile(np.arange(len(targets)), len(sources))
     greedy = np.tile(states[:, None], len(targets))
-    greedy[source, column], greedy[targets, np.arange(len(targets))] = after, targets
+    greedy[source, column] = after
+    greedy[targets, np.arange(len(targets))] = targets
     for _ in range(board.states.bit_length()):  # doubles the steps taken
         greedy = np.take_along_axis(greedy, greedy, 0)
     return {

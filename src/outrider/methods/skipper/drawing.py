@@ -7,7 +7,10 @@ import numpy as np
 
 from outrider.envs.tasks.lava.board import Board
 
-_EDGE, _WAY, _CHECKPOINT, _TARGET = (150, 165, 190), (40, 90, 200), (45, 55, 75), (170, 40, 190)
+_EDGE = (150, 165, 190)
+_WAY = (40, 90, 200)
+_CHECKPOINT = (45, 55, 75)
+_TARGET = (170, 40, 190)
 
 
 class Sketch(NamedTuple):

@@ -48,7 +48,7 @@ class Histograms(nn.Module):
     def forward(self, states: Tensor, targets: Tensor) -> Tensor:
         return self.mlp(torch.cat([states, targets], -1)).unflatten(-1, (len(self.atoms), -1))
 
-    def among(self, features: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
+    def of_pairs(self, features: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
         """The same for pairs of rows of `features`, with the first layer applied once to each row."""
         first = self.mlp.linears[0]
         source_weight, target_weight = first.weight.chunk(2, dim=1)
@@ -73,13 +73,17 @@ class Estimators(nn.Module):
 
     def __init__(self, entry: ObsSpec, actions: int, settings: EstimatorSettings, with_reward: bool) -> None:
         super().__init__()
-        self.settings, gamma, longest = settings, settings.gamma, settings.distance_atoms
+        self.settings = settings
+        gamma = settings.gamma
+        longest = settings.distance_atoms
         if settings.distance_as == "steps":
             lengths = torch.arange(1.0, longest + 1)
-            discounts, atoms = gamma**lengths, {"distance": lengths}
+            discounts = gamma**lengths
+            atoms = {"distance": lengths}
         else:
             discounts = torch.linspace(0, gamma, longest)
-            lengths, atoms = (discounts.log() / math.log(gamma)).clamp(1, _LONGEST), {"distance": discounts}
+            lengths = (discounts.log() / math.log(gamma)).clamp(1, _LONGEST)
+            atoms = {"distance": discounts}
         if settings.policy == "value":
             low, high = (0, 1) if settings.intrinsic == "sparse" else (-longest, -1)
             atoms["value"] = torch.linspace(low, high, settings.value_atoms)
@@ -103,7 +107,7 @@ class Estimators(nn.Module):
     def edges(self, features: Tensor, sources: Tensor, targets: Tensor, with_reward: bool = True) -> Edges:
         """Between rows of `features`. The reward is 0 where it is not estimated."""
         heads = {name: head for name, head in self.heads.items() if with_reward or name != "reward"}
-        logits = {name: head.among(features, sources, targets) for name, head in heads.items()}  # type: ignore[operator]
+        logits = {name: head.of_pairs(features, sources, targets) for name, head in heads.items()}  # type: ignore[operator]
         action = self.q_values(logits[self.guide]).argmax(-1)
         distances = at_action(logits["distance"], action).softmax(-1)
         reward = distances.new_zeros(len(action))

@@ -82,7 +82,8 @@ class Generator(Module):
 
     def __init__(self, board: Board, settings: GeneratorSettings) -> None:
         super().__init__()
-        self.bits, self.codes = settings.bits, 2**settings.bits
+        self.bits = settings.bits
+        self.codes = 2**settings.bits
         self.compressor = _compressor(board, settings)
         self.decoder = (_DenseDecoder if settings.kind == "dense" else _ResidualDecoder)(board, settings)
         bits = torch.arange(self.codes)[:, None] >> torch.arange(self.bits) & 1
@@ -122,7 +123,8 @@ class Generator(Module):
 
 class GeneratorLearner:
     def __init__(self, generator: Generator, settings: GeneratorSettings) -> None:
-        self._generator, self._settings = generator, settings
+        self._generator = generator
+        self._settings = settings
         self._optimiser = Optimiser(generator.parameters(), settings.lr, eps=1.5e-4, max_norm=10.0)
         self._updates = 0
 
@@ -134,7 +136,8 @@ class GeneratorLearner:
         losses = nn.functional.cross_entropy(logits, states, reduction="none") + kl_weight * divergence
         self._optimiser.step(losses.mean())
         self._updates += 1
-        losses, accuracy = losses.detach(), (logits.argmax(-1) == states).float().mean()
+        losses = losses.detach()
+        accuracy = (logits.argmax(-1) == states).float().mean()
         return {"generator/loss": losses.mean(), "generator/accuracy": accuracy}, losses.clamp(min=0)
 
     def state_dict(self) -> dict[str, Any]:

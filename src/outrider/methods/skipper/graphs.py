@@ -26,10 +26,12 @@ def estimated_graph(
     estimators: Estimators, board: Board, cells: np.ndarray, vertices: np.ndarray, with_reward: bool = True
 ) -> Graph:
     """Each vertex is encoded once, and absent ones cost nothing."""
-    present, graph = vertices >= 0, empty_graph(vertices)
+    present = vertices >= 0
+    graph = empty_graph(vertices)
     features = features_of(estimators, board, cells[present.nonzero()[0]], vertices[present])
     pairs = present[:, :, None] & present[:, None]
-    (slot, source, target), row = pairs.nonzero(), present.cumsum().reshape(present.shape) - 1
+    slot, source, target = pairs.nonzero()
+    row = present.cumsum().reshape(present.shape) - 1
     ends = (torch.from_numpy(row[slot, end]).to(features.device) for end in (source, target))
     edges = estimators.edges(features, next(ends), next(ends), with_reward)
     graph.distance[pairs], graph.discount[pairs], graph.reward[pairs] = map(array, edges[1:])
@@ -42,9 +44,13 @@ def true_graph(board: Board, cells: np.ndarray, vertices: np.ndarray, gamma: flo
     graph = empty_graph(vertices)
     for slot, row in enumerate(vertices):
         present = np.flatnonzero(row >= 0)
-        oracle, states, pairs = oracle_of(board, cells[slot]), row[present], (slot, present[:, None], present)
+        oracle = oracle_of(board, cells[slot])
+        states = row[present]
+        pairs = (slot, present[:, None], present)
         distance, reward = (table[:, states] for table in oracle.paths(states, gamma))
-        graph.distance[pairs], graph.discount[pairs], graph.reward[pairs] = distance, gamma**distance, reward
+        graph.distance[pairs] = distance
+        graph.discount[pairs] = gamma**distance
+        graph.reward[pairs] = reward
         graph.terminal[slot, present] = oracle.is_terminal[states]
     return graph
 

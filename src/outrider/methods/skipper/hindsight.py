@@ -45,7 +45,9 @@ def relabel(
     The steps of episodes of these `lengths` lie end to end, and each has a row of uniform `draws`.
     `strategy` is a place in `_WITHIN_EPISODE`.
     """
-    pairs, count, start = np.empty((draws.size, 2), np.int64), 0, 0
+    pairs = np.empty((draws.size, 2), np.int64)
+    count = 0
+    start = 0
     candidates = np.empty(lengths.max(), np.int64)
     for length in lengths:
         end = start + length
@@ -67,7 +69,8 @@ def relabel(
                 for earlier in range(first, count):
                     is_new &= pairs[earlier, 1] != source
                 if is_new:
-                    pairs[count, 0], pairs[count, 1] = step, source
+                    pairs[count, 0] = step
+                    pairs[count, 1] = source
                     count += 1
         start = end
     return pairs[:count]
@@ -199,15 +202,20 @@ class OpenEpisodes:
     """Holds each slot's steps until its episode ends, since only then are its targets known."""
 
     def __init__(self, board: Board, count: int, replay: HindsightReplay) -> None:
-        self._board, self._replay = board, replay
-        self._cells, self._lengths = np.zeros((count, board.size**2), np.uint8), np.zeros(count, np.int64)
+        self._board = board
+        self._replay = replay
+        self._cells = np.zeros((count, board.size**2), np.uint8)
+        self._lengths = np.zeros(count, np.int64)
         self._steps = {name: np.zeros((count, 16), kind) for name, kind in _STEP.items()}
 
     def add(self, move: Move) -> None:
-        before, after, lengths = move.before, move.after, self._lengths
+        before = move.before
+        after = move.after
+        lengths = self._lengths
         columns = {"action": move.decision.action, "reward": after.reward, "terminal": after.terminal}
         cells, step = as_steps(self._board, before.obs[PLAIN], after.next_obs()[PLAIN], **columns)
-        self._cells[before.first], lengths[before.first] = cells[before.first], 0
+        self._cells[before.first] = cells[before.first]
+        lengths[before.first] = 0
         if (room := self._steps["state"].shape[1]) == lengths.max():
             self._steps = {name: np.pad(column, ((0, 0), (0, room))) for name, column in self._steps.items()}
         for name, column in self._steps.items():
@@ -221,5 +229,6 @@ class OpenEpisodes:
         return {"cells": self._cells, "lengths": self._lengths, "steps": self._steps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._cells, self._lengths = state["cells"].copy(), state["lengths"].copy()
+        self._cells = state["cells"].copy()
+        self._lengths = state["lengths"].copy()
         self._steps = {name: column.copy() for name, column in state["steps"].items()}

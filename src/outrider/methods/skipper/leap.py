@@ -32,7 +32,9 @@ class LeapPolicy(PlanningPolicy):
         return super().initial(count) | {"rest": torch.zeros(count, self._vertices)}
 
     def plan(self, memory: Arrays, cells: np.ndarray, states: np.ndarray, streams: Streams) -> None:
-        vertices, rest, is_new = memory["vertices"], memory["rest"], memory["vertices"][:, 0] == NONE
+        vertices = memory["vertices"]
+        rest = memory["rest"]
+        is_new = memory["vertices"][:, 0] == NONE
         for slot in np.flatnonzero(is_new).tolist():
             vertices[slot], rest[slot] = self._search(cells[slot, None], states[slot, None], streams[slot])
         vertices[:, 0] = states
@@ -54,7 +56,9 @@ class LeapPolicy(PlanningPolicy):
 
     def _search(self, cells: np.ndarray, state: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Every code is decoded once and every distinct state encoded once, however many chains are tried."""
-        board, settings, generator = self.board, self._settings, self.generator
+        board = self.board
+        settings = self._settings
+        generator = self.generator
         assert generator is not None
         decoded = board.canonical(cells, generator.decode(np.arange(generator.codes)[None], board.draw(cells, state)))
         distinct, place = np.unique(decoded[0], return_inverse=True)

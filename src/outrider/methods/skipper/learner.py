@@ -39,13 +39,21 @@ def backup(
         return reward + net.gamma * ahead * ~(reached | terminal)
     longest = float(net.distance_atoms)
     if head == "value" and net.intrinsic == "sparse":
-        there, never, onward = 1.0, 0.0, net.target_gamma * ahead
+        there = 1.0
+        never = 0.0
+        onward = net.target_gamma * ahead
     elif head == "value":
-        there, never, onward = -1.0, -longest, net.target_gamma * ahead - 1
+        there = -1.0
+        never = -longest
+        onward = net.target_gamma * ahead - 1
     elif net.distance_as == "steps":
-        there, never, onward = 1.0, longest, 1 + ahead
+        there = 1.0
+        never = longest
+        onward = 1 + ahead
     else:
-        there, never, onward = net.gamma, 0.0, net.gamma * ahead
+        there = net.gamma
+        never = 0.0
+        onward = net.gamma * ahead
     return torch.where(reached, there, torch.where(terminal, never, onward))
 
 
@@ -56,7 +64,8 @@ class FeatureCache:
     """
 
     def __init__(self, encoder: nn.Module, width: int, device: torch.device, capacity: int = 32_768) -> None:
-        self._encoder, self._table = encoder, torch.zeros(capacity, width, device=device)
+        self._encoder = encoder
+        self._table = torch.zeros(capacity, width, device=device)
         self._places: dict[bytes, int] = {}
 
     def clear(self) -> None:
@@ -66,7 +75,8 @@ class FeatureCache:
     def __call__(self, grids: np.ndarray) -> Tensor:
         if len(self._places) + len(grids) > len(self._table):
             self.clear()
-        places, known = self._places, len(self._places)
+        places = self._places
+        known = len(self._places)
         keys = grids.reshape(len(grids), -1).view(f"V{grids[0].size}").ravel().tolist()
         index = np.array([places.setdefault(key, len(places)) for key in keys])
         if len(places) > known:
@@ -87,12 +97,16 @@ class FeatureCache:
 
 class EstimatorLearner:
     def __init__(self, estimators: Estimators, settings: UpdateSettings, compiler: Compiler = plain) -> None:
-        self._online, self._settings, self._device = estimators, settings, estimators.lengths.device
+        self._online = estimators
+        self._settings = settings
+        self._device = estimators.lengths.device
         self._optimiser = Optimiser(estimators.parameters(), settings.lr, settings.adam_eps, settings.max_grad_norm)
         self.target = Target(estimators)
-        width, capacity = estimators.settings.bottleneck.width, max(32_768, 3 * settings.batch_size)
+        width = estimators.settings.bottleneck.width
+        capacity = max(32_768, 3 * settings.batch_size)
         self._lagged = FeatureCache(self.target.network.encoder, width, self._device, capacity)
-        self._learn, self._updates = compiler(self._gradient_step), 0
+        self._learn = compiler(self._gradient_step)
+        self._updates = 0
 
     def update(self, rows: Rows, weight: np.ndarray | None, imagined: np.ndarray | None = None) -> UpdateResult:
         settings = self._settings
@@ -117,13 +131,16 @@ class EstimatorLearner:
 
     def loss(self, batch: GoalBatch) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         """The loss, its parts, and each row's sum of them."""
-        online, count, total = self._online, len(batch.action), len(batch.reached)
+        online = self._online
+        count = len(batch.action)
+        total = len(batch.reached)
 
         def for_each_target(rows: Tensor) -> Tensor:
             return rows if total == count else torch.cat([rows, rows])
 
         here, there, targets = online.encoder(batch.grids).split([count, count, total])
-        lagged_there, lagged_targets = for_each_target(batch.lagged[:count]), batch.lagged[count:]
+        lagged_there = for_each_target(batch.lagged[:count])
+        lagged_targets = batch.lagged[count:]
         here, action, reward, terminal = map(for_each_target, (here, batch.action, batch.reward, batch.terminal))
         with torch.no_grad():
             next_action = online.q_values(online.heads[online.guide](for_each_target(there), targets)).argmax(-1)
@@ -143,7 +160,8 @@ class EstimatorLearner:
         means = {f"loss/{name}": part[:count].detach().mean() for name, part in parts.items()}
         if total > count:
             suppression = parts["distance"][count:].mean()
-            loss, means["loss/suppression"] = loss + self._settings.suppression * suppression, suppression.detach()
+            loss = loss + self._settings.suppression * suppression
+            means["loss/suppression"] = suppression.detach()
         return loss, means, errors.detach().clamp(min=0)
 
     def state_dict(self) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from outrider.methods.skipper.generator import GeneratorLearner
 from outrider.methods.skipper.hindsight import HindsightReplay, OpenEpisodes, Rows
 from outrider.methods.skipper.learner import EstimatorLearner
 from outrider.methods.skipper.policy import PlanningExplorer, PlanningPolicy
-from outrider.methods.skipper.pretraining import load_generator, pretrain, teach
+from outrider.methods.skipper.pretraining import load_generator, pretrain, update_generator
 from outrider.methods.skipper.settings import PlanningConfig
 from outrider.nets.layers import array
 from outrider.ops.schedules import crossed
@@ -29,7 +29,8 @@ def train(config: PlanningConfig, run: Run, build: Callable[[Spec], PlanningPoli
     envs = training_envs(config, run)
     policy = build(envs.spec).to(run.device)
     evaluator = Evaluator.beside(envs, config, run, policy)
-    first_stage, generator_learner = {}, None
+    first_stage = {}
+    generator_learner = None
     if policy.generator is not None:
         if config.pretrain.steps:
             first_stage = {"pretrain": pretrain(config, run, policy.generator)}
@@ -56,7 +57,7 @@ def train(config: PlanningConfig, run: Run, build: Callable[[Spec], PlanningPoli
         metrics, errors = learner.update(rows, weight, imagined)
         replay.sampler.update_priorities(index, array(errors))
         if generator_learner and run.updates % config.generator.every == 0:
-            metrics |= teach(generator_learner, rows, run.device)[0]
+            metrics |= update_generator(generator_learner, rows, run.device)[0]
         run.log(metrics)
         run.count(updates=1)
 

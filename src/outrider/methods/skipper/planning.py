@@ -6,7 +6,9 @@ import numpy as np
 
 from outrider.core.jit import kernel
 
-_FAR, _TOLERANCE, _MEDOID_PASSES = 1000.0, 1e-5, 5
+_FAR = 1000.0
+_TOLERANCE = 1e-5
+_MEDOID_PASSES = 5
 
 
 class Graph(NamedTuple):
@@ -50,12 +52,12 @@ def prune(graph: Graph, present: np.ndarray, keep: int, order: np.ndarray) -> np
     medoids = np.column_stack([np.zeros(len(order), int), starts, np.full(len(order), order.shape[1] - 1)])
     for row in np.flatnonzero(present.sum(1) > keep):
         is_free[row, medoids[row]] = False
-        _improve(medoids[row], is_free[row], distance[row] * present[row])
+        _swap_medoids(medoids[row], is_free[row], distance[row] * present[row])
     return medoids
 
 
 @kernel()
-def _improve(medoids: np.ndarray, is_free: np.ndarray, distance: np.ndarray) -> None:
+def _swap_medoids(medoids: np.ndarray, is_free: np.ndarray, distance: np.ndarray) -> None:
     """Each inner medoid in turn becomes the free vertex that most lowers the summed distance to the nearest one."""
     nearest = np.empty(len(distance))
     for _ in range(_MEDOID_PASSES):
@@ -70,8 +72,11 @@ def _improve(medoids: np.ndarray, is_free: np.ndarray, distance: np.ndarray) -> 
             for vertex in range(len(distance)):
                 cost = _cost(nearest, distance[vertex])
                 if is_free[vertex] and cost < lowest:
-                    is_free[medoids[slot]], is_free[vertex] = True, False
-                    medoids[slot], lowest, has_changed = vertex, cost, True
+                    is_free[medoids[slot]] = True
+                    is_free[vertex] = False
+                    medoids[slot] = vertex
+                    lowest = cost
+                    has_changed = True
         if not has_changed:
             break
 
@@ -93,11 +98,13 @@ def solve(graph: Graph, is_here: np.ndarray, max_edge: float, sweeps: int) -> Pl
     goes_on[:, 0] = True
     edges = np.isfinite(graph.distance) & (graph.distance <= max_edge) & ~np.eye(is_here.shape[1], dtype=bool)
     edges &= goes_on[:, :, None] & ~is_here[:, None]
-    reward, discount = graph.reward * edges, graph.discount * edges
+    reward = graph.reward * edges
+    discount = graph.discount * edges
     values = np.zeros(is_here.shape, reward.dtype)
     for _ in range(sweeps):
         q = reward + discount * values[:, None]
-        before, values = values, q.max(-1)
+        before = values
+        values = q.max(-1)
         if np.array_equal(before, values):
             break
     first = np.where(edges[:, 0], q[:, 0], -np.inf)
@@ -114,7 +121,8 @@ def cheapest_chain(cost: np.ndarray, vertex_of_code: np.ndarray, draws: np.ndarr
     `cost` is [V, V], and `draws` are uniform, [rounds, samples, subgoals, bits].
     """
     samples, subgoals, bits = draws.shape[1:]
-    chances, chains = np.full((subgoals, bits), 0.5), np.full((samples, subgoals + 2), len(cost) - 1)
+    chances = np.full((subgoals, bits), 0.5)
+    chains = np.full((samples, subgoals + 2), len(cost) - 1)
     chains[:, 0] = 0
     for uniform in draws:
         ones = uniform < chances

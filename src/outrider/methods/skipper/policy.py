@@ -44,7 +44,9 @@ class PlanningPolicy(Module):
 
     def __init__(self, config: PlanningConfig, spec: Spec, vertices: int, every: int, with_reward: bool) -> None:
         super().__init__()
-        self.board, self._vertices, self._every = board_of(spec), vertices, every
+        self.board = board_of(spec)
+        self._vertices = vertices
+        self._every = every
         self.estimators = Estimators(self.board.entry, self.board.actions, config.net, with_reward)
         self.generator = None if config.generator.kind == "oracle" else Generator(self.board, config.generator)
 
@@ -67,13 +69,15 @@ class PlanningPolicy(Module):
 
     def act_unless(self, is_random: np.ndarray, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
         """A slot that acts at random does not plan now, and plans at its next greedy step."""
-        memory, obs = {name: tensor.numpy().copy() for name, tensor in carry.items()}, step.obs[PLAIN]
+        memory = {name: tensor.numpy().copy() for name, tensor in carry.items()}
+        obs = step.obs[PLAIN]
         for part in memory.values():
             part[step.first] = NONE
         memory["age"] += 1
         memory["timer"] += 1
         memory["target"][is_random] = NONE
-        (cells, states), target = self.board.read(obs), memory["target"]
+        cells, states = self.board.read(obs)
+        target = memory["target"]
 
         def streams(slots: np.ndarray) -> Streams:
             return [rng or _stream_of(obs[slot], memory["age"][slot]) for slot in np.flatnonzero(slots)]
@@ -106,8 +110,10 @@ class PlanningPolicy(Module):
         return array(estimators.q_values(estimators.heads[estimators.guide](*features.chunk(2))))
 
     def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:
-        (cells, states), board = self.board.read(step.obs[PLAIN]), self.board
-        vertices, target = decision.carry["vertices"].numpy(), decision.carry["target"].numpy()
+        cells, states = self.board.read(step.obs[PLAIN])
+        board = self.board
+        vertices = decision.carry["vertices"].numpy()
+        target = decision.carry["target"].numpy()
         if target[0] == NONE:
             return Mind({"target": "none"})
         sketch = self.sketch(cells, vertices, int(target[0]))

@@ -25,7 +25,8 @@ from outrider.nets.layers import array
 from outrider.runtime.run import Result, Run
 from outrider.training.envs import training_envs
 
-STAGE, FILE = "generator", "generator.safetensors"
+STAGE = "generator"
+FILE = "generator.safetensors"
 _EPISODES_AT_ONCE = 2_000
 
 
@@ -59,7 +60,9 @@ def load_generator(generator: Generator, source: str | Path) -> None:
         raise InputError(f"{path} is no generator for this grid and these generator settings.") from None
 
 
-def teach(learner: GeneratorLearner, rows: Rows, device: torch.device) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
+def update_generator(
+    learner: GeneratorLearner, rows: Rows, device: torch.device
+) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
     """The row's target is the context: the same layout, with the agent elsewhere."""
     obs, context, states = (torch.from_numpy(part).to(device) for part in (rows.obs, rows.target_obs, rows.state))
     return learner.update(obs, context, states)
@@ -91,7 +94,7 @@ def _train(config: GeneratorConfig, run: Run) -> Result:
             with run.timer("learning"):
                 for _ in range(config.updates if replay.size else 0):
                     index, _ = replay.sampler.draw(config.batch_size)
-                    metrics, losses = teach(learner, replay.read(index), run.device)
+                    metrics, losses = update_generator(learner, replay.read(index), run.device)
                     replay.sampler.update_priorities(index, array(losses))
                     run.log(metrics)
                     run.count(updates=1)
@@ -109,7 +112,8 @@ def _fill(replay: HindsightReplay, board: Board, dataset: Dataset) -> None:
         some = bounds[first : first + _EPISODES_AT_ONCE + 1]
         index = np.arange(some[0], some[-1])
         columns = {name: dataset.columns[name][index] for name in ("action", "reward", "terminal")}
-        obs, next_obs = dataset.observations(index)[PLAIN], dataset.next_observations(index)[PLAIN]
+        obs = dataset.observations(index)[PLAIN]
+        next_obs = dataset.next_observations(index)[PLAIN]
         cells, steps = as_steps(board, obs, next_obs, **columns)
         replay.add(cells[some[:-1] - some[0]], np.diff(some), steps)
     if not replay.size:

@@ -142,7 +142,8 @@ class PlanningConfig(HindsightConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        generator, pretrain = self.generator, self.pretrain
+        generator = self.generator
+        pretrain = self.pretrain
         if (pretrain.only or pretrain.dataset) and not pretrain.steps:
             raise InputError("Give pretrain.steps: without them there is no pretraining.")
         if generator.kind == "oracle" and (pretrain.steps or generator.start_from):

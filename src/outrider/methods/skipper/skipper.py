@@ -36,7 +36,8 @@ class SkipperPolicy(PlanningPolicy):
 
     def checkpoints(self, cells: np.ndarray, states: np.ndarray, streams: Streams) -> np.ndarray:
         """The vertices of new graphs: imagined, rid of duplicates, and pruned."""
-        board, settings = self.board, self._settings
+        board = self.board
+        settings = self._settings
         imagined = board.canonical(cells, self._imagine(cells, states, streams))
         keys = vertices = np.column_stack([states, imagined, board.goal(cells)])
         if settings.unique == "codes" and self.generator is not None:
@@ -44,10 +45,12 @@ class SkipperPolicy(PlanningPolicy):
             keys = self.generator.encode(obs).reshape(vertices.shape)
         if settings.unique != "none":
             vertices = np.where(planning.first_of_each(keys), vertices, NONE)
-        graph, present = empty_graph(vertices), vertices != NONE
+        graph = empty_graph(vertices)
+        present = vertices != NONE
         if (crowded := present.sum(1) > self._vertices).any():
             measured = self._graph(cells[crowded], vertices[crowded], settings.prune_with_oracle, with_reward=False)
-            graph.distance[crowded], graph.terminal[crowded] = measured.distance, measured.terminal
+            graph.distance[crowded] = measured.distance
+            graph.terminal[crowded] = measured.terminal
         order = np.stack([stream.permutation(settings.candidates) for stream in streams])
         kept = planning.prune(graph, present, self._vertices, order)
         return np.where(kept == NONE, NONE, np.take_along_axis(vertices, kept, 1))
@@ -60,7 +63,9 @@ class SkipperPolicy(PlanningPolicy):
 
     def sketch(self, cells: np.ndarray, vertices: np.ndarray, target: int) -> Sketch:
         graph, plan = self._solve(cells, vertices)
-        q, edges, way = plan.q[0], plan.edges[0], [0, int(np.flatnonzero(vertices[0] == target)[-1])]
+        q = plan.q[0]
+        edges = plan.edges[0]
+        way = [0, int(np.flatnonzero(vertices[0] == target)[-1])]
         while len(way) <= self._settings.sweeps and q[way[-1]].max() > 0 and q[way[-1]].argmax() not in way:
             way.append(int(q[way[-1]].argmax()))
         facts = {"edge's distance": float(graph.distance[0, 0, way[1]]), "plan's value": float(q[0, way[1]])}
@@ -75,7 +80,8 @@ class SkipperPolicy(PlanningPolicy):
         return self.generator.decode(codes, self.board.draw(cells, states))
 
     def _true_states(self, cells: np.ndarray, state: int) -> np.ndarray:
-        kind, allowed = self._settings.true_states, np.ones(self.board.states, bool)
+        kind = self._settings.true_states
+        allowed = np.ones(self.board.states, bool)
         if kind.startswith("reachable"):
             allowed &= oracle_of(self.board, cells).reachable(state)
         if kind in ("reachable", "not_lava"):

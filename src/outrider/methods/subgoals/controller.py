@@ -12,7 +12,7 @@ from outrider.core.spec import Spec
 from outrider.core.step import Step
 from outrider.exploration.epsilon_greedy import EpsilonGreedy
 from outrider.learners.dqn import DQN
-from outrider.methods.subgoals.mastery import Record
+from outrider.methods.subgoals.mastery import SuccessWindow
 from outrider.methods.subgoals.settings import SubgoalsConfig
 from outrider.policies.q_network import QPolicy
 from outrider.runtime.run import Run
@@ -21,7 +21,7 @@ from outrider.training.replay_trainer import ReplayTrainer
 
 
 @dataclass
-class Progress:
+class ControllerCounts:
     steps: int = 0
     """Its own, those played while frozen too."""
     steps_to_mastery: int | None = None
@@ -29,13 +29,14 @@ class Progress:
     """In the run's `env_steps`."""
 
 
-class Learning:
+class ControllerLearner:
     """What a controller needs only between its first attempt and its mastery."""
 
     def __init__(self, policy: QPolicy, spec: Spec, config: SubgoalsConfig, run: Run, compiler: Compiler) -> None:
         self.explorer = EpsilonGreedy(policy, spec.action, 1, config.explore, greedy=True)
         self.replay = replay = Replay(run, spec, config.env, config.replay, config.bonus)
-        learner, rewards = DQN(policy.network, config.dqn, compiler), replay.bonus.rewards if replay.bonus else None
+        learner = DQN(policy.network, config.dqn, compiler)
+        rewards = replay.bonus.rewards if replay.bonus else None
         self.trainer = ReplayTrainer(
             learner, config.dqn, replay.ring, replay.sampler, policy.normaliser, run.device, rewards
         )
@@ -47,10 +48,13 @@ class Controller:
     """The steps that it is handed are its own: `first` and `last` mark an attempt, and the reward is intrinsic."""
 
     def __init__(self, policy: QPolicy, spec: Spec, config: SubgoalsConfig, run: Run, compiler: Compiler) -> None:
-        self._policy, self._config, self._run = policy, config, run
-        self._start_learning = partial(Learning, policy, spec, config, run, compiler)
-        self.record, self.progress = Record(config.mastery), Progress()
-        self.learning: Learning | None = None
+        self._policy = policy
+        self._config = config
+        self._run = run
+        self._start_learning = partial(ControllerLearner, policy, spec, config, run, compiler)
+        self.record = SuccessWindow(config.mastery)
+        self.progress = ControllerCounts()
+        self.learning: ControllerLearner | None = None
 
     @property
     def is_mastered(self) -> bool:
@@ -64,7 +68,9 @@ class Controller:
         return self._policy.act({}, step, None).action
 
     def learn(self, move: Move) -> None:
-        config, run, learning = self._config, self._run, self.learning
+        config = self._config
+        run = self._run
+        learning = self.learning
         self.progress.steps += 1
         if not learning:
             return
@@ -80,12 +86,13 @@ class Controller:
                     run.log(learning.replay.bonus.learn(index))
         run.count(updates=config.updates)
 
-    def conclude(self, is_success: bool) -> bool:
+    def end_attempt(self, is_success: bool) -> bool:
         """Counts an attempt. Returns whether that was the one to bring mastery, which frees the replay."""
         self.record.add(is_success)
         if self.is_mastered or not self.record.shows_mastery:
             return False
-        self.progress.steps_to_mastery, self.progress.mastered_at = self.progress.steps, self._run.env_steps
+        self.progress.steps_to_mastery = self.progress.steps
+        self.progress.mastered_at = self._run.env_steps
         self.learning = None
         return True
 
@@ -102,7 +109,7 @@ class Controller:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.record.load_state_dict(state["record"])
-        self.progress = Progress(**state["progress"])
+        self.progress = ControllerCounts(**state["progress"])
         self.learning = self._start_learning() if state["learning"] else None
         for name, part in self.learning.parts.items() if self.learning else ():
             part.load_state_dict(state["learning"][name])

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays, Step
-from outrider.methods.subgoals.high_levels import Outcome
+from outrider.methods.subgoals.high_levels import AttemptOutcome
 from outrider.methods.subgoals.policy import decision_at
 from outrider.methods.subgoals.settings import DaggerSettings
 from outrider.nets.layers import tensors
@@ -26,7 +26,10 @@ class Dagger:
     """
 
     def __init__(self, chooser: QPolicy, spec: Spec, settings: DaggerSettings, run: Run) -> None:
-        self._chooser, self._spec, self._settings, self._run = chooser, spec.action, settings, run
+        self._chooser = chooser
+        self._spec = spec.action
+        self._settings = settings
+        self._run = run
         self._initial = {name: weights.clone() for name, weights in chooser.network.state_dict().items()}
         self._optimiser = Optimiser(chooser.network.parameters(), settings.lr)
         self.labels = Ring(spec, 1, settings.capacity)
@@ -36,8 +39,10 @@ class Dagger:
     def choose(self, step: Step, place: int) -> int | None:
         if place == self._spec.width:
             return None
-        settings, counts = self._settings, self._counts
-        self._obs, counts["label"] = decision_at(step).obs, place
+        settings = self._settings
+        counts = self._counts
+        self._obs = decision_at(step).obs
+        counts["label"] = place
         logits = self._chooser.values(self._obs) / settings.temperature
         is_right = sample_logits(logits, self._spec, None, self._run.rng("choices"))[0] == place
         self._run.log({"high/accuracy": is_right})
@@ -48,7 +53,7 @@ class Dagger:
             self._chooser.network.load_state_dict(self._initial)
         return None
 
-    def hear(self, outcome: Outcome) -> bool:
+    def observe_outcome(self, outcome: AttemptOutcome) -> bool:
         return outcome.reached
 
     def end_episode(self) -> None:
@@ -70,10 +75,13 @@ class Dagger:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.labels.load_state_dict(state["labels"])
         self._optimiser.load_state_dict(state["optimiser"])
-        self._obs, self._counts = state["obs"], dict(state["counts"])
+        self._obs = state["obs"]
+        self._counts = dict(state["counts"])
 
     def _pass_over_labels(self) -> None:
-        chooser, labels, size = self._chooser, self.labels, self._settings.batch_size
+        chooser = self._chooser
+        labels = self.labels
+        size = self._settings.batch_size
         shuffled = labels.index(self._run.rng("labels").permutation(labels.size))
         for index in np.split(shuffled, range(size, len(shuffled), size)):
             features = chooser.network.encoder(chooser.normaliser(tensors(labels.observations(index), chooser.device)))

@@ -38,7 +38,7 @@ def lives_of(step: Step) -> np.ndarray:
     return np.where(step.last, 0, step.info.get("lives", 0)).astype(np.int64)
 
 
-def judge(goal: SubGoal, step: Step, lives: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def reached_or_died(goal: SubGoal, step: Step, lives: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Whether each slot reached the sub-goal, and whether it died: lost one of its `lives`, or terminated short of it.
 
     A step that loses a life reaches nothing, since a body may well lie in the right place.

@@ -9,7 +9,7 @@ from outrider.core.spec import Spec
 from outrider.core.step import Arrays, Step
 from outrider.exploration.epsilon_greedy import EpsilonGreedy
 from outrider.learners.dqn import DQN
-from outrider.methods.subgoals.high_levels import Outcome
+from outrider.methods.subgoals.high_levels import AttemptOutcome
 from outrider.methods.subgoals.policy import decision_at
 from outrider.methods.subgoals.settings import MetaSettings
 from outrider.policies.q_network import QPolicy
@@ -23,9 +23,13 @@ class MetaController:
     """One transition is a whole attempt, paid with the environment's rewards. A timeout only brings a new choice."""
 
     def __init__(self, chooser: QPolicy, spec: Spec, settings: MetaSettings, run: Run) -> None:
-        self._chooser, self._settings, self._run, self._last_goal = chooser, settings, run, spec.action.width - 1
+        self._chooser = chooser
+        self._settings = settings
+        self._run = run
+        self._last_goal = spec.action.width - 1
         self._explorer = EpsilonGreedy(chooser, spec.action, 1, settings.explore, greedy=True)
-        self.ring, learner = Ring(spec, 1, settings.capacity), DQN(chooser.network, settings.dqn)
+        self.ring = Ring(spec, 1, settings.capacity)
+        learner = DQN(chooser.network, settings.dqn)
         sampler = Uniform(self.ring, run.rng("decisions"))
         self._trainer = ReplayTrainer(learner, settings.dqn, self.ring, sampler, chooser.normaliser, run.device)
         self._parts: dict[str, Any] = {"explorer": self._explorer, "ring": self.ring, "learner": learner}
@@ -33,13 +37,15 @@ class MetaController:
         self._is_first = True
 
     def choose(self, step: Step, place: int) -> int | None:
-        self._obs, self._is_first = decision_at(step).obs, place == 0
+        self._obs = decision_at(step).obs
+        self._is_first = place == 0
         return int(self._explorer.act({}, self._before(), self._run.rng("choices")).action[0])
 
-    def hear(self, outcome: Outcome) -> bool:
+    def observe_outcome(self, outcome: AttemptOutcome) -> bool:
         is_complete = outcome.reached and outcome.goal == self._last_goal
         terminal = outcome.step.terminal | outcome.died | is_complete
-        last, obs = outcome.step.last | terminal, outcome.step.next_obs()
+        last = outcome.step.last | terminal
+        obs = outcome.step.next_obs()
         after = Step(obs, np.array([outcome.reward], np.float32), last, last, terminal, {}, obs if last[0] else {})
         self.ring.add(self._before(), np.array([outcome.goal]), after)
         self._chooser.normaliser.update(self._obs)
@@ -65,7 +71,8 @@ class MetaController:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._parts.items():
             part.load_state_dict(state[name])
-        self._obs, self._is_first = state["obs"], state["is_first"]
+        self._obs = state["obs"]
+        self._is_first = state["is_first"]
 
     def _before(self) -> Step:
         first = np.array([self._is_first])

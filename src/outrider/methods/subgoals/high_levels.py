@@ -6,7 +6,7 @@ from outrider.core.protocols import Stateful
 from outrider.core.step import Step
 
 
-class Outcome(NamedTuple):
+class AttemptOutcome(NamedTuple):
     goal: int
     reached: bool
     died: bool
@@ -23,7 +23,7 @@ class HighLevel(Stateful, Protocol):
     def choose(self, step: Step, place: int) -> int | None:
         """The sub-goal after `place` attempts of this episode, or None to end the episode."""
 
-    def hear(self, outcome: Outcome) -> bool:
+    def observe_outcome(self, outcome: AttemptOutcome) -> bool:
         """Returns whether the episode may go on."""
 
     def end_episode(self) -> None: ...
@@ -38,7 +38,7 @@ class FixedOrder:
     def choose(self, step: Step, place: int) -> int | None:
         return place if place < self._goals else None
 
-    def hear(self, outcome: Outcome) -> bool:
+    def observe_outcome(self, outcome: AttemptOutcome) -> bool:
         return outcome.reached
 
     def end_episode(self) -> None:

@@ -13,7 +13,7 @@ from outrider.methods.subgoals.planner import Planner
 from outrider.methods.subgoals.policy import Hierarchy
 from outrider.methods.subgoals.sets import find_moves
 from outrider.methods.subgoals.settings import SubgoalsConfig
-from outrider.methods.subgoals.training import Training
+from outrider.methods.subgoals.training import HierarchyTrainer
 from outrider.replay.store import stored_bytes, stored_shapes
 from outrider.runtime.run import Result, Run
 from outrider.training.envs import training_envs
@@ -25,7 +25,7 @@ def train(config: SubgoalsConfig, run: Run) -> Result:
     names = [goal.name for goal in policy.goals]
     _check_room(config.replay.capacity, len(names), envs.spec)
     high = make_high_level(config, run, policy)
-    training = Training(config, run, envs, policy, high)
+    training = HierarchyTrainer(config, run, envs, policy, high)
     evaluator = Evaluator.beside(envs, config, run, policy)
     run.track(high=high, training=training, replay=Replays(training.controllers))
     controllers = dict(zip(names, training.controllers, strict=True))
@@ -52,7 +52,8 @@ def train(config: SubgoalsConfig, run: Run) -> Result:
 
 def make_high_level(config: SubgoalsConfig, run: Run, policy: Hierarchy) -> HighLevel:
     if config.high == "planner":
-        moves, names = find_moves(config.planner.moves, config.goals), [goal.name for goal in policy.goals]
+        moves = find_moves(config.planner.moves, config.goals)
+        names = [goal.name for goal in policy.goals]
         return Planner(moves, names, config.planner, run.rng("choices"), policy.follow)
     if not policy.chooser:
         return FixedOrder(len(policy.goals))

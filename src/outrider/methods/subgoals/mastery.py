@@ -6,9 +6,10 @@ from typing import Any
 from outrider.methods.subgoals.settings import MasterySettings
 
 
-class Record:
+class SuccessWindow:
     def __init__(self, settings: MasterySettings) -> None:
-        self._settings, self.attempts = settings, 0
+        self._settings = settings
+        self.attempts = 0
         self._recent: deque[bool] = deque(maxlen=settings.window)
 
     @property
@@ -27,4 +28,5 @@ class Record:
         return {"attempts": self.attempts, "recent": list(self._recent)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.attempts, self._recent = state["attempts"], deque(state["recent"], maxlen=self._settings.window)
+        self.attempts = state["attempts"]
+        self._recent = deque(state["recent"], maxlen=self._settings.window)

@@ -10,10 +10,11 @@ import numpy as np
 
 from outrider.core.step import Step
 from outrider.methods.subgoals.goals import SymbolicMove
-from outrider.methods.subgoals.high_levels import Outcome
+from outrider.methods.subgoals.high_levels import AttemptOutcome
 from outrider.methods.subgoals.settings import PlannerSettings
 
-_STEP_REWARD, _BAN_REWARD = 10.0, -200.0
+_STEP_REWARD = 10.0
+_BAN_REWARD = -200.0
 
 
 def shortest_plan(
@@ -35,7 +36,7 @@ def shortest_plan(
 
 
 @dataclass
-class Tables:
+class MoveValues:
     """Lists with an entry for each move."""
 
     value: list[float]
@@ -68,10 +69,13 @@ class Planner:
         rng: np.random.Generator,
         follow: Callable[[list[int]], None],
     ) -> None:
-        self._moves, self._settings, self._rng, self._follow = moves, settings, rng, follow
+        self._moves = moves
+        self._settings = settings
+        self._rng = rng
+        self._follow = follow
         self._goals = [None if move.subgoal is None else names.index(move.subgoal) for move in moves]
         count = len(moves)
-        self.tables = Tables([0.0] * count, [0.0] * count, [False] * count, [False] * count, [0] * count)
+        self.tables = MoveValues([0.0] * count, [0.0] * count, [False] * count, [False] * count, [0] * count)
         self.now = Planning()
         self._replan(threshold=0)
 
@@ -84,7 +88,7 @@ class Planner:
             self._ban(number)
         return self._goals[number]
 
-    def hear(self, outcome: Outcome) -> bool:
+    def observe_outcome(self, outcome: AttemptOutcome) -> bool:
         number = self.now.executed[-1]
         move = self._moves[number]
         self.now.met_unmastered |= not outcome.is_mastered
@@ -100,7 +104,9 @@ class Planner:
 
     def learn(self, number: int, reward: float, reached: Hashable) -> None:
         """R-learning (Schwartz 1993), with a gain for each move. `reached` is None if the episode ends."""
-        settings, value, gain = self._settings, self.tables.value, self.tables.gain
+        settings = self._settings
+        value = self.tables.value
+        gain = self.tables.gain
         value[number] += settings.value_lr * (reward - gain[number] + self._best(reached) - value[number])
         here = self._best(self._moves[number].source)
         gain[number] += settings.gain_lr * (reward + self._best(reached) - here - gain[number])
@@ -112,7 +118,9 @@ class Planner:
         # A mastered controller's rare failure says nothing of the plan, and would lower the threshold.
         if now.has_banned or (is_due and now.executed == now.plan):
             self._replan(threshold=sum(self._worth(number) for number in now.executed))
-        now.executed, now.has_banned, now.met_unmastered = [], False, False
+        now.executed = []
+        now.has_banned = False
+        now.met_unmastered = False
 
     def is_finished(self, controllers_are_mastered: bool, episodes_succeed: bool) -> bool:
         return self.now.is_final
@@ -121,7 +129,8 @@ class Planner:
         return {"tables": asdict(self.tables), "now": asdict(self.now)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.tables, self.now = Tables(**state["tables"]), Planning(**state["now"])
+        self.tables = MoveValues(**state["tables"])
+        self.now = Planning(**state["now"])
 
     def _best(self, state: Hashable) -> float:
         values = (value for move, value in zip(self._moves, self.tables.value, strict=True) if move.source == state)
@@ -137,7 +146,8 @@ class Planner:
     def _replan(self, threshold: int) -> None:
         worth = {number: self._worth(number) for number, banned in enumerate(self.tables.banned) if not banned}
         plan = shortest_plan(self._moves, worth, threshold, self._settings.horizon)
-        self.now.plan, self.now.is_final = plan or self.now.plan, plan is None
+        self.now.plan = plan or self.now.plan
+        self.now.is_final = plan is None
         goals = [*(self._goals[number] for number in self.now.plan), None]
         if order := goals[: goals.index(None)]:
             self._follow([goal for goal in order if goal is not None])

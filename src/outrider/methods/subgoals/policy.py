@@ -10,7 +10,7 @@ from outrider.core.errors import InputError
 from outrider.core.protocols import Carry, Decision
 from outrider.core.spec import MASK, ActionSpec, Spec
 from outrider.core.step import Arrays, Step, select
-from outrider.methods.subgoals.goals import judge, lives_of
+from outrider.methods.subgoals.goals import lives_of, reached_or_died
 from outrider.methods.subgoals.sets import find_goals
 from outrider.methods.subgoals.settings import SubgoalsConfig
 from outrider.nets.layers import Module, array
@@ -33,7 +33,9 @@ class Hierarchy(Module):
         super().__init__()
         if spec.action.kind != "discrete":
             raise InputError(f"subgoals needs Discrete actions, and these are {spec.action.kind}.")
-        self.goals, self.spec, self._config = find_goals(config.goals), spec, config
+        self.goals = find_goals(config.goals)
+        self.spec = spec
+        self._config = config
         count = len(self.goals)
         self._controllers = [QPolicy(spec, config.net) for _ in self.goals]
         self.controllers = nn.ModuleList(self._controllers)
@@ -59,15 +61,17 @@ class Hierarchy(Module):
         reached, died = np.zeros((2, len(goal)), bool)
         for index in np.unique(goal[~step.first]).tolist():
             ours = (goal == index) & ~step.first
-            reached[ours], died[ours] = (verdict[ours] for verdict in judge(self.goals[index], step, lives))
+            reached[ours], died[ours] = (verdict[ours] for verdict in reached_or_died(self.goals[index], step, lives))
         begins = step.first | reached | died | (age >= self._config.allowance)
         if begins.any():
             order = array(self.order[self.order >= 0])
             place = np.where(step.first | died, 0, np.minimum(place + reached, len(order) - 1))
             named = self.chooser.act({}, decision_at(step), rng).action if self.chooser else order[place]
             tries = np.where(begins, np.where((named == goal) & ~step.first, tries + 1, 1), tries)
-            goal, age = np.where(begins, named, goal), age * ~begins
-        obs, action = self.seen(step.obs, age), np.zeros(len(goal), np.int64)
+            goal = np.where(begins, named, goal)
+            age = age * ~begins
+        obs = self.seen(step.obs, age)
+        action = np.zeros(len(goal), np.int64)
         for index in np.unique(goal).tolist():
             ours = goal == index
             action[ours] = self._controllers[index].act({}, Step.start(select(obs, ours)), rng).action
@@ -78,7 +82,8 @@ class Hierarchy(Module):
         goal, age, tries = (int(decision.carry[name]) for name in ("goal", "age", "tries"))
         seen = Step.start(self.seen(step.obs, np.array([age - 1])))
         mind = self._controllers[goal].explain({}, seen, decision)
-        name, left = self.goals[goal].name, self._config.allowance - age
+        name = self.goals[goal].name
+        left = self._config.allowance - age
         return replace(mind, facts={"sub-goal": name, "attempt at it": tries, "steps left": left, **mind.facts})
 
     def seen(self, obs: Arrays, age: np.ndarray) -> Arrays:

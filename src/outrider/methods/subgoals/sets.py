@@ -12,8 +12,13 @@ from outrider.core.step import Step
 from outrider.envs.backends import montezuma as game
 from outrider.methods.subgoals.goals import SubGoal, SymbolicMove, chain
 
-_KEY, _DOOR, _OPEN = 5, 4, 0  # MiniGrid's codes
-_HELD, _AHEAD = (3, 6), (3, 5)  # in its 7x7 view
+# MiniGrid's codes
+_KEY = 5
+_DOOR = 4
+_OPEN = 0
+# Places in its 7x7 view
+_HELD = (3, 6)
+_AHEAD = (3, 5)
 
 _MONTEZUMA = ("right ladder", "past the skull", "key", "left ladder", "right ladder again", "platform", "right door")
 _PLACES = ("platform", "right ladder", "past the skull", "key", "left ladder", "door")
@@ -102,7 +107,8 @@ def find_moves(name: str, goals_name: str) -> list[SymbolicMove]:
         return montezuma_moves() if goals_name in ("montezuma", "montezuma-boxes") else chain(goals)
     if not names_code(name):
         raise InputError(f"planner.moves must be auto or file.py:name, not {name!r}.")
-    moves, known = _listed(name, SymbolicMove), [goal.name for goal in goals]
+    moves = _listed(name, SymbolicMove)
+    known = [goal.name for goal in goals]
     for move in moves:
         if move.subgoal is not None and move.subgoal not in known:
             raise InputError(f"A move of {name} needs the sub-goal {move.subgoal!r}. {suggest(move.subgoal, known)}")

@@ -16,7 +16,8 @@ from outrider.envs.backends.gym_envs import GymEnvs
 from outrider.envs.wrappers.common import innermost
 from outrider.methods.subgoals.settings import StartSettings
 
-_LEAST_EXAMS, _MOST_EXAMS = 0.02, 0.5
+_LEAST_EXAMS = 0.02
+_MOST_EXAMS = 0.5
 """Of saved starts, the share at hand-over states. It rises with success, as a hopeless attempt is long and idle."""
 
 
@@ -36,16 +37,20 @@ class SavedStarts:
                 "Saved starts need an environment with a method save_state, on the gymnasium back end and without "
                 "workers. Otherwise use --starts 0."
             )
-        self.simulator, self._settings, self._rng = simulator, settings, rng
+        self.simulator = simulator
+        self._settings = settings
+        self._rng = rng
         self._handovers: list[deque[np.ndarray]] = [deque(maxlen=settings.kept) for _ in range(goals)]
         self._trail: deque[np.ndarray] = deque(maxlen=settings.kept)
         self._states: dict[int, np.ndarray] = {}
         self._visits: dict[int, int] = {}
-        self._goal, self._cell = 0, -1
+        self._goal = 0
+        self._cell = -1
 
     def draw(self, goal: int, success_rate: float) -> Start | None:
         """None asks for a whole episode from the real start."""
-        rng, handovers = self._rng, self._handovers[goal]
+        rng = self._rng
+        handovers = self._handovers[goal]
         self._turn_to(goal)
         if rng.random() >= self._settings.share or (goal and not handovers):
             return None
@@ -61,14 +66,16 @@ class SavedStarts:
         self._visits[cell] += 1
         return Start(self._states[cell], is_practice=True)
 
-    def passing(self, goal: int, step: Step, is_practice: bool) -> None:
+    def observe_step(self, goal: int, step: Step, is_practice: bool) -> None:
         """After a step that leaves the attempt open. Entering a cell saves the state, unless the cell is negative."""
         if goal != self._goal or "cell" not in step.info:
             return
-        cell, previous = int(step.info["cell"][0]), self._cell
+        cell = int(step.info["cell"][0])
+        previous = self._cell
         self._cell = cell
         if cell >= 0 and cell != previous:
-            self._states[cell], self._visits[cell] = self.simulator.save_state(), self._visits.get(cell, 0) + 1
+            self._states[cell] = self.simulator.save_state()
+            self._visits[cell] = self._visits.get(cell, 0) + 1
             if not is_practice:
                 self._trail.append(self._states[cell])
 
@@ -87,11 +94,14 @@ class SavedStarts:
         self._trail = deque(state["trail"], maxlen=self._settings.kept)
         self._states = {cell: saved for cell, _, saved in state["cells"]}
         self._visits = {cell: visits for cell, visits, _ in state["cells"]}
-        self._goal, self._cell = state["goal"], state["cell"]
+        self._goal = state["goal"]
+        self._cell = state["cell"]
 
     def _turn_to(self, goal: int) -> None:
         self._cell = -1
         if goal != self._goal:
             for pool in (*self._handovers[:goal], self._trail):
                 pool.clear()
-            self._goal, self._states, self._visits = goal, {}, {}
+            self._goal = goal
+            self._states = {}
+            self._visits = {}

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from outrider.collection.collector import Collector
-from outrider.collection.episodes import Scoreboard
+from outrider.collection.episodes import EpisodeStatistics
 from outrider.collection.rollout import Move
 from outrider.core.errors import InexactResume
 from outrider.core.protocols import Carry, Decision, Envs
 from outrider.core.step import Step
 from outrider.envs.make import frames_per_step
 from outrider.methods.subgoals.controller import Controller
-from outrider.methods.subgoals.goals import judge, lives_of
-from outrider.methods.subgoals.high_levels import HighLevel, Outcome
-from outrider.methods.subgoals.mastery import Record
+from outrider.methods.subgoals.goals import lives_of, reached_or_died
+from outrider.methods.subgoals.high_levels import AttemptOutcome, HighLevel
+from outrider.methods.subgoals.mastery import SuccessWindow
 from outrider.methods.subgoals.policy import Hierarchy
 from outrider.methods.subgoals.settings import SubgoalsConfig
 from outrider.methods.subgoals.starts import SavedStarts
@@ -36,19 +36,24 @@ class Attempt:
     reward: float = 0.0
 
 
-class Training:
+class HierarchyTrainer:
     """It is also its collector's policy, which hands each step to the controller whose turn it is."""
 
     def __init__(self, config: SubgoalsConfig, run: Run, envs: Envs, policy: Hierarchy, high: HighLevel) -> None:
-        self._config, self._run, self._policy, self._high = config, run, policy, high
-        count, updates = len(policy.goals), config.steps * config.updates // config.collect_steps
+        self._config = config
+        self._run = run
+        self._policy = policy
+        self._high = high
+        count = len(policy.goals)
+        updates = config.steps * config.updates // config.collect_steps
         compiler = run.compiler(0 if has_images(envs.spec) else updates)
         self.controllers = [
             Controller(policy.controller(goal), envs.spec, config, run, compiler) for goal in range(count)
         ]
         self._starts = SavedStarts(envs, count, config.starts, run.rng("starts")) if config.starts.share else None
         self._collector = Collector(envs, self, run.rng("acting"), run.timer)
-        self.scores, self._episodes = Scoreboard(), Record(config.mastery)
+        self.scores = EpisodeStatistics()
+        self._episodes = SuccessWindow(config.mastery)
         self._attempt: Attempt | None = None
         self._frames = frames_per_step(config.env)
 
@@ -61,14 +66,17 @@ class Training:
         if self._attempt is None:
             self._begin_episode()
             return
-        attempt, config = self._attempt, self._config
+        attempt = self._attempt
+        config = self._config
         move = self._collector.move()
         self._run.count(1, frames=self._frames)
-        reached, died = judge(self._policy.goals[attempt.goal], move.after, lives_of(move.before))
+        reached, died = reached_or_died(self._policy.goals[attempt.goal], move.after, lives_of(move.before))
         before = self._own_view(move.before)
-        attempt.age, attempt.reward = attempt.age + 1, attempt.reward + float(move.after.reward[0])
+        attempt.age = attempt.age + 1
+        attempt.reward = attempt.reward + float(move.after.reward[0])
         allowance = config.starts.steps if attempt.is_practice else config.allowance
-        terminal, obs = reached | died, move.after.next_obs()
+        terminal = reached | died
+        obs = move.after.next_obs()
         last = terminal | move.after.last | (attempt.age >= allowance)
         paid = (reached + died * config.death_reward).astype(np.float32)
         after = Step(obs, paid, last, last, terminal, {}, obs if last[0] else {})
@@ -76,7 +84,7 @@ class Training:
         if last[0]:
             self._end_attempt(attempt, move, bool(reached[0]), bool(died[0]))
         elif self._starts:
-            self._starts.passing(attempt.goal, move.after, attempt.is_practice)
+            self._starts.observe_step(attempt.goal, move.after, attempt.is_practice)
 
     def initial(self, count: int) -> Carry:
         return {}
@@ -133,20 +141,23 @@ class Training:
             self._ask_high_level(0, [])
 
     def _end_attempt(self, attempt: Attempt, move: Move, reached: bool, died: bool) -> None:
-        goal, controller, goes_on = attempt.goal, self.controllers[attempt.goal], not (died or move.after.last[0])
+        goal = attempt.goal
+        controller = self.controllers[attempt.goal]
+        goes_on = not (died or move.after.last[0])
         self._attempt = None
         # Reaching again what the episode has already reached, such as a key that is in hand, proves nothing.
         if not attempt.is_practice and goal not in attempt.reached_before:
-            if controller.conclude(reached):
-                name, steps = self._policy.goals[goal].name, controller.progress.steps
+            if controller.end_attempt(reached):
+                name = self._policy.goals[goal].name
+                steps = controller.progress.steps
                 self._run.say(f"Mastered {name!r} after {steps:,} steps of its own.")
             if self._starts and reached and goes_on:
                 self._starts.hand_over(goal + 1)
         if attempt.is_whole:
             done = attempt.reached_before + [goal] * reached
-            outcome = Outcome(goal, reached, died, controller.is_mastered, attempt.reward, move.after)
+            outcome = AttemptOutcome(goal, reached, died, controller.is_mastered, attempt.reward, move.after)
             may_hand_over = controller.is_mastered or not self._config.in_turn
-            if self._high.hear(outcome) and goes_on and may_hand_over:
+            if self._high.observe_outcome(outcome) and goes_on and may_hand_over:
                 self._ask_high_level(attempt.place + 1, done)
             else:
                 self._end_episode(done, *move.episodes)

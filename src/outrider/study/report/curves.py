@@ -11,7 +11,7 @@ import numpy as np
 
 from outrider.core.errors import InputError, suggest
 from outrider.study import statistics
-from outrider.study.report.records import Collection, Record, number
+from outrider.study.report.records import Record, RunRecords, number
 
 Axis = Literal["steps", "time"]
 Columns = dict[str, np.ndarray]
@@ -54,7 +54,7 @@ class Panel:
         return [line for line in lines if line]
 
 
-def panels(collection: Collection) -> list[Panel]:
+def panels(collection: RunRecords) -> list[Panel]:
     """One for each task, stage and unit: a run that learns from a dataset counts updates, not steps."""
     found: dict[tuple[str, str, str], Panel] = {}
     for (task, arm), records in collection.cells().items():
@@ -75,7 +75,7 @@ def choose_metric(known: set[str], asked: str = "") -> str:
     return asked or next((name for name in [*_PREFERRED, *others] if name in known), "")
 
 
-def attempts(collection: Collection) -> dict[str, list[Line]]:
+def attempts(collection: RunRecords) -> dict[str, list[Line]]:
     """By task, the test return of each attempt, from the runs that have one."""
     found = defaultdict(list)
     for (task, arm), records in collection.cells().items():

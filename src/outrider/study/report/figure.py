@@ -43,7 +43,8 @@ def draw(charts: Sequence[Chart], arms: list[str], kind: str) -> bytes:
 
         warnings.filterwarnings("ignore", "Glyph .* missing")
         columns = 2 if len(charts) == 4 else min(len(charts), 3)
-        rows, legend_columns = math.ceil(len(charts) / columns), columns + 1
+        rows = math.ceil(len(charts) / columns)
+        legend_columns = columns + 1
         size = max(3.3 * columns, 5), 2.7 * rows + 0.2 * math.ceil(len(arms) / legend_columns) + 0.2
         figure: Any = Figure(size, layout="constrained")
         handles: dict[str, Any] = {}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from outrider.study.report.records import Collection, Record
+from outrider.study.report.records import Record, RunRecords
 
 BUDGET_BYTES = 30 << 20
 _TYPES = {"pictures": {".png": "image/png", ".svg": "image/svg+xml"}, "videos": {".mp4": "video/mp4"}}
@@ -21,10 +21,12 @@ class Item(NamedTuple):
     """From the first run of its arm and task that has any: not picked for how it looks."""
 
 
-def choose(collection: Collection) -> tuple[list[Item], int]:
+def choose(collection: RunRecords) -> tuple[list[Item], int]:
     """Every arm's first run, then every arm's second, while they fit. Also returns how many files are left out."""
     cells = [[record for record in records if any(_files(record))] for records in collection.cells().values()]
-    items, room, omitted = [], BUDGET_BYTES, 0
+    items = []
+    room = BUDGET_BYTES
+    omitted = 0
     for turn, records in enumerate(itertools.zip_longest(*cells)):
         for record in filter(None, records):
             for name, path, kind in _files(record):

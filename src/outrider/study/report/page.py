@@ -12,7 +12,7 @@ import numpy as np
 
 from outrider.study.report import curves, media, style, tables
 from outrider.study.report.curves import Line, Panel
-from outrider.study.report.records import Collection
+from outrider.study.report.records import RunRecords
 from outrider.study.report.summary import Summary
 
 _CURVES = """
@@ -30,7 +30,7 @@ _ATTEMPTS = """
 <p class="note">The final policy on test tasks. A line that rises has learnt from its earlier attempts.</p>"""
 
 
-def render(title: str, collection: Collection, summary: Summary, panels: list[Panel], metric: str, axis: str) -> str:
+def render(title: str, collection: RunRecords, summary: Summary, panels: list[Panel], metric: str, axis: str) -> str:
     script, sheet = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.js", "page.css"))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = (
@@ -69,13 +69,13 @@ def render(title: str, collection: Collection, summary: Summary, panels: list[Pa
 """
 
 
-def _extent(collection: Collection) -> str:
+def _extent(collection: RunRecords) -> str:
     records = collection.records
     counts = {"method": len(collection.arms()), "task": len({record.task for record in records}), "run": len(records)}
     return "Outrider report: " + ", ".join(f"{count} {what}{'s' * (count != 1)}" for what, count in counts.items())
 
 
-def _results(collection: Collection, summary: Summary) -> str:
+def _results(collection: RunRecords, summary: Summary) -> str:
     downloads = {
         "CSV": ("table.csv", tables.results_csv(summary)),
         "Markdown": ("table.md", tables.markdown(summary)),
@@ -116,22 +116,23 @@ def _folded(label: str, content: str) -> str:
     return f"<details><summary>{label}</summary>{content}</details>" if content else ""
 
 
-def _gallery(collection: Collection) -> str:
-    def shelf(items: list[media.Item]) -> str:
-        return f'<div class="gallery">{"".join(map(_exhibit, items))}</div>' if items else ""
+def _gallery(collection: RunRecords) -> str:
+    def gallery_html(items: list[media.Item]) -> str:
+        return f'<div class="gallery">{"".join(map(_media_html, items))}</div>' if items else ""
 
     items, omitted = media.choose(collection)
-    content = shelf([item for item in items if item.leading])
-    content += _folded("The other seeds", shelf([item for item in items if not item.leading]))
+    content = gallery_html([item for item in items if item.leading])
+    content += _folded("The other seeds", gallery_html([item for item in items if not item.leading]))
     if omitted:
         content += f"""<p class="note">{omitted} more are in the run folders: the page holds at most
 {media.BUDGET_BYTES >> 20} MB of them.</p>"""
     return content
 
 
-def _exhibit(item: media.Item) -> str:
+def _media_html(item: media.Item) -> str:
     """An SVG is shown as an image too, where it can neither run a script nor fetch anything."""
-    record, source = item.record, media.data_address(item.type, item.path.read_bytes())
+    record = item.record
+    source = media.data_address(item.type, item.path.read_bytes())
     caption = escape(f"{record.arm} on {record.task}, seed {record.seed}: {item.name}")
     if item.type.startswith("video"):
         preload = "auto" if item.leading else "none"
@@ -141,7 +142,7 @@ def _exhibit(item: media.Item) -> str:
     return f"<figure>{shown}<figcaption>{caption}</figcaption></figure>"
 
 
-def _chart_data(collection: Collection, panels: list[Panel]) -> dict[str, Any]:
+def _chart_data(collection: RunRecords, panels: list[Panel]) -> dict[str, Any]:
     arms = collection.arms()
     grids: dict[tuple[bytes, bytes], tuple[int, np.ndarray, np.ndarray]] = {}
 

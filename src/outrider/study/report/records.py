@@ -57,7 +57,7 @@ class Record:
 
 
 @dataclass
-class Collection:
+class RunRecords:
     records: list[Record] = field(default_factory=list)
     tasks: dict[str, TaskNotes] = field(default_factory=dict)
     options: list[Options] = field(default_factory=list)
@@ -84,9 +84,10 @@ class Collection:
         return {name: sum(values) / len(values) for name, values in levels.items()} | stated
 
 
-def collect(paths: Sequence[Path]) -> Collection:
+def collect(paths: Sequence[Path]) -> RunRecords:
     """Each path is a run, a study, or a folder with runs and studies somewhere in it."""
-    collection, found = Collection(), {}
+    collection = RunRecords()
+    found = {}
     for path in paths:
         if not path.is_dir():
             raise InputError(f"{path} {'is not a folder' if path.exists() else 'does not exist'}.")
@@ -125,7 +126,7 @@ def number(value: Any) -> float | None:
     return float(value) if is_number else None
 
 
-def _search(path: Path, collection: Collection, depth: int) -> Iterator[Record]:
+def _search(path: Path, collection: RunRecords, depth: int) -> Iterator[Record]:
     if (study := StudyFolder(path)).manifest.exists():
         manifest = study.read()
         for task, notes in manifest.tasks.items():
@@ -134,9 +135,13 @@ def _search(path: Path, collection: Collection, depth: int) -> Iterator[Record]:
         collection.options.append(manifest.options)
         for member in manifest.runs:
             record = read_record(study.run(member))
-            record.arm, record.task, record.seed, record.source = member.arm, member.task, member.seed, path.resolve()
+            record.arm = member.arm
+            record.task = member.task
+            record.seed = member.seed
+            record.source = path.resolve()
             if member.folder in manifest.failures and record.status != "finished":
-                record.status, record.error = "failed", manifest.failures[member.folder]
+                record.status = "failed"
+                record.error = manifest.failures[member.folder]
             yield record
     elif RunFolder(path).record.exists():
         yield read_record(RunFolder(path))
@@ -156,13 +161,16 @@ def read_record(folder: RunFolder) -> Record:
         record.seed = record.settings.pop("seed", None)
         record.inputs = stored.get("inputs", {})
         if stored.get("status") == "finished":
-            record.status, record.result = "finished", files.read_json(folder.result)
+            record.status = "finished"
+            record.result = files.read_json(folder.result)
         elif stored.get("status") == "failed":
-            record.status, record.error = "failed", str(stored.get("error"))
+            record.status = "failed"
+            record.error = str(stored.get("error"))
         else:
             record.status = "unfinished"
     except InputError as error:
-        record.status, record.error = "failed", str(error)
+        record.status = "failed"
+        record.error = str(error)
     return record
 
 
@@ -173,10 +181,10 @@ def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 def _fingerprint(record: Record) -> str:
     """The same for the seeds of one experiment, wherever they ran and whatever they logged."""
-    return shown(sorted(_decisive(record).items()))
+    return shown(sorted(_compared_settings(record).items()))
 
 
-def _decisive(record: Record) -> dict[str, Any]:
+def _compared_settings(record: Record) -> dict[str, Any]:
     incidental = ("log.", "checkpoint.", "device", "threads", "eval.videos")
     return {name: value for name, value in record.settings.items() if not name.startswith(incidental)}
 
@@ -188,7 +196,7 @@ def _name_loose_runs(records: list[Record]) -> None:
         task = record.settings.get("env.id") or record.settings.get("dataset") or "unknown"
         record.task = " ".join([str(task), *arguments])
     for (_, method), kin in grouped(records, lambda record: (record.task, str(record.settings.get("method")))).items():
-        names = differing([_decisive(record) for record in kin])
+        names = differing([_compared_settings(record) for record in kin])
         for alike in grouped(kin, _fingerprint).values():
             first = alike[0]
             parts = [f"{name}={shown(first.settings.get(name))}" for name in names]
@@ -197,7 +205,7 @@ def _name_loose_runs(records: list[Record]) -> None:
                 record.arm = arm
 
 
-def _separate_namesakes(collection: Collection) -> None:
+def _separate_namesakes(collection: RunRecords) -> None:
     """Two studies may give one name to different settings, which must not be pooled."""
     for records in collection.cells().values():
         started = [record for record in records if record.settings]
@@ -209,7 +217,7 @@ def _separate_namesakes(collection: Collection) -> None:
                     record.arm += f" ({record.source.name if is_clear else record.source})"
 
 
-def _separate_budgets(collection: Collection) -> None:
+def _separate_budgets(collection: RunRecords) -> None:
     for (task, arm), records in collection.cells().items():
         finished = [record for record in records if record.status == "finished"]
         if len({record.settings.get("steps") for record in finished}) > 1:
@@ -218,7 +226,7 @@ def _separate_budgets(collection: Collection) -> None:
                 record.arm += f" steps={record.settings.get('steps')}"
 
 
-def _separate_versions(collection: Collection) -> None:
+def _separate_versions(collection: RunRecords) -> None:
     """Runs from different code or files are not pooled. Nor are methods compared across two versions of a task."""
     for task, records in grouped(collection.records, lambda record: record.task).items():
         for number, version in _versions(records, "env.", f"The runs on {task}", collection.warnings):

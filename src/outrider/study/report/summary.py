@@ -10,7 +10,7 @@ import numpy as np
 from outrider.core.errors import InputError, suggest
 from outrider.study import statistics
 from outrider.study.folder import TaskNotes
-from outrider.study.report.records import Collection, Record, number
+from outrider.study.report.records import Record, RunRecords, number
 from outrider.study.statistics import Estimate
 
 POOLED = "all tasks"
@@ -53,7 +53,7 @@ class Summary:
     warnings: list[str]
 
 
-def summarise(collection: Collection, score: str) -> Summary:
+def summarise(collection: RunRecords, score: str) -> Summary:
     cells = collection.cells()
     scores = {cell: _scores(records, score) for cell, records in cells.items()}
     rows = [_row(*cell, records, score) for cell, records in cells.items()]
@@ -62,7 +62,7 @@ def summarise(collection: Collection, score: str) -> Summary:
     return Summary(score, rows + pooled, comparisons, scaling, _warnings(collection, rows, score))
 
 
-def check_score(collection: Collection, score: str) -> None:
+def check_score(collection: RunRecords, score: str) -> None:
     if (hint := unknown_score(collection.records, score)) is not None:
         raise InputError(f"No run has a score {score!r}. {hint}")
 
@@ -104,14 +104,15 @@ def _row(task: str, arm: str, records: list[Record], score: str) -> Row:
 
 
 def _pooled(
-    collection: Collection, scores: dict[tuple[str, str], np.ndarray], rows: list[Row], score: str
+    collection: RunRecords, scores: dict[tuple[str, str], np.ndarray], rows: list[Row], score: str
 ) -> tuple[list[Row], str]:
     """A row for each arm that has scores on every task."""
     tasks = list(dict.fromkeys(task for task, _ in scores))
     arms = [arm for arm in collection.arms() if all(len(scores.get((task, arm), ())) for task in tasks)]
     if len(tasks) < 2 or not arms:
         return [], ""
-    ranges, parts = {}, []
+    ranges = {}
+    parts = []
     for task in tasks:
         stated = collection.tasks.get(task, TaskNotes()).range or ((0, 1) if score == "success_rate" else None)
         seen = np.concatenate([values for (name, _), values in scores.items() if name == task])
@@ -138,7 +139,7 @@ def _comparisons(arms: list[str], scores: dict[tuple[str, str], np.ndarray]) -> 
     return comparisons
 
 
-def _warnings(collection: Collection, rows: list[Row], score: str) -> list[str]:
+def _warnings(collection: RunRecords, rows: list[Row], score: str) -> list[str]:
     warnings = list(collection.warnings)
     total = len(collection.records)
     if failed := sum(row.failed for row in rows):

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from outrider.study.folder import shown
-from outrider.study.report.records import Collection, differing
+from outrider.study.report.records import RunRecords, differing
 from outrider.study.report.summary import Row, Summary
 from outrider.study.statistics import Estimate
 
@@ -72,7 +72,7 @@ def comparisons(summary: Summary) -> Table:
     return Table(["Method", "Over", "Tasks", "Probability of improvement"], rows, labels=2)
 
 
-def runs(collection: Collection, score: str) -> Table:
+def runs(collection: RunRecords, score: str) -> Table:
     rows = [
         [record.task, record.arm, record.name, record.status, shown(record.seed), figure(record.score(score))]
         for records in collection.cells().values()
@@ -81,18 +81,19 @@ def runs(collection: Collection, score: str) -> Table:
     return Table(["Task", "Method", "Folder", "Status", "Seed", score], rows, labels=4)
 
 
-def failures(collection: Collection) -> Table:
+def failures(collection: RunRecords) -> Table:
     failed = [record for record in collection.records if record.status == "failed"]
     rows = [[record.task, record.arm, shown(record.seed), record.error, record.name] for record in failed]
     return Table(["Task", "Method", "Seed", "Error", "Folder"], rows, labels=5)
 
 
-def settings(collection: Collection) -> tuple[Table, Table]:
+def settings(collection: RunRecords) -> tuple[Table, Table]:
     """Those that differ, with a column for each arm and task, and those that do not."""
     cells = {cell: [r.settings for r in records if r.settings] for cell, records in collection.cells().items()}
     cells = {cell: tables for cell, tables in cells.items() if tables}
     every = [table for tables in cells.values() for table in tables]
-    names, is_one_task = differing(every), len({task for task, _ in cells}) == 1
+    names = differing(every)
+    is_one_task = len({task for task, _ in cells}) == 1
 
     def values(name: str, tables: list[dict[str, Any]]) -> str:
         return ", ".join(dict.fromkeys(shown(table[name]) for table in tables if name in table))
@@ -125,7 +126,7 @@ def results_csv(summary: Summary) -> str:
     return _csv(rows)
 
 
-def runs_csv(collection: Collection, score: str) -> str:
+def runs_csv(collection: RunRecords, score: str) -> str:
     return _csv(
         [
             {"task": record.task, "method": record.arm, "seed": record.seed, "status": record.status}

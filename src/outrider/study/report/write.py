@@ -34,7 +34,8 @@ class Report:
         self._title += " and others" if len(folders) > 3 else ""
         if len(studies) == 1 and all(record.source for record in self.collection.records):
             self._title = studies[0].title or self._title
-        self._curve, self._axis = curve, axis
+        self._curve = curve
+        self._axis = axis
 
     @cached_property
     def panels(self) -> list[curves.Panel]:

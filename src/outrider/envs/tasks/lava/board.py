@@ -19,8 +19,11 @@ _UNDERFOOT = np.array([0, 2, 1, 0, 0], np.uint8)  # the second channel swaps lav
 
 class Board:
     def __init__(self, size: int, version: Version) -> None:
-        self.size, self.version, self.has_key = size, version, version == "key"
-        self.headings, self.actions = 1 if version == "v2" else 4, 3 if version == "v1" else 4
+        self.size = size
+        self.version = version
+        self.has_key = version == "key"
+        self.headings = 1 if version == "v2" else 4
+        self.actions = 3 if version == "v1" else 4
         self.poses = size * size * self.headings
         self.states = self.poses * (1 + self.has_key)
         classes = (4 + self.has_key, 3, 4)[: 2 if version == "v2" else 3]
@@ -79,8 +82,10 @@ class Board:
         obs[..., 0] = (
             np.where((cells == KEY) & (states >= self.poses)[:, None], FLOOR, cells) if self.has_key else cells
         )
-        rows, cell = np.arange(len(cells)), self.cell(states)
-        obs[rows, cell, 0], obs[rows, cell, 1] = AGENT, _UNDERFOOT[cells[rows, cell]]
+        rows = np.arange(len(cells))
+        cell = self.cell(states)
+        obs[rows, cell, 0] = AGENT
+        obs[rows, cell, 1] = _UNDERFOOT[cells[rows, cell]]
         if self.headings > 1:
             obs[rows, cell, 2] = states % self.headings
         return obs.reshape(len(cells), *self.entry.shape)
@@ -88,7 +93,8 @@ class Board:
     def read(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The cells and states of observations. A key that has been taken has left no trace."""
         flat = obs.reshape(len(obs), self.size**2, len(self.entry.classes))
-        cells, rows = flat[..., 0].copy(), np.arange(len(obs))
+        cells = flat[..., 0].copy()
+        rows = np.arange(len(obs))
         cell = (cells == AGENT).argmax(-1)
         cells[rows, cell] = _UNDERFOOT[flat[rows, cell, 1]]
         states = cell * self.headings + (flat[rows, cell, 2] if self.headings > 1 else 0)
@@ -98,11 +104,14 @@ class Board:
         cell, heading = np.divmod(np.arange(self.poses)[:, None], self.headings)
         action = np.arange(self.actions)
         if self.version == "v2":
-            facing, strides = action + 0 * heading, np.ones(4, int)
+            facing = action + 0 * heading
+            strides = np.ones(4, int)
         elif self.version == "v1":
-            facing, strides = (heading + np.array([-1, 1, 0])) % 4, np.array([0, 0, 1])
+            facing = (heading + np.array([-1, 1, 0])) % 4
+            strides = np.array([0, 0, 1])
         else:
-            facing, strides = (heading + action - 1) % 4, np.ones(4, int)
+            facing = (heading + action - 1) % 4
+            strides = np.ones(4, int)
         place = np.stack(np.divmod(cell, self.size), -1) + HEADINGS[facing] * strides[:, None]
         x, y = np.moveaxis(place.clip(0, self.size - 1), -1, 0)
         return (x * self.size + y) * self.headings + facing % self.headings

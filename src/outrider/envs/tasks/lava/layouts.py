@@ -29,8 +29,10 @@ def generate(board: Board, low: float, high: float, rng: np.random.Generator) ->
     """
     size = board.size
     budget = int((size * size - 2 * size) * rng.uniform(low, high))
-    heading, column = int(rng.integers(0, 4)), 0 if rng.random() <= 0.5 else size - 1
-    start, goal = (column, int(rng.integers(0, size))), (size - 1 - column, int(rng.integers(0, size)))
+    heading = int(rng.integers(0, 4))
+    column = 0 if rng.random() <= 0.5 else size - 1
+    start = (column, int(rng.integers(0, size)))
+    goal = (size - 1 - column, int(rng.integers(0, size)))
     keys = [(int(rng.integers(1, size - 1)), int(rng.integers(1, size - 1)))] if board.has_key else []
     for _ in range(_MAX_CARVINGS):
         cells = np.full((size, size), FLOOR, np.uint8)
@@ -49,7 +51,8 @@ def generate(board: Board, low: float, high: float, rng: np.random.Generator) ->
 
 def _carve(cells: np.ndarray, start: Place, end: Place, rng: np.random.Generator) -> None:
     """Clears a wandering route. With no sign to oppose, a stray move is always negative: that defines the benchmark."""
-    (x, y), last = start, len(cells) - 1
+    x, y = start
+    last = len(cells) - 1
     while True:
         dx, dy = (end[0] > x) - (end[0] < x), (end[1] > y) - (end[1] < y)
         toward = [move for move in ((dx, 0), (0, dy)) if any(move)]
@@ -73,7 +76,8 @@ def read_layouts(path: Path, board: Board) -> list[Layout]:
 
 
 def _parse(block: list[tuple[int, str]], board: Board, path: Path) -> Layout:
-    size, where = board.size, f"{path}, the layout at line {block[0][0]}"
+    size = board.size
+    where = f"{path}, the layout at line {block[0][0]}"
     for number, line in block:
         if unknown := [sign for sign in line if sign not in _SIGNS]:
             raise InputError(

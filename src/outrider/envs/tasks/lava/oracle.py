@@ -10,7 +10,8 @@ class Oracle:
     """With `canonical`, the states are those of `Board.canonical`: the goal is reached whatever the heading."""
 
     def __init__(self, board: Board, cells: np.ndarray, canonical: bool = False) -> None:
-        states, cells = np.arange(board.states), cells[None]
+        states = np.arange(board.states)
+        cells = cells[None]
         self.is_terminal = board.is_terminal(cells, states[None])[0]
         before, actions = np.divmod(np.arange(board.states * board.actions), board.actions)
         after, reward = board.move(np.broadcast_to(cells, (len(before), cells.size)), before, actions)
@@ -50,8 +51,11 @@ def _breadth_first(
     gains = np.zeros((len(sources), len(next_state)))
     queue = np.empty(len(next_state), np.int64)
     for row in range(len(sources)):
-        distance, gain = distances[row], gains[row]
-        queue[0], head, tail = sources[row], 0, 1
+        distance = distances[row]
+        gain = gains[row]
+        queue[0] = sources[row]
+        head = 0
+        tail = 1
         distance[sources[row]] = 0
         while head < tail:
             state = queue[head]
@@ -59,7 +63,8 @@ def _breadth_first(
             for action in range(next_state.shape[1]):
                 after = next_state[state, action]
                 if distance[after] == np.inf:
-                    distance[after], queue[tail] = distance[state] + 1, after
+                    distance[after] = distance[state] + 1
+                    queue[tail] = after
                     tail += 1
                 if distance[after] == distance[state] + 1:
                     paid = reward[state, action]

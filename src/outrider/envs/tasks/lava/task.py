@@ -62,7 +62,8 @@ class RandDistShift(Task):
     def __init__(self, options: LavaOptions, settings: EnvSettings, split: Split) -> None:
         super().__init__(options, settings, split)
         self.board = board = Board(options.size, options.version)
-        self.spec, self.limit = board.spec, 4 * options.size**2 if board.has_key else 64
+        self.spec = board.spec
+        self.limit = 4 * options.size**2 if board.has_key else 64
         self.cells = np.zeros((self.count, board.size**2), np.uint8)
         self.state, self.starts, self.kind = np.zeros((3, self.count), np.int64)
         self.action_names = _ACTIONS.get(options.version, _ACTIONS["v3"])
@@ -102,7 +103,8 @@ class RandDistShift(Task):
         return {PLAIN: self.board.draw(self.cells, self.state)}
 
     def render(self) -> np.ndarray:
-        board, size = self.board, self.board.size
+        board = self.board
+        size = self.board.size
         cells = board.read(board.draw(self.cells[:1], self.state[:1]))[0].reshape(size, size)
         places = [(place, colour) for kind, colour in _COLOURS.items() for place in np.argwhere(cells == kind).tolist()]
         facing = HEADINGS[self.state[0] % 4] if board.headings > 1 else None

@@ -27,13 +27,15 @@ def move(game: Game, being: Any, way: tuple[int, int]) -> bool:
     if being.kind != s.GONE:
         s.occupy(game, x, y, occupant_at(game, being.x, being.y))
         game.occupant[being.x, being.y] = 0
-        being.x, being.y = x, y
+        being.x = x
+        being.y = y
     return True
 
 
 @compiled
 def take_turn(game: Game, beings: Beings, index: int) -> None:
-    being, player = beings[index], beings[s.ME]
+    being = beings[index]
+    player = beings[s.ME]
     kind = being.kind
     if s.COW <= kind <= s.SKELETON and being.health <= 0:
         remove(game, being)
@@ -93,8 +95,11 @@ def balance(game: Game, beings: Beings) -> None:
 @kernel(numba.int64(s.GAME_TYPE, s.BEINGS_TYPE, *[numba.int64] * 3))
 def _search(game: Game, beings: Beings, chunk: int, sought: int, nth: int) -> int:
     """The place of a chunk's nth cell of a material, or of minus a kind. If there is no nth, their number."""
-    left, top, count = chunk // s.CHUNKS * s.CHUNK, chunk % s.CHUNKS * s.CHUNK, 0
-    ground, occupant = game.ground, game.occupant
+    left = chunk // s.CHUNKS * s.CHUNK
+    top = chunk % s.CHUNKS * s.CHUNK
+    count = 0
+    ground = game.ground
+    occupant = game.occupant
     for x in range(left, min(left + s.CHUNK, s.SIDE)):
         for y in range(top, min(top + s.CHUNK, s.SIDE)):
             if ground[x, y] == sought if sought > 0 else beings[occupant[x, y]].kind == -sought:
@@ -141,7 +146,9 @@ def _snipe(game: Game, beings: Beings, skeleton: Any) -> None:
         if not skeleton.timer and (dx or dy) and not occupant_at(game, x, y) and _FLYABLE >> ground_at(game, x, y) & 1:
             s.spawn(game, beings, s.ARROW, x, y)
             arrow = beings[game.beings - 1]
-            arrow.dx, arrow.dy, skeleton.timer = dx, dy, 4
+            arrow.dx = dx
+            arrow.dy = dy
+            skeleton.timer = 4
     elif gap <= 8 and uniform(game) < 0.3:
         move(game, skeleton, _toward(skeleton, player, uniform(game) < 0.6))
     elif uniform(game) < 0.2:

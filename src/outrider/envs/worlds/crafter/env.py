@@ -47,7 +47,8 @@ class Crafter(gymnasium.Env):
     )
 
     def __init__(self, render_mode: str | None = None, **options: Any) -> None:
-        self._options, self.render_mode = options_of(CrafterOptions(), options, "Crafter"), render_mode
+        self._options = options_of(CrafterOptions(), options, "Crafter")
+        self.render_mode = render_mode
         self._games, self._beings = s.blank()
         self._seed = self._steps = 0
         view: spaces.Space = spaces.Box(0, 1, (player.VIEW_SIZE,), np.float32)
@@ -59,7 +60,8 @@ class Crafter(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._seed, self._steps = int(self.np_random.integers(2**31)) if seed is None else seed, 0
+        self._seed = int(self.np_random.integers(2**31)) if seed is None else seed
+        self._steps = 0
         terrain.generate(self._games, self._beings, hash((self._seed, 1)) % (2**31 - 1))
         self._games["daylight"] = player.daylight(0)
         return self._observe(), {}
@@ -84,7 +86,8 @@ class Crafter(gymnasium.Env):
 
     def blocks(self) -> np.ndarray:
         """The names of the materials in view, [x, 1, z]."""
-        me, reach = self._beings[s.ME], (player.COLUMNS // 2, player.ROWS // 2)
+        me = self._beings[s.ME]
+        reach = (player.COLUMNS // 2, player.ROWS // 2)
         ground = np.pad(self._games["ground"][0], [(side, side) for side in reach])
         return np.array(s.MATERIALS)[ground[me["x"] :, None, me["y"] :][: player.COLUMNS, :, : player.ROWS]]
 
@@ -93,7 +96,8 @@ class Crafter(gymnasium.Env):
         return Painter(self._games, self._beings)
 
     def _observe(self) -> dict[str, np.ndarray]:
-        view, inventory = np.zeros(player.VIEW_SIZE, np.float32), np.zeros(len(self.world.items), np.float32)
+        view = np.zeros(player.VIEW_SIZE, np.float32)
+        inventory = np.zeros(len(self.world.items), np.float32)
         player.observe(self._games, self._beings, view, inventory)
         if self._options.view == "pixels":
             return {INVENTORY: inventory, "view": self._painter.draw(self._options.size, self._seed)}

@@ -26,21 +26,25 @@ class Painter:
     area = (s.SIDE, s.SIDE)
 
     def __init__(self, games: np.ndarray, beings: np.ndarray) -> None:
-        self._game, self._beings = games[0], beings
+        self._game = games[0]
+        self._beings = beings
         engine = require("crafter", "crafter").engine
         self._scene = engine.LocalView(self, _textures(), (COLUMNS, ROWS))
         self._shelf = engine.ItemView(_textures(), (COLUMNS, 2))
 
     def draw(self, side: int, seed: int) -> np.ndarray:
-        game, beings = self._game, self._beings[s.ME : self._game["beings"]]
+        game = self._game
+        beings = self._beings[s.ME : self._game["beings"]]
         player = SimpleNamespace(pos=(beings[0]["x"], beings[0]["y"]), sleeping=game["asleep"])
         is_near = (abs(beings["x"] - player.pos[0]) <= COLUMNS // 2) & (abs(beings["y"] - player.pos[1]) <= ROWS // 2)
         self.objects = [
             SimpleNamespace(pos=np.array([being["x"], being["y"]]), texture=self._texture(being))
             for being in beings[is_near & (beings["kind"] != s.GONE)]
         ]
-        self.daylight, self.random = game["daylight"], np.random.default_rng([seed, game["step"]])
-        unit, held = np.full(2, side // COLUMNS), dict(zip(s.VITALS + s.ITEMS, game["held"].tolist(), strict=True))
+        self.daylight = game["daylight"]
+        self.random = np.random.default_rng([seed, game["step"]])
+        unit = np.full(2, side // COLUMNS)
+        held = dict(zip(s.VITALS + s.ITEMS, game["held"].tolist(), strict=True))
         picture = np.concatenate([self._scene(player, unit), self._shelf(held, unit)], axis=1).astype(np.uint8)
         margin = side % COLUMNS // 2, side % COLUMNS - side % COLUMNS // 2
         return np.pad(picture.swapaxes(0, 1), (margin, margin, (0, 0)))

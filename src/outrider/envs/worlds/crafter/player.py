@@ -13,7 +13,10 @@ ACTIONS = (
     *("place_stone", "place_table", "place_furnace", "place_plant"),
     *(f"make_{item}" for item in s.ITEMS[6:]),
 )
-_DO, _SLEEP, _PLACE, _MAKE = 5, 6, 7, 11
+_DO = 5
+_SLEEP = 6
+_PLACE = 7
+_MAKE = 11
 ACHIEVEMENTS = (
     *(f"collect_{item}" for item in ("drink", *s.ITEMS[:6])),
     *ACTIONS[_PLACE:],
@@ -46,7 +49,8 @@ _PLACINGS = np.array(
 # By grade of pickaxe or sword: the wood, stone, coal and iron that it uses.
 _COSTS = np.array([(1, 0, 0, 0), (1, 1, 0, 0), (1, 0, 1, 1)])
 
-COLUMNS, ROWS = 9, 7
+COLUMNS = 9
+ROWS = 7
 _CHANNELS = len(s.MATERIALS) - 1 + len(s.KINDS) - s.COW
 _CELLS = COLUMNS * ROWS * _CHANNELS
 VIEW_SIZE = _CELLS + len(s.VITALS) + 6
@@ -59,8 +63,11 @@ def daylight(step: int) -> float:
 @compiled
 def advance(games: np.ndarray, beings: Beings, action: int, light: float) -> tuple[float, bool]:
     """The game's reward, and whether the player is dead."""
-    game, player = games[0], beings[s.ME]
-    health, achieved, present = game.held[s.HEALTH], game.achieved, game.beings
+    game = games[0]
+    player = beings[s.ME]
+    health = game.held[s.HEALTH]
+    achieved = game.achieved
+    present = game.beings
     game.step += 1
     game.daylight = light
     _act(game, beings, action)
@@ -76,12 +83,14 @@ def advance(games: np.ndarray, beings: Beings, action: int, light: float) -> tup
 @compiled
 def observe(games: np.ndarray, beings: Beings, view: np.ndarray, inventory: np.ndarray) -> None:
     """Fills blank arrays. The view is the cells of the picture, one-hot, then vitals, facing, daylight and sleep."""
-    game, player = games[0], beings[s.ME]
+    game = games[0]
+    player = beings[s.ME]
     for row in range(ROWS):
         for column in range(COLUMNS):
             x, y = player.x + column - COLUMNS // 2, player.y + row - ROWS // 2
             cell = (row * COLUMNS + column) * _CHANNELS
-            ground, kind = ground_at(game, x, y), beings[occupant_at(game, x, y)].kind
+            ground = ground_at(game, x, y)
+            kind = beings[occupant_at(game, x, y)].kind
             if ground:
                 view[cell + ground - 1] = 1
             if kind >= s.COW:
@@ -89,7 +98,8 @@ def observe(games: np.ndarray, beings: Beings, view: np.ndarray, inventory: np.n
     for i in range(4):
         view[_CELLS + i] = game.held[i] / s.MOST
         view[_CELLS + 4 + i] = player.dx == s.DIRECTIONS[i, 0] and player.dy == s.DIRECTIONS[i, 1]
-    view[-2], view[-1] = game.daylight, game.asleep
+    view[-2] = game.daylight
+    view[-1] = game.asleep
     for i in range(len(inventory) - 2):
         inventory[i] = game.held[_SAPLING + i]
     inventory[-2], inventory[-1] = _benches(game, beings)
@@ -98,7 +108,9 @@ def observe(games: np.ndarray, beings: Beings, view: np.ndarray, inventory: np.n
 @compiled
 def _benches(game: Game, beings: Beings) -> tuple[int, int]:
     """The tables and furnaces in reach. As in the package, none is from the map's first row or column."""
-    player, tables, furnaces = beings[s.ME], 0, 0
+    player = beings[s.ME]
+    tables = 0
+    furnaces = 0
     for cell in range(9 if player.x and player.y else 0):
         ground = ground_at(game, player.x + cell // 3 - 1, player.y + cell % 3 - 1)
         tables += ground == s.TABLE
@@ -108,16 +120,19 @@ def _benches(game: Game, beings: Beings) -> tuple[int, int]:
 
 @compiled
 def _act(game: Game, beings: Beings, action: int) -> None:
-    player, held = beings[s.ME], game.held
+    player = beings[s.ME]
+    held = game.held
     x, y = player.x + player.dx, player.y + player.dy
-    ground, faced = ground_at(game, x, y), occupant_at(game, x, y)
+    ground = ground_at(game, x, y)
+    faced = occupant_at(game, x, y)
     if game.asleep:
         if held[s.ENERGY] < s.MOST:
             return
         game.asleep = 0
         game.achieved |= 1 << _WAKE_UP
     if 0 < action < _DO:
-        player.dx, player.dy = s.DIRECTIONS[action - 1, 0], s.DIRECTIONS[action - 1, 1]
+        player.dx = s.DIRECTIONS[action - 1, 0]
+        player.dy = s.DIRECTIONS[action - 1, 1]
         creatures.move(game, player, (player.dx, player.dy))
         if game.ground[player.x, player.y] == s.LAVA:
             held[s.HEALTH] = 0
@@ -146,7 +161,8 @@ def _act(game: Game, beings: Beings, action: int) -> None:
 
 @compiled
 def _strike(game: Game, beings: Beings, index: int) -> None:
-    being, held = beings[index], game.held
+    being = beings[index]
+    held = game.held
     if being.kind == s.PLANT and being.timer > creatures.RIPE_AFTER:
         being.timer = 0
         held[s.FOOD] += 4
@@ -162,7 +178,8 @@ def _strike(game: Game, beings: Beings, index: int) -> None:
 
 @compiled
 def _make(game: Game, beings: Beings, action: int) -> None:
-    grade, (tables, furnaces) = (action - _MAKE) % 3, _benches(game, beings)
+    grade = (action - _MAKE) % 3
+    tables, furnaces = _benches(game, beings)
     if not tables or (grade == 2 and not furnaces):
         return
     for i in range(4):
@@ -177,14 +194,17 @@ def _make(game: Game, beings: Beings, action: int) -> None:
 @compiled
 def _live(game: Game) -> None:
     """Needs grow, and health follows them."""
-    held, pace = game.held, 0.5 if game.asleep else 1.0
+    held = game.held
+    pace = 0.5 if game.asleep else 1.0
     game.hunger += pace
     game.thirst += pace
     game.fatigue = min(game.fatigue - 1, 0) if game.asleep else game.fatigue + 1
     if game.hunger > 25:
-        game.hunger, held[s.FOOD] = 0, held[s.FOOD] - 1
+        game.hunger = 0
+        held[s.FOOD] = held[s.FOOD] - 1
     if game.thirst > 20:
-        game.thirst, held[s.DRINK] = 0, held[s.DRINK] - 1
+        game.thirst = 0
+        held[s.DRINK] = held[s.DRINK] - 1
     if not -10 <= game.fatigue <= 30:
         held[s.ENERGY] += 1 if game.fatigue < 0 else -1
         game.fatigue = 0

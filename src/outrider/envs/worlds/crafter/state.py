@@ -7,7 +7,9 @@ import numpy as np
 
 from outrider.core.jit import kernel
 
-SIDE, CHUNK, CHUNKS = 64, 12, 6
+SIDE = 64
+CHUNK = 12
+CHUNKS = 6
 MATERIALS = (
     *("", "water", "grass", "stone", "path", "sand", "tree", "lava"),
     *("coal", "iron", "diamond", "table", "furnace"),
@@ -46,7 +48,8 @@ GAME = np.dtype(
 )
 Game: TypeAlias = Any
 Beings: TypeAlias = Any
-GAME_TYPE, BEINGS_TYPE = numba.from_dtype(GAME), numba.from_dtype(_BEING)[::1]
+GAME_TYPE = numba.from_dtype(GAME)
+BEINGS_TYPE = numba.from_dtype(_BEING)[::1]
 """For signatures, without which Numba compiles a function anew for each constant that it is called with."""
 
 compiled = kernel()
@@ -116,11 +119,16 @@ def occupy(game: Game, x: int, y: int, index: int) -> None:
 @kernel(numba.void(GAME_TYPE, BEINGS_TYPE, *[numba.int64] * 3))
 def spawn(game: Game, beings: Beings, kind: int, x: int, y: int) -> None:
     being = beings[game.beings]
-    being.kind, being.x, being.y, being.health, being.timer = kind, x, y, _FULL_HEALTH[kind], 0
+    being.kind = kind
+    being.x = x
+    being.y = y
+    being.health = _FULL_HEALTH[kind]
+    being.timer = 0
     occupy(game, x, y, game.beings)
     game.beings += 1
 
 
 @compiled
 def remove(game: Game, being: Any) -> None:
-    game.occupant[being.x, being.y], being.kind = 0, GONE
+    game.occupant[being.x, being.y] = 0
+    being.kind = GONE

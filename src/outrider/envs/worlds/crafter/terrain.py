@@ -23,7 +23,8 @@ def generate(games: np.ndarray, beings: Beings, seed: int) -> None:
     games["held"][0, : len(s.VITALS)] = games["felt_health"] = s.MOST
     games["beings"] = s.ME
     _fill(games, beings, *tables)
-    beings["dx"][s.ME], beings["dy"][s.ME] = 0, 1
+    beings["dx"][s.ME] = 0
+    beings["dy"][s.ME] = 1
 
 
 @compiled
