@@ -9,6 +9,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+gc.set_threshold(20_000)  # imports, Numba and the compiler make many objects that all stay
 
 
 def pytest_collection_finish():

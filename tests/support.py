@@ -2,17 +2,19 @@
 
 import json
 import multiprocessing
+import os
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from safetensors.numpy import load_file
 
 import outrider
-from outrider import datasets, registry
+from outrider import datasets
 from outrider.cli.main import main
 
 COMMAND = [sys.executable, "-m", "outrider"]
@@ -59,10 +61,10 @@ def start(*arguments, **options):
 def in_new_process(*arguments):
     """The command, started from a server that has imported the methods already, which saves seconds."""
     context = multiprocessing.get_context("forkserver")
-    methods = [f"outrider.methods.{entry.module}" for entry in registry.METHODS.values()]
-    context.set_forkserver_preload(["outrider.api", *methods])
+    context.set_forkserver_preload(["tests.preloaded"])
     process = context.Process(target=main, args=(list(map(str, arguments)),))
-    process.start()
+    with mock.patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parents[1])):  # the server ignores `sys.path`
+        process.start()
     return process
 
 

@@ -1,6 +1,9 @@
 """Programs keep working, and stored data keeps opening."""
 
+import functools
+import io
 import json
+import lzma
 import tarfile
 from pathlib import Path
 
@@ -19,14 +22,19 @@ from tests.support import record, rows, smoke
 STORED = sorted(Path(__file__).with_name("stored").glob("format-*.tar.xz"))
 
 
+@functools.cache
+def decompressed(packed):
+    return lzma.decompress(packed.read_bytes())
+
+
 def unpack(packed, *folders):
-    with tarfile.open(packed) as file:
+    with tarfile.open(fileobj=io.BytesIO(decompressed(packed))) as file:
         file.extractall(members=[member for member in file if member.name.startswith(folders)], filter="data")
 
 
 def stored_runs():
     for packed in STORED:
-        with tarfile.open(packed) as file:
+        with tarfile.open(fileobj=io.BytesIO(decompressed(packed))) as file:
             names = [name for name in file.getnames() if name.count("/") == 1 and name.startswith("runs/")]
         yield from (pytest.param(packed, name, id=f"{packed.name.partition('.')[0]}/{name}") for name in names)
 
@@ -54,7 +62,7 @@ def test_a_stored_run_opens_whole_and_goes_on(packed, folder):
     assert outrider.evaluate(folder, checkpoint="best")["eval"]["test"]["episodes"] == 2
     assert outrider.resume(folder, quiet=True) == before | {"folder": folder}
 
-    after = outrider.resume(folder, steps=2 * record(folder)["reached"], quiet=True)
+    after = outrider.resume(folder, steps=3 * record(folder)["reached"] // 2, quiet=True)
     assert after["updates"] > before["updates"] or after["target_verified"]  # deckard stops at its target
     assert rows(folder)[: len(logged)] == logged
     reasons = [reason for resume in record(folder)["resumes"] for reason in resume.get("reason", "").split(";")]

@@ -54,7 +54,7 @@ def test_a_recording_holds_whole_episodes_with_their_final_observations_and_stac
 
 @pytest.mark.parametrize("method", ["ppo", "dqn"])
 def test_a_run_records_every_step_however_often_it_is_resumed(method):
-    settings = SMOKE | {"record": True, "env": "CartPole-v1", "steps": 2000, "eval.every": 0}
+    settings = SMOKE | {"record": True, "env": "CartPole-v1", "steps": 2000, "eval.every": 0, "eval.episodes": 1}
     result = outrider.train(method, out="whole", **settings)
     outrider.train(method, out="extended", **settings | {"steps": 1000})
     outrider.resume("extended", steps=2000, quiet=True)

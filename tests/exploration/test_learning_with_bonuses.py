@@ -20,9 +20,9 @@ def successes(method, **settings):
 def test_finetune_opens_a_lock_that_its_base_never_opened():
     lock = {"id": world("Lock"), "count": 16, "kwargs": {"length": 9}}
     outrider.train("ppo", out="base", env=lock, steps=1, ppo={"rollout_steps": 4}, **QUICK)
-    ppo = {"rollout_steps": 16, "epochs": 4, "lr": 3e-3, "gamma": 0.9, "minibatches": 2, "clip": 0.2}
+    ppo = {"rollout_steps": 16, "epochs": 4, "lr": 1e-3, "gamma": 0.9, "minibatches": 2, "clip": 0.2}
     tune = {"factor": 2, "policy_head": True}
-    found, control = successes("finetune", base="base", env=lock, steps=20_000, kl=0, tune=tune, ppo=ppo)
+    found, control = successes("finetune", base="base", env=lock, steps=16_000, kl=0, tune=tune, ppo=ppo)
     assert found > 0.8 and control == 0
 
 

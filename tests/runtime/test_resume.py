@@ -33,7 +33,7 @@ def flags(settings):
     ],
 )
 def test_kill_9_then_the_same_command_gives_the_same_bits(method, settings, kills):
-    settings = settings | ALWAYS | {"eval.episodes": 4, "eval.validation_episodes": 2}
+    settings = settings | ALWAYS | support.BRIEF
     for steps in kills:
         support.kill_after(steps, "killed", "train", method, *flags(settings))
     for folder in ("killed", "unbroken"):
@@ -64,6 +64,7 @@ def test_kill_9_then_the_same_command_gives_the_same_bits(method, settings, kill
     ],
 )
 def test_a_run_that_is_extended_equals_one_that_was_longer(method, settings):
+    settings = support.BRIEF | settings
     outrider.train(method, out="whole", **SMALL | settings)
     outrider.train(method, out="extended", **SMALL | settings | {"steps": 512})
     assert outrider.resume("extended", steps=1024, quiet=True)["env_steps"] == 1024

@@ -28,7 +28,7 @@ def _own_token(monkeypatch):
 
 
 def family(pid):
-    """A process and all that gradient_step from it."""
+    """A process and all that descend from it."""
     parents = {}
     for path in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError):

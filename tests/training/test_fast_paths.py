@@ -99,7 +99,7 @@ def test_without_a_compiler_auto_says_so_and_true_is_refused(monkeypatch, capfd)
     monkeypatch.setenv("CXX", "no-such-compiler")
     outrider.train("dqn", out="auto", **QUICK | REPLAYED | {"quiet": False})
     assert stored_choice("auto") is False
-    assert "no-such-compiler is not installed" in "".join(capfd.readouterr())
+    assert "no-such-compiler, which is not installed" in "".join(capfd.readouterr())
     with pytest.raises(outrider.InputError, match="need no-such-compiler"):
         outrider.train("dqn", out="forced", compile=True, **QUICK | REPLAYED)
 

@@ -77,7 +77,6 @@ def checked(settings: Any, layer: Mapping[str, Any]) -> dict[str, Any]:
     changes: dict[str, Any] = {}
 
     def visit(name: str, value: Any) -> None:
-        members = [leaf for leaf in leaves if leaf.startswith(f"{name}.")]
         parent, _, key = name.rpartition(".")
         if name in leaves and _is_table(leaves[name][1]) and isinstance(value, Mapping):
             for key, entry in value.items():
@@ -86,13 +85,13 @@ def checked(settings: Any, layer: Mapping[str, Any]) -> dict[str, Any]:
             changes[name] = _typed(value, *leaves[name], name)
         elif parent in leaves and _is_table(leaves[parent][1]):
             changes[name] = _plain(value, name)
-        elif members and isinstance(value, Mapping):
+        elif not (members := [leaf for leaf in leaves if leaf.startswith(f"{name}.")]):
+            raise UnknownSetting(name, _nearest(name, list(leaves)))
+        elif isinstance(value, Mapping):
             for key, entry in value.items():
                 visit(f"{name}.{_spelled(key)}", entry)
-        elif members:
-            visit(members[0], value)
         else:
-            raise UnknownSetting(name, _nearest(name, list(leaves)))
+            visit(members[0], value)
 
     for key, value in layer.items():
         visit(_spelled(key), value)

@@ -1,6 +1,7 @@
 """How a run was made: package versions, and the caller's git checkout."""
 
 import contextlib
+import functools
 import importlib.metadata
 import platform
 import subprocess
@@ -15,6 +16,7 @@ _PACKAGES = ("outrider", "torch", "numpy", "numba", "gymnasium", "ale-py", "envp
 _MAX_SOURCE_BYTES = 5 << 20  # larger tracked files are data
 
 
+@functools.cache  # a later upgrade does not change what this process has imported
 def versions() -> dict[str, str]:
     found = {"python": platform.python_version()}
     for package in _PACKAGES:

@@ -122,6 +122,7 @@ def test_the_published_presets_run_through_every_stage_when_shrunk(preset):
 @pytest.mark.parametrize("fresh", [True, False])
 def test_varibad_resumes_exactly(fresh):
     settings = {"online": {"fresh_beliefs": fresh, "capacity": 20, "meta_batch": 2}, "belief_reward": "decoder"}
+    settings |= support.BRIEF
     outrider.train("varibad", out="whole", steps=2400, log={"every": 480}, **QUICK, **settings)
     outrider.train("varibad", out="halves", steps=1440, log={"every": 480}, **QUICK, **settings)
     outrider.resume("halves", steps=2400, quiet=True)

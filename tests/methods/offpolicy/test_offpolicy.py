@@ -95,7 +95,7 @@ def test_every_space_trains_and_loads_or_is_refused_before_training(method, acti
     ],
 )
 def test_kill_9_then_the_same_command_gives_the_same_bits_replay_and_priorities_included(method, flags):
-    command = ["train", method, "--preset", "smoke", "--checkpoint.seconds", "0", *flags]
+    command = ["train", method, "--preset", "smoke", "--checkpoint.seconds", "0", "--eval.max_steps", "60", *flags]
     support.kill_after({"dqn": 1300, "sac": 600}[method], "killed", *command)
     assert main([*command, "--out", "killed"]) == main([*command, "--out", "unbroken"]) == 0
     assert_same_run("killed", "unbroken")
