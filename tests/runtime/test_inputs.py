@@ -73,6 +73,7 @@ def test_a_restart_that_is_cut_off_while_it_moves_the_old_run_loses_nothing(move
 
     def move_until_cut_off(source, target):
         if next(calls) == moved:
+            Path("run/earlier/1/.run.json.7.partial").touch()  # as a kill would leave it
             raise KeyboardInterrupt
         source.rename(target)
 
@@ -83,6 +84,7 @@ def test_a_restart_that_is_cut_off_while_it_moves_the_old_run_loses_nothing(move
     assert score(**MINE, changed_inputs="restart") == 10
     kept = contents("run/earlier/1")
     assert {name for name in old if old[name] != kept.get(name)} == {".lock"}
+    assert kept.keys() <= old.keys()
     assert not Path("run/earlier/2").exists()
 
 

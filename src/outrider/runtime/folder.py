@@ -173,4 +173,5 @@ class RunFolder:
         self.update_record(moving_to=number, moves_whole_run=moves_whole_run)
         aside = self.path / "earlier" / str(number)
         aside.mkdir(parents=True, exist_ok=True)
+        entries.remove_partial_files(aside)
         return aside
