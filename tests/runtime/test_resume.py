@@ -161,3 +161,10 @@ def test_what_a_killed_learner_was_writing_is_removed_and_what_others_write_is_n
     Path("run/run.json").write_text('{"format": 1, "status": "running", "method": "ppo"}')
     with RunFolder("run").locked():
         assert sorted(Path("run").glob("**/*.partial")) == [Path("run", f"{name}.7.partial") for name in theirs]
+
+
+def test_a_kill_while_the_first_record_is_written_leaves_nothing_behind():
+    Path("run").mkdir()
+    Path("run/.run.json.7.partial").touch()
+    with RunFolder("run").locked():
+        assert not list(Path("run").glob("*.partial"))

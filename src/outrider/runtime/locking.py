@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from outrider.core import files
 from outrider.core.errors import InputError
 
 
@@ -37,6 +38,8 @@ def claimed(record: Path, kind: str, check_record: Callable[[], object]) -> Iter
         lock.close()
         raise Busy(f"Another process is training in {folder}. Wait for it, or stop it.") from None
     try:
+        for half_written in folder.glob(f".{record.name}.[0-9]*{files.PARTIAL}"):
+            half_written.unlink(missing_ok=True)
         yield
     finally:
         lock.close()  # first: on NFS, a file that is removed while it is open keeps its folder from being empty
