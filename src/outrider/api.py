@@ -43,8 +43,10 @@ def train(
     Settings are keywords: `steps=1e5`, `env="CartPole-v1"`, `ppo={"lr": 1e-3}` or `**{"ppo.lr": 1e-3}`.
     """
     name = name_of(method)
-    resolved = registry.configure(name, preset, config, settings)
-    return _train(name, resolved, _folder_for_objects(name, resolved) if out is None else Path(out), quiet)
+    remarks: list[str] = []
+    with notes.listening(remarks.append):
+        resolved = registry.configure(name, preset, config, settings)
+    return _train(name, resolved, _folder_for_objects(name, resolved) if out is None else Path(out), quiet, remarks)
 
 
 @caller.undisturbed()
@@ -145,11 +147,13 @@ def _folder_for_objects(method: str, config: TrainConfig) -> Path:
     return folder
 
 
-def _train(method: str, config: TrainConfig, folder: Path, quiet: bool) -> Result:
+def _train(method: str, config: TrainConfig, folder: Path, quiet: bool, remarks: Iterable[str] = ()) -> Result:
     found = registry.find(method)
     result = found.assist(config, RunFolder(folder)) if found.assist else None
 
     def train_with_notes(config: TrainConfig, run: Run) -> Result:
+        for remark in remarks:
+            notes.note(remark)
         note_ignored_settings(config)
         return found.train(config, run)
 

@@ -7,6 +7,7 @@ from typing import Any
 from outrider.core.protocols import StatefulPolicy
 from outrider.core.settings import group, setting
 from outrider.core.spec import Spec
+from outrider.envs.profile import TaskProfile
 from outrider.envs.settings import EnvSettings
 from outrider.runtime.folder import RunFolder
 from outrider.runtime.run import Result, Run
@@ -47,3 +48,5 @@ class Method:
     """Groups of settings that shape no weight, such as a planner's, so that `evaluate` may change them."""
     reports: tuple[str, ...] | None = None
     """The entries that it adds to result.json, so that a study can refuse a misspelt score. None if unknown."""
+    derive: Callable[[Any, TaskProfile], dict[str, Any]] | None = None
+    """The settings that depend on the task, for a preset that says `derive = true`."""

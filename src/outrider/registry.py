@@ -71,18 +71,27 @@ def preset_summary(path: Path) -> str:
 def configure(
     method: str, preset: str | None = None, file: str | Path | None = None, settings: Mapping[str, Any] | None = None
 ) -> TrainConfig:
-    """Defaults < preset < file < settings."""
-    layers = _preset_layers(method, preset) if preset else []
-    defaults = find(method).config()
-    if file is not None:
-        table = read_table(Path(file).expanduser())
-        if (meant_for := table.pop("method", method)) != method:
-            raise InputError(f"{file} is for the method {meant_for!r}, not {method!r}.")
-        try:
-            layers.append(checked(defaults, table))
-        except InputError as error:
-            raise InputError(f"{file}: {error}") from None
-    return overlay(defaults, *layers, settings or {})
+    """Defaults < preset < what the preset derives from the task < file < settings."""
+    from outrider.presets import derived, fitting
+
+    tables = _preset_tables(method, preset) if preset else []
+    derives = [table.pop("derive") for table in tables if "derive" in table]
+    found = find(method)
+    defaults = found.config()
+    given = ({} if file is None else _file_layer(method, defaults, file)) | checked(defaults, settings or {})
+    of_preset = {name: value for table in tables for name, value in checked(defaults, table).items()}
+    config = overlay(defaults, fitting(defaults, of_preset, given), given)
+    return overlay(config, derived(found, config, given)) if any(derives) else config
+
+
+def _file_layer(method: str, defaults: TrainConfig, file: str | Path) -> dict[str, Any]:
+    table = read_table(Path(file).expanduser())
+    if (meant_for := table.pop("method", method)) != method:
+        raise InputError(f"{file} is for the method {meant_for!r}, not {method!r}.")
+    try:
+        return checked(defaults, table)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
 
 
 def _entry(name: str) -> Entry:
@@ -91,11 +100,11 @@ def _entry(name: str) -> Entry:
     return METHODS[name]
 
 
-def _preset_layers(method: str, preset: str) -> list[dict[str, Any]]:
+def _preset_tables(method: str, preset: str) -> list[dict[str, Any]]:
     """A preset may say `extends = "other"` and state only what differs."""
     known = presets(method)
     if preset not in known:
         raise InputError(f"{method} has no preset {preset!r}. {suggest(preset, known)}")
     table = read_table(known[preset])
     parent = table.pop("extends", None)
-    return [*(_preset_layers(method, parent) if parent else []), table]
+    return [*(_preset_tables(method, parent) if parent else []), table]

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import gymnasium
+
 from outrider.core.errors import InputError
 from outrider.core.imports import names_code
 from outrider.core.notes import note
@@ -17,7 +19,7 @@ from outrider.envs.backends.pool_envs import PoolEnvs
 from outrider.envs.backends.workers import WorkerEnvs
 from outrider.envs.settings import EnvSettings
 from outrider.envs.spaces import Translator, gymnasium_spaces
-from outrider.envs.trials import Rules, Trials
+from outrider.envs.trials import Rules, Task, Trials
 from outrider.envs.wrappers.common import (
     Finite,
     FrameStack,
@@ -50,13 +52,24 @@ def with_history(envs: Envs, settings: EnvSettings) -> Envs:
     if (frames := stacked_frames(settings)) > 1:
         envs = FrameStack(envs, frames, settings.padding, _stacked_keys(envs.spec, settings))
     task = tasks.find(settings.id)
-    rules = (task.rules if task else Rules()).changed(settings.trial)
+    rules = _rules(task, settings)
     usual = rules.is_trial and not (task and task.shows_attempts)
     if usual if settings.trial.marks == "auto" else settings.trial.marks:
         envs = AttemptMarks(envs, rules.attempts)
     if settings.clock:
         envs = Clock(envs, settings.clock)
     return Feedback(envs) if settings.feedback else envs
+
+
+def trial_rules(settings: EnvSettings) -> Rules:
+    return _rules(tasks.find(settings.id) or tasks.own(settings.id), settings)
+
+
+def time_limit(envs: Envs, settings: EnvSettings) -> int:
+    """Steps after which an episode, or one attempt of a trial, is cut; 0 if the environment does not say."""
+    registered = gymnasium.registry.get(settings.id)
+    of_registry = (registered and registered.max_episode_steps) or 0
+    return settings.max_episode_steps or getattr(innermost(envs), "time_limit", of_registry)
 
 
 def ignored_env_settings(settings: EnvSettings) -> dict[str, str]:
@@ -106,6 +119,10 @@ def stacked_frames(settings: EnvSettings) -> int:
 def frames_per_step(settings: EnvSettings) -> int:
     """Simulator frames for each of the agent's steps."""
     return settings.atari.repeat if atari.game_of(settings.id) else 1
+
+
+def _rules(task: type[Task] | None, settings: EnvSettings) -> Rules:
+    return (task.rules if task else Rules()).changed(settings.trial)
 
 
 def _stacked_keys(spec: Spec, settings: EnvSettings) -> list[str]:

@@ -135,6 +135,10 @@ class Trials:
     def action_names(self) -> tuple[str, ...]:
         return self.task.action_names
 
+    @property
+    def time_limit(self) -> int:
+        return self.task.limit
+
     def task_names(self) -> list[str]:
         return list(self.task.names)
 

@@ -14,13 +14,15 @@ from outrider.core.seeds import derive
 from outrider.core.spec import MASK
 from outrider.core.step import Arrays, Step
 from outrider.envs import normalisers
-from outrider.envs.gym_trials import members_of
+from outrider.envs.gym_trials import layers_of, members_of
 from outrider.envs.infos import FACTS, Facts, batch_facts, batch_infos, facts_of
 from outrider.envs.settings import EnvSettings
 from outrider.envs.spaces import Translator
 
 MAX_LOGGED_ACTIONS = 200_000
 """An episode longer than this is not logged further, so that one without an end takes no growing memory."""
+_LIMITS = ("_max_episode_steps", "max_episode_steps", "max_episode_length", "max_path_length", "max_steps")
+"""Where Gymnasium's TimeLimit, POPGym, Meta-World and MiniGrid keep an episode's time limit."""
 _UNREPEATABLE = "the environment does not repeat an episode from its seed and actions"
 
 
@@ -62,6 +64,10 @@ class GymEnvs:
         if env.has_wrapper_attr("get_action_meanings"):
             return [str(name).lower() for name in env.get_wrapper_attr("get_action_meanings")()]
         return list(getattr(getattr(env.unwrapped, "actions", None), "__members__", ()))
+
+    @property
+    def time_limit(self) -> int:
+        return max(map(_declared_limit, members_of(self._envs[0])))
 
     def task_names(self) -> list[str]:
         """Call it before `reset`."""
@@ -232,6 +238,11 @@ def _reset(env: gymnasium.Env, seed: int, start: np.ndarray | None = None) -> tu
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None)):
         raise InputError("The environment's reset must return two values, as Gymnasium's does: observation, info.")
     return result[0], result[1] or {}
+
+
+def _declared_limit(env: gymnasium.Env) -> int:
+    limits = [vars(layer).get(name, getattr(type(layer), name, 0)) for layer in layers_of(env) for name in _LIMITS]
+    return min((int(limit) for limit in limits if isinstance(limit, int | np.integer) and limit > 0), default=0)
 
 
 def _find_mask(env: gymnasium.Env, observation: Any, info: Mapping[str, Any]) -> Any:

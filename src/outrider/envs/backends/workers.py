@@ -31,6 +31,10 @@ class WorkerEnvs:
             raise
         self.spec = self.translator.spec
 
+    @property
+    def time_limit(self) -> int:
+        return self._call("time_limit")[0]
+
     def task_names(self) -> list[str]:
         return self._call("task_names")[0]
 

@@ -1,0 +1,83 @@
+"""What a task is like, as far as its spaces and a little random play can tell."""
+
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from outrider.core import notes, seeds
+from outrider.core.protocols import Envs
+from outrider.core.spec import MASK, Spec
+from outrider.envs.make import make_envs, time_limit, trial_rules
+from outrider.envs.settings import EnvSettings
+from outrider.ops.sampling import uniform_actions
+
+_MOST_STEPS = 2_000
+_MOST_ATTEMPTS = 20
+
+
+@dataclass(frozen=True)
+class TaskProfile:
+    spec: Spec
+    attempts: int
+    """In one trial: 1 for plain episodes, and 0 for as many as fit."""
+    attempt_steps: int
+    """The time limit, or without one the longest attempt that was seen."""
+    episode_steps: int
+    """The same for a whole trial."""
+    reward_size: float
+    """The largest absolute reward that was seen, or 0."""
+    reward_density: float
+    """The share of steps that had a reward."""
+
+    @property
+    def has_images(self) -> bool:
+        return any(entry.kind == "image" for entry in self.spec.obs.values())
+
+    @property
+    def discount(self) -> float:
+        """Its horizon is the episode, but at least 10 steps and at most 100."""
+        return round(1 - 1 / min(max(self.episode_steps, 10), 100), 3)
+
+
+def profile(settings: EnvSettings) -> TaskProfile:
+    """It plays training tasks from a fixed seed, so every seed of a run gets the same answer."""
+    with notes.listening(lambda text: None), closing(one_env(settings)) as envs:
+        lengths, rewards = _play(envs)
+        attempt_steps = time_limit(envs, settings) or _longest(lengths)
+    rules = trial_rules(settings)
+    of_attempts = rules.attempts * attempt_steps + max(rules.attempts - 1, 0) * (rules.boundary == "idle")
+    episode_steps = min(limit for limit in (of_attempts, rules.steps) if limit)
+    return TaskProfile(
+        spec=envs.spec,
+        attempts=rules.attempts,
+        attempt_steps=min(attempt_steps, episode_steps),
+        episode_steps=episode_steps,
+        reward_size=float(np.abs(rewards).max()),
+        reward_density=float(np.mean(rewards != 0)),
+    )
+
+
+def one_env(settings: EnvSettings) -> Envs:
+    return make_envs(replace(settings, count=1, workers=min(settings.workers, 1)), seed=0)
+
+
+def _play(envs: Envs) -> tuple[list[int], np.ndarray]:
+    """The attempts' lengths, of which the last is unfinished, and every reward."""
+    rng = seeds.stream(0, "profile")
+    lengths = [0]
+    rewards: list[float] = []
+    step = envs.reset()
+    while len(rewards) < _MOST_STEPS and len(lengths) <= _MOST_ATTEMPTS:
+        step = envs.step(uniform_actions(envs.spec.action, 1, step.obs.get(MASK), rng))
+        rewards.append(step.reward[0])
+        lengths[-1] += 1
+        if step.last[0] or step.facts.get("attempt_over", step.last)[0]:
+            lengths.append(0)
+    return lengths, np.array(rewards)
+
+
+def _longest(lengths: list[int]) -> int:
+    """Lengths that vary are rounded up to a power of two, since longer ones will come."""
+    longest = max(lengths)
+    return longest if set(lengths[:-1]) == {longest} else 1 << (longest - 1).bit_length()
