@@ -21,6 +21,7 @@ from outrider.methods.amago.demonstrations import Demonstrations
 from outrider.methods.amago.learner import Learner
 from outrider.methods.amago.policy import AmagoPolicy
 from outrider.methods.amago.settings import AmagoConfig
+from outrider.methods.amago.small import derive
 from outrider.replay import shards
 from outrider.replay.disk import DiskReplay
 from outrider.runtime.run import Result, Run
@@ -105,4 +106,4 @@ def _open_replay(config: AmagoConfig, run: Run, spec: Spec) -> DiskReplay:
     return replay
 
 
-METHOD = Method(AmagoConfig, train, AmagoPolicy, assist=exchange.collect, reports=())
+METHOD = Method(AmagoConfig, train, AmagoPolicy, assist=exchange.collect, reports=(), derive=derive)

@@ -14,6 +14,7 @@ from outrider.learners.ppo import PPO
 from outrider.methods.ppo.overlap import OverlappedCollector
 from outrider.methods.ppo.rare_episodes import RareEpisodes
 from outrider.methods.ppo.settings import PPOConfig, RNDConfig
+from outrider.methods.ppo.small import derive
 from outrider.nets.encoders import has_images
 from outrider.policies.actor_critic import ActorCritic
 from outrider.runtime.run import Result, Run
@@ -64,5 +65,5 @@ def _rooms(scores: EpisodeStatistics) -> list[int]:
     return sorted(set().union(*ranks.exchange(scores.rooms)))
 
 
-PPO_METHOD = Method(PPOConfig, train, make_policy, reports=("rooms",))
-RND_METHOD = Method(RNDConfig, train, make_policy, reports=("rooms",))
+PPO_METHOD = Method(PPOConfig, train, make_policy, reports=("rooms",), derive=derive)
+RND_METHOD = Method(RNDConfig, train, make_policy, reports=("rooms",), derive=derive)
