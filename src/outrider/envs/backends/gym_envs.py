@@ -74,6 +74,11 @@ class GymEnvs:
         env = self._envs[0]
         return env.get_wrapper_attr("named_tasks")() if env.has_wrapper_attr("named_tasks") else []
 
+    def offered(self, name: str) -> Any:
+        """The first environment's attribute of this name, from under any wrappers. None if it has none."""
+        env = self._envs[0]
+        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+
     def check_apart_from(self, other: "GymEnvs") -> None:
         self._refuse_shared([*self._envs, *other._envs])
 
