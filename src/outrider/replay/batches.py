@@ -95,7 +95,7 @@ class DrawnWindows(NamedTuple):
     """[B]: the steps in each window."""
 
 
-class _NStepSum(NamedTuple):
+class NStepSum(NamedTuple):
     reward: np.ndarray
     discount: np.ndarray
     newest: np.ndarray
@@ -106,7 +106,10 @@ def n_step_batch(
     store: Store, index: np.ndarray, gamma: float, horizons: Sequence[int] = (1,), rewards: Rewards | None = None
 ) -> Batch:
     """One target for each horizon. A sum stops early at a termination, an episode's end or the newest step."""
-    sums = _n_step_sums(store, index, gamma, horizons, rewards)
+    return batch_of(store, index, _n_step_sums(store, index, gamma, horizons, rewards))
+
+
+def batch_of(store: Store, index: np.ndarray, sums: list[NStepSum]) -> Batch:
     targets = [NStepTarget(reward, discount, store.next_observations(newest)) for reward, discount, newest in sums]
     return Batch(store.observations(index), store.actions(index), targets)
 
@@ -125,8 +128,8 @@ def history_batch(
     A window's history begins `burn_in` steps before it, or with its episode (Kapturowski et al. 2019, "Recurrent
     experience replay in distributed reinforcement learning"). It goes on as far as the targets reach.
     """
-    window_start, window_offset = _steps_back(store, index, store.columns["age"][index] % window)
-    history_start, burnt = _steps_back(store, window_start, burn_in)
+    window_start, window_offset = steps_back(store, index, store.columns["age"][index] % window)
+    history_start, burnt = steps_back(store, window_start, burn_in)
     window_sizes = window - (store.columns["age"][index] % window - window_offset)  # the ring may have lost its start
 
     # These are [B, T], so that a mask picks one sequence after another.
@@ -160,7 +163,7 @@ def sequence_batch(store: Store, index: np.ndarray, length: int, aligned: bool =
     """Windows that start at `index`; or with `aligned`, those that hold it when episodes are cut every `length`
     steps from their start, so that a memory sees an episode no longer than that from its first step."""
     if aligned:
-        index, _ = _steps_back(store, index, store.columns["age"][index] % length)
+        index, _ = steps_back(store, index, store.columns["age"][index] % length)
     steps, real = store.windows(index, length)
     longest = real.sum(0).max()
     steps = steps[:longest]
@@ -175,7 +178,7 @@ def sequence_batch(store: Store, index: np.ndarray, length: int, aligned: bool =
     )
 
 
-def _steps_back(store: Store, index: np.ndarray, steps: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
+def steps_back(store: Store, index: np.ndarray, steps: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
     """The indices so many steps earlier, and how far that was: it stops at an episode's start and the oldest step."""
     rank = store.rank(index)
     available = np.minimum(store.columns["age"][index], rank // store.stride)
@@ -185,18 +188,25 @@ def _steps_back(store: Store, index: np.ndarray, steps: np.ndarray | int) -> tup
 
 def _n_step_sums(
     store: Store, index: np.ndarray, gamma: float, horizons: Sequence[int], rewards: Rewards | None
-) -> list[_NStepSum]:
+) -> list[NStepSum]:
     if tuple(horizons) == (1,):  # the same in a fifth of the calls
         reward = store.columns["reward"][index] if rewards is None else rewards(index)
         discount = np.float32(gamma) * ~store.columns["terminal"][index]
-        return [_NStepSum(reward.astype(np.float32, copy=False), discount, index)]
+        return [NStepSum(reward.astype(np.float32, copy=False), discount, index)]
     steps, real = store.windows(index, max(horizons))
     reward = store.columns["reward"][steps] if rewards is None else rewards(steps.ravel()).reshape(steps.shape)
+    return discounted_sums(steps, real, reward, store.columns["terminal"][steps], gamma, horizons)
+
+
+def discounted_sums(
+    steps: np.ndarray, real: np.ndarray, reward: np.ndarray, terminal: np.ndarray, gamma: float, horizons: Sequence[int]
+) -> list[NStepSum]:
+    """One for each horizon, from the windows [T, N] that `Store.windows` gives and what was paid in them."""
     # A terminal step need not end its episode: it may only mark where values stop counting.
-    discounts = np.cumprod(np.where(real, gamma * ~store.columns["terminal"][steps], 1.0), axis=0)
+    discounts = np.cumprod(np.where(real, gamma * ~terminal, 1.0), axis=0)
     terms = np.where(real, reward, 0.0)
     terms[1:] *= discounts[:-1]
     return [
-        _NStepSum(terms[:n].sum(0).astype(np.float32), discounts[n - 1].astype(np.float32), steps[n - 1])
+        NStepSum(terms[:n].sum(0).astype(np.float32), discounts[n - 1].astype(np.float32), steps[n - 1])
         for n in horizons
     ]

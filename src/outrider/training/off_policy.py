@@ -10,6 +10,7 @@ from outrider.core.errors import InputError
 from outrider.core.protocols import Compiler, Metrics
 from outrider.core.settings import group, setting
 from outrider.core.spec import Spec
+from outrider.core.step import Arrays
 from outrider.envs.make import frames_per_step
 from outrider.envs.settings import EnvSettings
 from outrider.evaluation.evaluator import Evaluator
@@ -19,12 +20,14 @@ from outrider.learners.value_learning import Learner, ValueSettings
 from outrider.nets.encoders import has_images
 from outrider.policies.recurrent import ReplayedMemorySettings
 from outrider.replay.batches import Rewards
+from outrider.replay.hindsight import Hindsight, HindsightSettings, with_achieved_goals
 from outrider.replay.samplers import ReplaySettings, Sampler, make_sampler
 from outrider.replay.store import Store
 from outrider.runtime.run import Result, Run
 from outrider.runtime.settings import LogSettings
 from outrider.training.envs import training_envs
-from outrider.training.offline import OfflineConfig, fit_normaliser, offline_loop, open_offline
+from outrider.training.hindsight import make_hindsight
+from outrider.training.offline import OfflineConfig, observations_in_parts, offline_loop, open_offline
 from outrider.training.online_replay import Replay
 from outrider.training.replay_trainer import ReplayTrainer, SequenceTrainer, replay_compiler
 
@@ -40,16 +43,20 @@ class OffPolicyConfig(OfflineConfig):
     replay: ReplaySettings = group(ReplaySettings(), "what is kept, and how it is drawn")
     explore: ExploreSettings = group(ExploreSettings(), "random actions")
     bonus: BonusSettings = group(BonusSettings(), "a reward for novel states")
+    hindsight: HindsightSettings = group(HindsightSettings(), "replay steps as if what they led to had been the goal")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.dataset and self.bonus.kind != "none":
             raise InputError("A bonus rewards exploring, and a run on a dataset cannot explore. Use --bonus none.")
+        if self.dataset and self.hindsight.kind != "none" and self.hindsight.info:
+            raise InputError("A dataset keeps no info for hindsight.info to read. Leave that empty, or train online.")
         self.bonus.check_for_replay()
 
     def ignored_settings(self) -> dict[str, str]:
         of_playing = ("collect_steps", "updates", "explore", "replay.capacity") if self.dataset else ()
-        return super().ignored_settings() | dict.fromkeys(of_playing, "a run on a dataset plays no steps")
+        ignored = super().ignored_settings() | dict.fromkeys(of_playing, "a run on a dataset plays no steps")
+        return ignored | ({"hindsight": "hindsight.kind is none"} if self.hindsight.kind == "none" else {})
 
 
 class OffPolicyAgent(NamedTuple):
@@ -68,22 +75,27 @@ def train_off_policy(config: OffPolicyConfig, run: Run, build: Callable[[Spec], 
     return (_train_on_dataset if config.dataset else _train_online)(config, run, build)
 
 
-def update_compiler(config: OffPolicyConfig, run: Run, spec: Spec, memory: ReplayedMemorySettings) -> Compiler:
+def planned_updates(config: OffPolicyConfig) -> int:
     if config.dataset:
-        updates = config.steps
-    else:
-        rounds = (config.steps - config.explore.random_steps) // (config.collect_steps * config.env.count)
-        updates = rounds * config.updates
-    return replay_compiler(run, 0 if has_images(spec) else updates, memory)
+        return config.steps
+    rounds = (config.steps - config.explore.random_steps) // (config.collect_steps * config.env.count)
+    return rounds * config.updates
+
+
+def update_compiler(config: OffPolicyConfig, run: Run, spec: Spec, memory: ReplayedMemorySettings) -> Compiler:
+    return replay_compiler(run, 0 if has_images(spec) else planned_updates(config), memory)
 
 
 def _train_online(config: OffPolicyConfig, run: Run, build: Callable[[Spec], OffPolicyAgent]) -> Result:
     envs = training_envs(config, run)
     agent = build(envs.spec)
     explorer = EpsilonGreedy(agent.policy, envs.spec.action, envs.count, config.explore, agent.explores_greedily)
+    info = config.hindsight.info if config.hindsight.kind != "none" else ()
+    replay = Replay(run, envs.spec, config.env, config.replay, config.bonus, info)
+    hindsight = make_hindsight(config.hindsight, config.env, run, replay.ring, envs)
     collector = Collector(envs, explorer, run.rng("acting"), run.timer)
-    replay = Replay(run, envs.spec, config.env, config.replay, config.bonus)
-    trainer = _trainer(agent, run, replay.ring, replay.sampler, replay.bonus.rewards if replay.bonus else None)
+    rewards = replay.bonus.rewards if replay.bonus else None
+    trainer = _trainer(agent, run, replay.ring, replay.sampler, rewards, hindsight)
     evaluator = Evaluator.beside(envs, config, run, agent.policy)
     run.track(learner=agent.learner, explorer=explorer, collector=collector, replay=replay, intrinsic=replay.intrinsic)
     steps_per_round = config.collect_steps * envs.count
@@ -95,7 +107,7 @@ def _train_online(config: OffPolicyConfig, run: Run, build: Callable[[Spec], Off
             moves = list(collector.moves(config.collect_steps))
             replay.add(moves, is_warm_up)
             for move in moves:
-                agent.policy.normaliser.update(move.before.obs)
+                _update_normaliser(agent, move.before.obs, hindsight)
             run.count(steps_per_round, frames=frames_per_round)
             if is_warm_up:
                 continue
@@ -117,9 +129,11 @@ def _train_online(config: OffPolicyConfig, run: Run, build: Callable[[Spec], Off
 def _train_on_dataset(config: OffPolicyConfig, run: Run, build: Callable[[Spec], OffPolicyAgent]) -> Result:
     dataset, translator, env = open_offline(config, run)
     agent = build(dataset.spec)
-    fit_normaliser(agent.policy.normaliser, dataset)
+    hindsight = make_hindsight(config.hindsight, env, run, dataset)
+    for obs in observations_in_parts(dataset):
+        _update_normaliser(agent, obs, hindsight)
     sampler = make_sampler(dataset, config.replay, run.rng("replay"))
-    trainer = _trainer(agent, run, dataset, sampler, rewards=None)
+    trainer = _trainer(agent, run, dataset, sampler, None, hindsight)
     evaluator = Evaluator(replace(config, env=env), run, agent.policy, dataset.spec, translator)
     run.track(learner=agent.learner, sampler=sampler)
 
@@ -131,6 +145,21 @@ def _train_on_dataset(config: OffPolicyConfig, run: Run, build: Callable[[Spec],
     return evaluator.finish()
 
 
-def _trainer(agent: OffPolicyAgent, run: Run, store: Store, sampler: Sampler, rewards: Rewards | None) -> ReplayTrainer:
+def _trainer(
+    agent: OffPolicyAgent,
+    run: Run,
+    store: Store,
+    sampler: Sampler,
+    rewards: Rewards | None,
+    hindsight: Hindsight | None,
+) -> ReplayTrainer:
     parts = (agent.learner, agent.settings, store, sampler, agent.policy.normaliser, run.device, rewards)
-    return ReplayTrainer(*parts) if agent.memory.kind == "none" else SequenceTrainer(agent.memory, *parts)
+    if agent.memory.kind == "none":
+        return ReplayTrainer(*parts, hindsight)
+    if hindsight:
+        raise InputError("Hindsight relabels single steps, and a memory learns from sequences. Use --net.memory none.")
+    return SequenceTrainer(agent.memory, *parts)
+
+
+def _update_normaliser(agent: OffPolicyAgent, obs: Arrays, hindsight: Hindsight | None) -> None:
+    agent.policy.normaliser.update(with_achieved_goals(obs) if hindsight else obs)

@@ -1,6 +1,6 @@
 """The offline loop, the opening of its dataset, and finding the environment in which to score what is learnt."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from outrider.core.errors import InputError
 from outrider.core.protocols import Metrics
 from outrider.core.settings import named_code, restored, setting
 from outrider.core.spec import Spec, check_fit
+from outrider.core.step import Arrays, select
 from outrider.data.dataset import Dataset
 from outrider.envs.make import make_envs
 from outrider.envs.settings import EnvSettings
@@ -72,8 +73,12 @@ def open_offline(config: OfflineConfig, run: Run) -> Offline:
 
 
 def fit_normaliser(normaliser: Normaliser, dataset: Dataset, rows: int = 65_536) -> None:
-    for start in range(0, dataset.size, rows):
-        normaliser.update({key: obs[start : start + rows] for key, obs in dataset.obs.items()})
+    for obs in observations_in_parts(dataset, rows):
+        normaliser.update(obs)
+
+
+def observations_in_parts(dataset: Dataset, rows: int = 65_536) -> Iterator[Arrays]:
+    return (select(dataset.obs, slice(start, start + rows)) for start in range(0, dataset.size, rows))
 
 
 def _settings_of(dataset: Dataset) -> dict:

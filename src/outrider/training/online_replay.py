@@ -1,27 +1,43 @@
 """An online run's ring, with the sampler and the bonus that must hear of every step put into it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from outrider.collection.rollout import Move, Rollout
 from outrider.core.spec import Spec
+from outrider.envs.goal_functions import kept_info
 from outrider.envs.settings import EnvSettings
 from outrider.exploration.distillation import Epochs
 from outrider.exploration.intrinsic import IntrinsicReward, make_bonus
 from outrider.exploration.replayed import PAID, ReplayedBonus
 from outrider.exploration.settings import BonusSettings
+from outrider.replay.hindsight import info_column
 from outrider.replay.ring import Ring
 from outrider.replay.samplers import ReplaySettings, make_sampler
 from outrider.runtime.run import Run
 
 
 class Replay:
-    """Its state is the ring's and the sampler's. Track `intrinsic` apart, since it outlives a discarded ring."""
+    """Its state is the ring's and the sampler's. Track `intrinsic` apart, since it outlives a discarded ring.
 
-    def __init__(self, run: Run, spec: Spec, env: EnvSettings, settings: ReplaySettings, bonus: BonusSettings) -> None:
+    `info` names the entries of the steps' info that the ring keeps.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        spec: Spec,
+        env: EnvSettings,
+        settings: ReplaySettings,
+        bonus: BonusSettings,
+        info: Sequence[str] = (),
+    ) -> None:
         self._run = run
+        self._info = info
         count = env.count
         has_bonus = bonus.kind != "none"
-        self.ring = Ring(spec, count, settings.capacity, env.padding, extras=(PAID,) * has_bonus)
+        extras = (PAID,) * has_bonus + tuple(map(info_column, info))
+        self.ring = Ring(spec, count, settings.capacity, env.padding, extras)
         self.sampler = make_sampler(self.ring, settings, run.rng("replay"))
         self.bonus: ReplayedBonus | None = None
         self.intrinsic: IntrinsicReward | None = None
@@ -37,7 +53,8 @@ class Replay:
             extras = [{PAID: row} for row in paid]
             self._run.log(metrics)
         for move, columns in zip(moves, extras, strict=True):
-            self.ring.add(move.before, move.decision.action, move.after, **columns)
+            info = {info_column(name): values for name, values in kept_info(move.after, self._info).items()}
+            self.ring.add(move.before, move.decision.action, move.after, **columns, **info)
             self.sampler.admit(self.ring.stride)
 
     def state_dict(self) -> dict[str, Any]:

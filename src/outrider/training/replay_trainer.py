@@ -1,6 +1,7 @@
 """Feeding a learner from a ring or a dataset."""
 
 from collections import defaultdict
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -14,6 +15,7 @@ from outrider.nets.layers import array
 from outrider.nets.memory import MemorySettings
 from outrider.policies.recurrent import ReplayedMemorySettings
 from outrider.replay.batches import Batch, Rewards, history_batch, n_step_batch
+from outrider.replay.hindsight import Hindsight
 from outrider.replay.samplers import Sampler
 from outrider.replay.store import Store
 from outrider.runtime.run import Run
@@ -34,6 +36,7 @@ class ReplayTrainer:
         normaliser: Normaliser,
         device: torch.device,
         rewards: Rewards | None = None,
+        hindsight: Hindsight | None = None,
     ) -> None:
         self._learner = learner
         self._settings = settings
@@ -41,6 +44,7 @@ class ReplayTrainer:
         self._sampler = sampler
         self._normaliser = normaliser
         self._rewards = rewards
+        self._gather = hindsight.batch if hindsight else partial(n_step_batch, store)
         self._metrics: defaultdict[str, list[torch.Tensor]] = defaultdict(list)
         self._tensor = torch.from_numpy if device.type == "cpu" else lambda values: torch.from_numpy(values).to(device)
         numbers = settings.batch_size * sum(entry.size for entry in store.spec.obs.values())
@@ -71,7 +75,7 @@ class ReplayTrainer:
         is_prioritised = weight is not None
         more = 0 if is_prioritised else min(most, self._gathered_together) - 1
         indices = [index, *(self._sampler.draw(size, steps)[0] for _ in range(more))]
-        gathered = n_step_batch(self._store, np.concatenate(indices), settings.gamma, settings.n_step, self._rewards)
+        gathered = self._gather(np.concatenate(indices), settings.gamma, settings.n_step, self._rewards)
         gathered = self._on_device(gathered, weight)
         for start in range(0, len(indices) * size, size):
             batch = gathered.converted(itemgetter(slice(start, start + size))) if more else gathered

@@ -6,6 +6,7 @@ from outrider.config import Method
 from outrider.core.settings import group, setting
 from outrider.core.spec import Spec
 from outrider.learners.dqn import DQN, DQNSettings
+from outrider.methods.offpolicy.small import derive_dqn
 from outrider.policies.q_network import QPolicy, RecurrentQNetworkSettings
 from outrider.runtime.run import Result, Run
 from outrider.training.off_policy import OffPolicyAgent, OffPolicyConfig, train_off_policy, update_compiler
@@ -31,4 +32,4 @@ def train(config: DQNConfig, run: Run) -> Result:
     return train_off_policy(config, run, build)
 
 
-METHOD = Method(DQNConfig, train, make_policy, reports=())
+METHOD = Method(DQNConfig, train, make_policy, reports=(), derive=derive_dqn)

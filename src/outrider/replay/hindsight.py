@@ -1,0 +1,105 @@
+"""Hindsight replay (Andrychowicz et al. 2017, arXiv 1707.01495): learning from steps as if what they led to
+had been the goal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from outrider.core.goals import ACHIEVED, DESIRED, GoalFunctions
+from outrider.core.settings import setting
+from outrider.core.step import Arrays, concatenate, select
+from outrider.replay.batches import Batch, Rewards, batch_of, discounted_sums, steps_back
+from outrider.replay.store import Store
+
+
+@dataclass(frozen=True)
+class HindsightSettings:
+    kind: Literal["none", "future", "final", "episode"] = setting(
+        "none", "the new goal is what a step from this one on achieved, or the episode's last, or any of its steps"
+    )
+    share: float = setting(0.8, "share of the drawn steps that get a new goal", least=0, most=1)
+    info: tuple[str, ...] = setting((), "the numbers in a step's info that compute_reward and compute_terminated read")
+
+
+def info_column(name: str) -> str:
+    """The column of the store that keeps this entry of the info."""
+    return f"info.{name}"
+
+
+def with_achieved_goals(obs: Arrays) -> Arrays:
+    """The observations twice: with their own goals, and with what they achieved. A learner meets both kinds."""
+    return concatenate([obs, obs | {DESIRED: obs[ACHIEVED]}])
+
+
+class Hindsight:
+    """Goals are replaced when steps are drawn, so the store holds each step once, as it was played."""
+
+    def __init__(
+        self, store: Store, functions: GoalFunctions, settings: HindsightSettings, rng: np.random.Generator
+    ) -> None:
+        self._store = store
+        self._functions = functions
+        self._settings = settings
+        self._rng = rng
+
+    def batch(self, index: np.ndarray, gamma: float, horizons: Sequence[int], rewards: Rewards | None = None) -> Batch:
+        """As `n_step_batch`. All the steps of one sum get the same goal, and keep what `rewards` adds to their own."""
+        store = self._store
+        chosen = np.flatnonzero(self._rng.random(len(index)) < self._settings.share)
+        goals = store.next_observations(self._goal_steps(index[chosen]))[ACHIEVED]
+
+        steps, real = store.windows(index, max(horizons))
+        reward = store.columns["reward"][steps].astype(np.float32)
+        terminal = store.columns["terminal"][steps]
+        bonus = 0.0 if rewards is None else rewards(steps.ravel()).reshape(steps.shape) - reward
+        for time, relabelled in enumerate(steps[:, chosen]):
+            reward[time, chosen], terminal[time, chosen] = self._outcomes(relabelled, goals)
+
+        batch = batch_of(store, index, discounted_sums(steps, real, reward + bonus, terminal, gamma, horizons))
+
+        def with_new_goals(obs: Arrays) -> Arrays:
+            obs[DESIRED][chosen] = goals
+            return obs
+
+        return batch.with_observations(with_new_goals)
+
+    def _goal_steps(self, index: np.ndarray) -> np.ndarray:
+        """For each step, the one whose achievement becomes its goal. An episode counts as far as it is stored."""
+        store = self._store
+        if self._settings.kind == "episode":
+            index, _ = steps_back(store, index, store.columns["age"][index])
+        remaining = steps_remaining(store, index)
+        ahead = remaining if self._settings.kind == "final" else self._rng.integers(remaining + 1)
+        return store.index(store.rank(index) + ahead * store.stride)
+
+    def _outcomes(self, steps: np.ndarray, goals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The reward of each step under a new goal, and whether it is terminal."""
+        store = self._store
+        functions = self._functions
+        achieved = store.next_observations(steps)[ACHIEVED]
+        info = {name: store.columns[info_column(name)][steps] for name in self._settings.info}
+        terminal = functions.terminated(achieved, goals, info)
+        # An end that the real goal does not explain, such as a fall, would have come under any goal.
+        ended = np.flatnonzero(store.columns["terminal"][steps])
+        real_goals = store.observations(steps[ended])[DESIRED]
+        terminal[ended] |= ~functions.terminated(achieved[ended], real_goals, select(info, ended))
+        return functions.reward(achieved, goals, info), terminal
+
+
+def steps_remaining(store: Store, index: np.ndarray) -> np.ndarray:
+    """How many later steps of its episode the store holds, for each step.
+
+    A binary search: the step k on belongs to the same episode just if it is k steps older.
+    """
+    ages = store.columns["age"]
+    age = ages[index]
+    rank = store.rank(index)
+    stored = (store.size - 1 - rank) // store.stride
+    remaining = np.zeros_like(rank)
+    for power in reversed(range((store.size // store.stride).bit_length())):
+        ahead = np.minimum(remaining + (1 << power), stored)
+        is_same_episode = ages[store.index(rank + ahead * store.stride)] == age + ahead
+        remaining = np.where(is_same_episode, ahead, remaining)
+    return remaining
