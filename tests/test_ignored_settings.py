@@ -28,6 +28,8 @@ OUT_OF_REACH = {
 }
 
 LOCK = Path(__file__).parent / "methods/subgoals/lock.py"
+LINE = f"{Path(__file__).parent}/methods/offpolicy/goal_worlds.py:Line"
+HINDSIGHT = {"env": f"{Path(__file__).parents[1]}/examples/bit_flipping.py:BitFlipping", "hindsight": "future"}
 VECTORS = {"env": world("AnySpace")}
 BOX = VECTORS | {"env.kwargs.action": "box"}
 IMAGES = VECTORS | {"env.kwargs.observation": "image"}
@@ -48,8 +50,8 @@ BASES = ("ppo", "dqn", "amago")
 RUNS = {
     "ppo": PPO,
     "rnd": PPO,
-    "dqn": [Q_LEARNING | MEMORY, VECTORS],
-    "sac": [BOX | BONUS | MEMORY | DECAY | {"replay.prioritised": True, "sac.cql": 1}, BOX],
+    "dqn": [Q_LEARNING | MEMORY, VECTORS, HINDSIGHT],
+    "sac": [BOX | BONUS | MEMORY | DECAY | {"replay.prioritised": True, "sac.cql": 1}, BOX, HINDSIGHT | {"env": LINE}],
     "bc": [BOX | MEMORY, VECTORS],
     "amago": [
         BOX | BONUS | NOISE | {"memory": TRANSFORMER, "update": {"kind": "multitask", "filter": "exponential"}},
