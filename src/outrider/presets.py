@@ -48,7 +48,7 @@ def _can_make(defaults: TrainConfig, layer: Layer) -> bool:
     try:
         with notes.listening(lambda text: None):
             one_env(overlay(defaults.env, settings)).close()
-    except (InputError, TypeError):  # the second from a function that hands its **kwargs on
+    except (InputError, TypeError, AssertionError):  # the last two from the environment's own code
         return False
     return True
 

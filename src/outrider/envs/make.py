@@ -82,6 +82,8 @@ def ignored_env_settings(settings: EnvSettings) -> dict[str, str]:
         ignored = {"atari": f"{settings.id} is no Atari game"}
     if not (procgen.is_game(settings.id) or "Procgen" in settings.id):
         ignored["procgen"] = f"{settings.id} is no Procgen game"
+    if tasks.find(settings.id) or procgen.is_game(settings.id) or settings.backend != "gymnasium":
+        ignored["minigrid"] = f"{settings.id} is no MiniGrid environment on the gymnasium back end"
     if tasks.find(settings.id) and "Procgen" not in settings.id:
         ignored |= dict.fromkeys(("backend", "workers"), f"{settings.id} steps as one batch in this process")
     return ignored

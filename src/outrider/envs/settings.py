@@ -49,6 +49,15 @@ class ProcgenSettings:
 
 
 @dataclass(frozen=True)
+class MiniGridSettings:
+    navigation: bool = setting(False, "show the whole grid, and keep only the three actions that move the agent")
+    layouts: int = setting(
+        0, "train on this many, and validate and test on others; 0 plays all in every split", least=0, most=100_000
+    )
+    layout_seed: int = setting(0, "which training layouts those are, whatever the run's seed", least=0)
+
+
+@dataclass(frozen=True)
 class TaskSettings:
     spec: str = setting("", "an item to collect, or a task file; empty keeps the world's own reward", file=True)
     enough: int = setting(0, "for an item: holding this many ends the episode; 0 for never", least=0)
@@ -91,6 +100,7 @@ class EnvSettings:
     mission: Literal["auto", "drop"] = setting(
         "auto", "MiniGrid's mission; auto reads one that is numbers, and leaves text out", formerly="drop"
     )
+    minigrid: MiniGridSettings = group(MiniGridSettings(), "MiniGrid's view and layouts")
 
     def __post_init__(self) -> None:
         for name, scale in self.reward_scales.items():

@@ -53,7 +53,9 @@ class Translator:
         entries.pop(MASK, None)
         if _is_minigrid(observation_space):
             view = entries["image"][0].shape
-            entries["image"] = [ObsSpec("categories", view, MINIGRID_CLASSES), Source(("image",), view)]
+            highest = observation_space["image"].high.max((0, 1))  # type: ignore[index]
+            classes = MINIGRID_CLASSES if highest.max() == 255 else tuple(int(value) + 1 for value in highest)
+            entries["image"] = [ObsSpec("categories", view, classes), Source(("image",), view)]
         if not entries:
             raise InputError(f"The observation space {observation_space} holds nothing that a network can read.")
         action = _action_spec(action_space)

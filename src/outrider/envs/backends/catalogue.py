@@ -18,6 +18,7 @@ from outrider.core.errors import InputError, suggest
 from outrider.core.protocols import Split
 from outrider.envs import tasks
 from outrider.envs.backends import atari
+from outrider.envs.backends.minigrid import is_minigrid, with_minigrid_settings
 from outrider.envs.backends.montezuma import MontezumaRoom
 from outrider.envs.gym_trials import Family, GymTrials
 from outrider.envs.settings import EnvSettings
@@ -50,8 +51,8 @@ def _episodes_factory(settings: EnvSettings, render: bool, split: Split) -> Call
         factory = imports.resolve(name)
         make = partial(_from_factory, name if ".py:" in name.lower() else factory, settings, render, split)
     else:
-        return partial(_from_registry, _registered(name), settings, render)
-    return partial(_limited, make, settings.max_episode_steps)
+        return with_minigrid_settings(partial(_from_registry, _registered(name), settings, render), settings, split)
+    return with_minigrid_settings(partial(_limited, make, settings.max_episode_steps), settings, split)
 
 
 def gymnasium_ids() -> list[str]:
@@ -143,8 +144,7 @@ def _checked(env: Any, settings: EnvSettings) -> gymnasium.Env:
 
 
 def _with_success(env: gymnasium.Env) -> gymnasium.Env:
-    is_minigrid = any(base.__name__ == "MiniGridEnv" for base in type(env.unwrapped).__mro__)
-    return MiniGridSuccess(env) if is_minigrid else env
+    return MiniGridSuccess(env) if is_minigrid(env) else env
 
 
 def _with_trials(make: Callable[[], gymnasium.Env], settings: EnvSettings) -> gymnasium.Env:
