@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -84,6 +85,7 @@ def test_the_example_study_runs():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_command_has_flags_settings_and_presets_that_exist(page):
+    shutil.copytree(ROOT / "examples", "examples")  # a small preset opens the files that a command names
     for command in commands(page):
         options, rest = build_parser().parse_known_args(command[1:])
         if command[1] == "train":

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from outrider.core.spec import ActionSpec, ObsSpec, Spec
     from outrider.core.step import Step
     from outrider.envs.gym_trials import GymTrials
+    from outrider.envs.states.space import StateSpace
     from outrider.envs.tasks.family import TaskFamily
     from outrider.envs.worlds.world import World
     from outrider.exploration.intrinsic import Bonus
@@ -41,6 +42,7 @@ __all__ = [
     "Policy",
     "Run",
     "Spec",
+    "StateSpace",
     "Step",
     "SubGoal",
     "SymbolicMove",
@@ -69,6 +71,7 @@ _HOMES = {
     "core.spec": ["ActionSpec", "ObsSpec", "Spec"],
     "core.step": ["Step"],
     "envs.gym_trials": ["GymTrials"],
+    "envs.states.space": ["StateSpace"],
     "envs.tasks.family": ["TaskFamily"],
     "envs.worlds.world": ["World"],
     "methods.subgoals.goals": ["SubGoal", "SymbolicMove"],

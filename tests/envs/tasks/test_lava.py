@@ -9,9 +9,9 @@ import pytest
 
 import outrider
 from outrider.collection.collector import Collector, RandomPolicy
+from outrider.envs.states.oracle import Oracle
 from outrider.envs.tasks.lava.board import FLOOR, GOAL, KEY, LAVA, Board
 from outrider.envs.tasks.lava.layouts import Layout, generate, read_layouts
-from outrider.envs.tasks.lava.oracle import Oracle
 from outrider.envs.wrappers.common import innermost
 from outrider.evaluation.sharing import play
 

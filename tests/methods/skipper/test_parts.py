@@ -8,9 +8,10 @@ import torch
 
 import outrider
 from outrider.collection.collector import Collector, RandomPolicy
-from outrider.core import archive
+from outrider.core import archive, notes
 from outrider.envs.tasks.lava.board import LAVA, Board
 from outrider.methods.skipper import planning
+from outrider.methods.skipper.diagnostics import warn_of_collapse
 from outrider.methods.skipper.estimators import Estimators
 from outrider.methods.skipper.generator import Generator, GeneratorLearner
 from outrider.methods.skipper.graphs import estimated_graph
@@ -67,6 +68,18 @@ def test_hindsight_draws_from_what_each_strategy_allows_and_never_the_state_itse
     assert all(1 <= len(targets) <= 2 for targets in relabelled("episode", targets=2)[:7])
 
 
+def test_the_goals_reward_replaces_the_tasks_on_request():
+    cells = np.zeros((1, 36), np.uint8)
+    cells[:, 2] = 2
+    steps = {"state": np.arange(2), "next_state": np.arange(1, 3), "action": np.arange(2)}
+    steps |= {"reward": np.array([-1.0, 20]), "terminal": np.array([False, True])}
+    for reward, expected in (("task", [-1, 20]), ("goal", [0, 1])):
+        settings = HindsightSettings("final", reward=reward)
+        replay = HindsightReplay(BOARD, ReplaySettings(10), settings, np.random.default_rng(0))
+        replay.add(cells, np.array([2]), steps)
+        assert replay.read(np.arange(replay.size)).reward.tolist() == expected
+
+
 @pytest.mark.parametrize("strategy", ["episode", "random"])
 def test_rows_redraw_the_very_transitions_that_were_played_as_old_layouts_make_room(strategy):
     replay, moves = played(steps=200, capacity=10, tasks=0, strategy=strategy)
@@ -76,10 +89,10 @@ def test_rows_redraw_the_very_transitions_that_were_played_as_old_layouts_make_r
         for slot in range(4)
     }
     rows = replay.read(np.arange(replay.size))
-    assert replay.size == 40 and len(replay.layouts.cells) < sum(len(move.episodes) for move in moves) / 2
+    assert replay.size == 40 and len(replay.contexts.values) < sum(len(move.episodes) for move in moves) / 2
     assert {(a.tobytes(), b, c.tobytes()) for a, b, c in zip(rows.obs, rows.action, rows.next_obs, strict=True)} <= real
     assert {target.tobytes() for target in rows.target_obs} <= {reached for _, _, reached in real}
-    assert np.array_equal(BOARD.read(rows.target_obs)[0], rows.cells) == (strategy == "episode")
+    assert np.array_equal(BOARD.read(rows.target_obs)[0], rows.contexts) == (strategy == "episode")
 
 
 def test_two_hot_labels_and_an_edges_figures():
@@ -149,7 +162,7 @@ def test_the_cache_answers_as_the_target_encoder_does_across_copies_overflow_and
 
 
 def test_a_graph_equals_its_edges_estimated_one_by_one():
-    net, cells = estimators(), played()[0].layouts.cells[:2]
+    net, cells = estimators(), played()[0].contexts.values[:2]
     vertices = np.array([[0, 7, -1, 35], [3, -1, -1, 20]])
     graph = estimated_graph(net, BOARD, cells, vertices)
     for slot, i, j in np.ndindex(2, 4, 4):
@@ -225,7 +238,7 @@ def test_leaps_search_evens_out_the_legs_of_a_line():
     assert 4 <= longest_leg(rounds=5) < 4.8 < longest_leg(rounds=1)
 
 
-def test_a_code_comes_to_name_the_agents_place():
+def test_a_code_comes_to_name_the_agents_place_and_a_collapse_is_warned_of():
     settings, (replay, _) = GeneratorSettings("dense", hidden=32, lr=5e-3), played(steps=100, tasks=2)
     generator, rows = Generator(BOARD, settings), replay.read(np.arange(replay.size))
     learner = GeneratorLearner(generator, settings)
@@ -233,7 +246,15 @@ def test_a_code_comes_to_name_the_agents_place():
     def recovered():
         return np.mean(generator.decode(generator.encode(rows.obs)[:, None], rows.target_obs)[:, 0] == rows.state)
 
+    def warnings():
+        with notes.listening(print) as heard:
+            warn_of_collapse(generator, BOARD, {"obs": rows.obs[:4]}, replay.distinct_states())
+        return heard.warnings
+
     before = recovered()
     for _ in range(400):
         update_generator(learner, replay.read(replay.sampler.draw(32)[0]), torch.device("cpu"))
     assert before < 0.1 and recovered() > 0.25  # there are two dozen places
+    assert not warnings()
+    generator.decoder.code.linears[0].weight.data.zero_()  # now no code matters
+    assert "64 codes decode to 1 distinct" in warnings()[0]

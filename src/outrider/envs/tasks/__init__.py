@@ -23,6 +23,7 @@ TASKS = {
     "InstructionMaze": Entry("maze", "visit a list of places in an unseen maze, in order"),
     "MemoryMix": Entry("mix", "three small memory tasks, without a label that says which"),
     "RandDistShift": Entry("lava.task", "cross a field of lava; few layouts to train on, and new ones to test on"),
+    "KeyRandDistShift": Entry("lava.task", "the same, but a key has to be fetched before the goal"),
     "ProcgenMaze": Entry("procgen_maze", "one level of Procgen's maze as 8x8 pixels, with four moves"),
     "TwoShotProcgen": Entry("two_shot", "play one level of one of several Procgen games twice"),
     "GridNavi": Entry("grid_navi", "four attempts to find an invisible goal in a 5 x 5 room"),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from outrider.envs.tasks.lava.board import Board
+from outrider.envs.states.space import StateSpace
 
 _EDGE = (150, 165, 190)
 _WAY = (40, 90, 200)
@@ -23,17 +23,17 @@ class Sketch(NamedTuple):
     facts: dict[str, float]
 
 
-def draw(picture: np.ndarray, board: Board, sketch: Sketch) -> np.ndarray:
+def draw(picture: np.ndarray, space: StateSpace, sketch: Sketch) -> np.ndarray:
     """Thin edges, the way thick, a dot on each checkpoint and a ring round the target."""
-    side = len(picture) / board.size
-    x, y = np.divmod(board.cell(sketch.vertices), board.size)
-    centres = np.column_stack([board.size - 0.5 - y, x + 0.5]) * side
+    size = np.array(picture.shape[:2])
+    side = (size / space.shape).min()
+    centres = space.centres(sketch.vertices.clip(0)) * size
     rows, columns = np.ogrid[: picture.shape[0], : picture.shape[1]]
 
     def line(start: np.ndarray, end: np.ndarray, width: int, colour: tuple[int, int, int]) -> None:
         points = np.linspace(start, end, int(np.abs(end - start).max()) + 2).astype(int)
         for offset in np.ndindex(width, width):
-            picture[*(points + offset - width // 2).T] = colour
+            picture[*(points + offset - width // 2).clip(0, size - 1).T] = colour
 
     def radius(centre: np.ndarray) -> np.ndarray:
         return np.hypot(rows - centre[0], columns - centre[1]) / side

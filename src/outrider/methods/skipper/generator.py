@@ -1,8 +1,9 @@
 """The checkpoint generator: a conditional VAE whose code is a few bits.
 
-It predicts only a state, a place for the agent. The board then draws that state into the context's layout.
+It predicts only a state, a place for the agent. The state space then draws that state into the context.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from outrider.core.errors import InputError
-from outrider.envs.tasks.lava.board import Board
+from outrider.envs.states.space import StateSpace
 from outrider.methods.skipper.settings import GeneratorSettings
 from outrider.nets.grid_layers import CellEmbedding, Residual, convolution
 from outrider.nets.layers import Module, OneHot, array
@@ -21,9 +22,20 @@ from outrider.ops import schedules
 _DECODINGS_AT_ONCE = 256
 
 
-def _as_states(maps: Tensor, board: Board) -> Tensor:
-    """Logits [B, layers, N, N] in the order of the board's states."""
-    return maps.flatten(2).unflatten(1, (-1, board.headings)).mT.flatten(1)
+class _AsStates(nn.Module):
+    """Maps [B, layers, rows, columns] to logits [B, states]. The kth state of a cell is in the kth layer."""
+
+    _places: Tensor
+
+    def __init__(self, space: StateSpace) -> None:
+        super().__init__()
+        cells = math.prod(space.shape)
+        self.layers = space.states // cells
+        by_cell = space.cell(np.arange(space.states)).argsort(stable=True).reshape(cells, self.layers)
+        self.register_buffer("_places", torch.from_numpy(by_cell.T.ravel().argsort()), persistent=False)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps.flatten(1).index_select(1, self._places)
 
 
 def _code_mlp(settings: GeneratorSettings, outputs: int) -> MLP:
@@ -31,45 +43,43 @@ def _code_mlp(settings: GeneratorSettings, outputs: int) -> MLP:
 
 
 class _ResidualDecoder(nn.Module):
-    def __init__(self, board: Board, settings: GeneratorSettings) -> None:
+    def __init__(self, space: StateSpace, settings: GeneratorSettings) -> None:
         super().__init__()
-        self._board = board
+        self._as_states = _AsStates(space)
         channels = settings.channels
         # The second layer is the paper's transposed convolution: its kernel is the whole grid.
-        self.code = _code_mlp(settings, board.size**2 * channels)
-        self.context = CellEmbedding(board.entry, channels, positions=False)
-        self.fuse = nn.Sequential(
-            Residual(2 * channels, "relu"), convolution(2 * channels, board.states // board.size**2, 1)
-        )
+        self.code = _code_mlp(settings, math.prod(space.shape) * channels)
+        self.context = CellEmbedding(space.entry, channels, positions=False)
+        self.fuse = nn.Sequential(Residual(2 * channels, "relu"), convolution(2 * channels, self._as_states.layers, 1))
 
     def forward(self, codes: Tensor, context: Tensor) -> Tensor:
         maps = self.code(codes).unflatten(1, (*context.shape[1:3], -1)).permute(0, 3, 1, 2)
-        return _as_states(self.fuse(torch.cat([maps, self.context(context)], 1)), self._board)
+        return self._as_states(self.fuse(torch.cat([maps, self.context(context)], 1)))
 
 
 class _DenseDecoder(nn.Module):
     """The code says where, and the context which kinds of cell to avoid."""
 
-    def __init__(self, board: Board, settings: GeneratorSettings) -> None:
+    def __init__(self, space: StateSpace, settings: GeneratorSettings) -> None:
         super().__init__()
-        self._board = board
-        self.code = _code_mlp(settings, board.states)
-        self.context = CellEmbedding(board.entry, board.states // board.size**2, positions=False)
+        self._as_states = _AsStates(space)
+        self.code = _code_mlp(settings, space.states)
+        self.context = CellEmbedding(space.entry, self._as_states.layers, positions=False)
         nn.init.zeros_(self.context.table)
 
     def forward(self, codes: Tensor, context: Tensor) -> Tensor:
-        return self.code(codes) + _as_states(self.context(context), self._board)
+        return self.code(codes) + self._as_states(self.context(context))
 
 
-def _compressor(board: Board, settings: GeneratorSettings) -> nn.Module:
+def _compressor(space: StateSpace, settings: GeneratorSettings) -> nn.Module:
     if settings.kind == "dense":
-        one_hot = OneHot(board.entry.classes, board.entry.size)
+        one_hot = OneHot(space.entry.classes, space.entry.size)
         hidden = settings.hidden
         return nn.Sequential(one_hot, nn.Linear(one_hot.width, hidden), nn.ReLU(), nn.Linear(hidden, 2 * settings.bits))
-    if board.size < 5:
+    if min(space.shape) < 5:
         raise InputError("The residual generator needs a grid of size 5 or more. Add --generator.kind dense.")
     width = settings.channels
-    layers = [CellEmbedding(board.entry, width, positions=False), Residual(width, "relu")]
+    layers = [CellEmbedding(space.entry, width, positions=False), Residual(width, "relu")]
     for inputs in (width, 2 * width):
         layers += [convolution(inputs, 2 * inputs, 3), Residual(2 * inputs, "relu")]
     return nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(4 * width, 2 * settings.bits))
@@ -80,12 +90,12 @@ class Generator(Module):
 
     _pairs: Tensor
 
-    def __init__(self, board: Board, settings: GeneratorSettings) -> None:
+    def __init__(self, space: StateSpace, settings: GeneratorSettings) -> None:
         super().__init__()
         self.bits = settings.bits
         self.codes = 2**settings.bits
-        self.compressor = _compressor(board, settings)
-        self.decoder = (_DenseDecoder if settings.kind == "dense" else _ResidualDecoder)(board, settings)
+        self.compressor = _compressor(space, settings)
+        self.decoder = (_DenseDecoder if settings.kind == "dense" else _ResidualDecoder)(space, settings)
         bits = torch.arange(self.codes)[:, None] >> torch.arange(self.bits) & 1
         self.register_buffer("_pairs", torch.eye(2)[bits].flatten(1), persistent=False)
 
@@ -108,6 +118,9 @@ class Generator(Module):
         parts = [np.s_[start : start + _DECODINGS_AT_ONCE] for start in range(0, len(rows), _DECODINGS_AT_ONCE)]
         states = [self._logits(codes.ravel()[part], context[rows[part]]).argmax(-1) for part in parts]
         return np.array(np.concatenate(states) if states else [], np.int64).reshape(codes.shape)
+
+    def decode_all(self, context: np.ndarray) -> np.ndarray:
+        return self.decode(np.tile(np.arange(self.codes), (len(context), 1)), context)
 
     def sample(self, context: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A state for each context, drawn from the decoding of a uniform code."""

@@ -1,4 +1,4 @@
-"""Graphs over given states [B, V] of given layouts: as estimated, or true. An absent vertex is -1."""
+"""Graphs over given states [B, V] of given contexts: as estimated, or true. An absent vertex is -1."""
 
 import functools
 
@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from outrider.envs.tasks.lava.board import Board
-from outrider.envs.tasks.lava.oracle import Oracle
+from outrider.envs.states.oracle import Oracle
+from outrider.envs.states.space import StateSpace
 from outrider.methods.skipper.estimators import Estimators
 from outrider.methods.skipper.planning import Graph
 from outrider.nets.layers import array
@@ -16,19 +16,19 @@ _GRIDS_AT_ONCE = 512
 
 
 @torch.no_grad()
-def features_of(estimators: Estimators, board: Board, cells: np.ndarray, states: np.ndarray) -> Tensor:
-    grids = torch.from_numpy(board.draw(cells, states)).to(estimators.lengths.device)
+def features_of(estimators: Estimators, space: StateSpace, contexts: np.ndarray, states: np.ndarray) -> Tensor:
+    grids = torch.from_numpy(space.draw(contexts, states)).to(estimators.lengths.device)
     return torch.cat([estimators.encoder(part) for part in grids.split(_GRIDS_AT_ONCE)])
 
 
 @torch.no_grad()
 def estimated_graph(
-    estimators: Estimators, board: Board, cells: np.ndarray, vertices: np.ndarray, with_reward: bool = True
+    estimators: Estimators, space: StateSpace, contexts: np.ndarray, vertices: np.ndarray, with_reward: bool = True
 ) -> Graph:
     """Each vertex is encoded once, and absent ones cost nothing."""
     present = vertices >= 0
     graph = empty_graph(vertices)
-    features = features_of(estimators, board, cells[present.nonzero()[0]], vertices[present])
+    features = features_of(estimators, space, contexts[present.nonzero()[0]], vertices[present])
     pairs = present[:, :, None] & present[:, None]
     slot, source, target = pairs.nonzero()
     row = present.cumsum().reshape(present.shape) - 1
@@ -40,11 +40,11 @@ def estimated_graph(
     return graph
 
 
-def true_graph(board: Board, cells: np.ndarray, vertices: np.ndarray, gamma: float) -> Graph:
+def true_graph(space: StateSpace, contexts: np.ndarray, vertices: np.ndarray, gamma: float) -> Graph:
     graph = empty_graph(vertices)
     for slot, row in enumerate(vertices):
         present = np.flatnonzero(row >= 0)
-        oracle = oracle_of(board, cells[slot])
+        oracle = oracle_of(space, contexts[slot])
         states = row[present]
         pairs = (slot, present[:, None], present)
         distance, reward = (table[:, states] for table in oracle.paths(states, gamma))
@@ -60,10 +60,18 @@ def empty_graph(vertices: np.ndarray) -> Graph:
     return Graph(np.full_like(reward, np.inf), discount, reward, np.zeros(vertices.shape, bool))
 
 
-def oracle_of(board: Board, cells: np.ndarray) -> Oracle:
-    return _oracle(board, cells.tobytes())
+def is_deadly(space: StateSpace, contexts: np.ndarray) -> np.ndarray:
+    """By the oracle, the states [B, states] that end an episode and are not its goal."""
+    states = np.tile(np.arange(space.states), len(contexts))
+    repeated = contexts.repeat(space.states, axis=0)
+    is_goal = space.canonical(repeated, states) == space.goal(contexts).repeat(space.states)
+    return (space.is_terminal(repeated, states) & ~is_goal).reshape(len(contexts), -1)
+
+
+def oracle_of(space: StateSpace, context: np.ndarray) -> Oracle:
+    return _oracle(space, context.tobytes())
 
 
 @functools.lru_cache(256)
-def _oracle(board: Board, cells: bytes) -> Oracle:
-    return Oracle(board, np.frombuffer(cells, np.uint8), canonical=True)
+def _oracle(space: StateSpace, context: bytes) -> Oracle:
+    return Oracle(space, np.frombuffer(context, np.uint8), canonical=True)

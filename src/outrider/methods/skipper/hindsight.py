@@ -1,6 +1,6 @@
 """Replay of steps relabelled with targets (Andrychowicz et al. 2017, arXiv 1707.01495).
 
-A row holds the numbers of a layout and of three states, not three grids.
+A row holds the numbers of a context and of three states, not three grids.
 """
 
 from typing import Any, NamedTuple
@@ -11,8 +11,7 @@ from outrider.collection.rollout import Move
 from outrider.core.jit import kernel
 from outrider.core.ram import check_memory
 from outrider.core.step import Arrays, select
-from outrider.envs.spaces import PLAIN
-from outrider.envs.tasks.lava.board import Board
+from outrider.envs.states.space import StateSpace
 from outrider.methods.skipper.settings import HindsightSettings
 from outrider.replay.columns import ColumnRing
 from outrider.replay.samplers import ReplaySettings, make_sampler
@@ -26,7 +25,7 @@ _WITHIN_EPISODE = ("episode", "future", "final")
 
 
 class Rows(NamedTuple):
-    cells: np.ndarray
+    contexts: np.ndarray
     state: np.ndarray
     obs: np.ndarray
     action: np.ndarray
@@ -76,21 +75,21 @@ def relabel(
     return pairs[:count]
 
 
-class LayoutTable:
-    """Numbers the layouts that rows refer to. With unlimited tasks, those that no row needs any more make room."""
+class ContextTable:
+    """Numbers the contexts that rows refer to. With unlimited tasks, those that no row needs any more make room."""
 
-    def __init__(self, cells: int, ring: ColumnRing) -> None:
+    def __init__(self, size: int, ring: ColumnRing) -> None:
         self._ring = ring
-        self._set(np.zeros((16, cells), np.uint8), np.full(16, _FREE))
+        self._set(np.zeros((16, size), np.uint8), np.full(16, _FREE))
 
-    def number(self, layout: np.ndarray) -> int:
-        number = self._numbers.get(layout.tobytes())
+    def number(self, context: np.ndarray) -> int:
+        number = self._numbers.get(context.tobytes())
         if number is None:
             if not self._free:
                 self._make_room()
             number = self._free.pop()
-            self._numbers[layout.tobytes()] = number
-            self.cells[number] = layout
+            self._numbers[context.tobytes()] = number
+            self.values[number] = context
         self.mark_used(number)
         return number
 
@@ -98,7 +97,7 @@ class LayoutTable:
         self._last_used[numbers] = self._ring.added
 
     def state_dict(self) -> list[np.ndarray]:
-        return [self.cells, self._last_used]
+        return [self.values, self._last_used]
 
     def load_state_dict(self, state: list[np.ndarray]) -> None:
         self._set(*(part.copy() for part in state))
@@ -108,13 +107,13 @@ class LayoutTable:
         is_unused = self._last_used <= self._ring.added - self._ring.rows
         last_used = np.where(is_unused, _FREE, self._last_used)
         growth = len(last_used) if np.mean(last_used == _FREE) < 0.25 else 0
-        self._set(np.pad(self.cells, ((0, growth), (0, 0))), np.append(last_used, np.full(growth, _FREE)))
+        self._set(np.pad(self.values, ((0, growth), (0, 0))), np.append(last_used, np.full(growth, _FREE)))
 
-    def _set(self, cells: np.ndarray, last_used: np.ndarray) -> None:
-        """`last_used` is the ring's count of rows added when each layout was last referred to."""
-        self.cells = cells
+    def _set(self, contexts: np.ndarray, last_used: np.ndarray) -> None:
+        """`last_used` is the ring's count of rows added when each context was last referred to."""
+        self.values = contexts
         self._last_used = last_used
-        self._numbers = {cells[number].tobytes(): number for number in np.flatnonzero(last_used != _FREE).tolist()}
+        self._numbers = {contexts[number].tobytes(): number for number in np.flatnonzero(last_used != _FREE).tolist()}
         self._free = np.flatnonzero(last_used == _FREE).tolist()[::-1]
 
 
@@ -122,56 +121,62 @@ class HindsightReplay:
     """The newest `replay.capacity` x `hindsight.targets` rows."""
 
     def __init__(
-        self, board: Board, replay: ReplaySettings, hindsight: HindsightSettings, rng: np.random.Generator
+        self, space: StateSpace, replay: ReplaySettings, hindsight: HindsightSettings, rng: np.random.Generator
     ) -> None:
-        self._board = board
+        self._space = space
         self._settings = hindsight
         self._rng = rng
         rows = replay.capacity * hindsight.targets
         check_memory(rows * _ROW_BYTES, f"A replay of {replay.capacity:,} steps", "Lower replay.capacity.")
         self.ring = ColumnRing(_ROW, rows)
-        self.layouts = LayoutTable(board.size**2, self.ring)
+        self.contexts = ContextTable(space.context_size, self.ring)
         self.sampler = make_sampler(self.ring, replay, rng)
 
     @property
     def size(self) -> int:
         return self.ring.size
 
-    def add(self, cells: np.ndarray, lengths: np.ndarray, steps: Arrays) -> None:
-        """Whole episodes: the layout and length of each, and their steps end to end."""
-        rows = self._relabelled(cells, lengths, steps)
+    def distinct_states(self) -> int:
+        return int(np.count_nonzero(np.bincount(self.ring.columns["state"][: self.size])))
+
+    def add(self, contexts: np.ndarray, lengths: np.ndarray, steps: Arrays) -> None:
+        """Whole episodes: the context and length of each, and their steps end to end."""
+        rows = self._relabelled(contexts, lengths, steps)
         count = self.ring.add(rows)
-        self.layouts.mark_used(rows["layout"])
-        self.layouts.mark_used(rows["target_layout"])
+        self.contexts.mark_used(rows["layout"])
+        self.contexts.mark_used(rows["target_layout"])
         self.sampler.admit(count)
 
     def read(self, index: np.ndarray) -> Rows:
         row = select(self.ring.columns, index)
-        cells = self.layouts.cells[row["layout"]]
+        contexts = self.contexts.values[row["layout"]]
         state = row["state"].astype(np.int64)
         return Rows(
-            cells=cells,
+            contexts=contexts,
             state=state,
-            obs=self._board.draw(cells, state),
+            obs=self._space.draw(contexts, state),
             action=row["action"].astype(np.int64),
             reward=row["reward"],
-            next_obs=self._board.draw(cells, row["next_state"].astype(np.int64)),
+            next_obs=self._space.draw(contexts, row["next_state"].astype(np.int64)),
             terminal=row["terminal"],
-            target_obs=self._board.draw(self.layouts.cells[row["target_layout"]], row["target"].astype(np.int64)),
+            target_obs=self._space.draw(self.contexts.values[row["target_layout"]], row["target"].astype(np.int64)),
         )
 
     def state_dict(self) -> dict[str, Any]:
-        return self.ring.state_dict() | {"layouts": self.layouts.state_dict(), "sampler": self.sampler.state_dict()}
+        return self.ring.state_dict() | {"layouts": self.contexts.state_dict(), "sampler": self.sampler.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.ring.load_state_dict(state)
-        self.layouts.load_state_dict(state["layouts"])
+        self.contexts.load_state_dict(state["layouts"])
         self.sampler.load_state_dict(state["sampler"])
 
-    def _relabelled(self, cells: np.ndarray, lengths: np.ndarray, steps: Arrays) -> Arrays:
+    def _relabelled(self, contexts: np.ndarray, lengths: np.ndarray, steps: Arrays) -> Arrays:
         settings = self._settings
-        episode = np.arange(len(cells)).repeat(lengths)
-        steps = steps | {"layout": np.array([self.layouts.number(layout) for layout in cells])[episode]}
+        episode = np.arange(len(contexts)).repeat(lengths)
+        steps = steps | {"layout": np.array([self.contexts.number(context) for context in contexts])[episode]}
+        goals = self._space.goal(contexts)[episode]
+        if settings.reward == "goal":
+            steps["reward"] = (steps["next_state"] == goals).astype(np.float32)
         draws = self._rng.random((len(episode), settings.targets))
         if settings.strategy == "random":
             step = np.arange(len(episode)).repeat(settings.targets)
@@ -186,25 +191,26 @@ class HindsightReplay:
             pool = steps
             is_goal = source == _TASK_GOAL
         rows = select(steps, step)
-        rows["target"] = np.where(is_goal, self._board.goal(cells)[episode[step]], pool["next_state"][source])
+        rows["target"] = np.where(is_goal, goals[step], pool["next_state"][source])
         rows["target_layout"] = np.where(is_goal, rows["layout"], pool["layout"][source])
         is_elsewhere = (rows["target"] != rows["state"]) | (rows["target_layout"] != rows["layout"])
         return select(rows, is_elsewhere)
 
 
-def as_steps(board: Board, obs: np.ndarray, next_obs: np.ndarray, **columns: np.ndarray) -> tuple[np.ndarray, Arrays]:
-    """The layouts of these transitions, and the transitions as `HindsightReplay.add` takes them."""
-    cells, state = board.read(obs)
-    return cells, {"state": state, "next_state": board.canonical(*board.read(next_obs)), **columns}
+def as_steps(space: StateSpace, obs: Arrays, next_obs: Arrays, **columns: np.ndarray) -> tuple[np.ndarray, Arrays]:
+    """The contexts of these transitions, and the transitions as `HindsightReplay.add` takes them."""
+    contexts, state = space.split(obs)
+    next_state = space.canonical(contexts, space.split(next_obs)[1])
+    return contexts, {"state": state, "next_state": next_state, **columns}
 
 
 class OpenEpisodes:
     """Holds each slot's steps until its episode ends, since only then are its targets known."""
 
-    def __init__(self, board: Board, count: int, replay: HindsightReplay) -> None:
-        self._board = board
+    def __init__(self, space: StateSpace, count: int, replay: HindsightReplay) -> None:
+        self._space = space
         self._replay = replay
-        self._cells = np.zeros((count, board.size**2), np.uint8)
+        self._contexts = np.zeros((count, space.context_size), np.uint8)
         self._lengths = np.zeros(count, np.int64)
         self._steps = {name: np.zeros((count, 16), kind) for name, kind in _STEP.items()}
 
@@ -213,8 +219,8 @@ class OpenEpisodes:
         after = move.after
         lengths = self._lengths
         columns = {"action": move.decision.action, "reward": after.reward, "terminal": after.terminal}
-        cells, step = as_steps(self._board, before.obs[PLAIN], after.next_obs()[PLAIN], **columns)
-        self._cells[before.first] = cells[before.first]
+        contexts, step = as_steps(self._space, before.obs, after.next_obs(), **columns)
+        self._contexts[before.first] = contexts[before.first]
         lengths[before.first] = 0
         if (room := self._steps["state"].shape[1]) == lengths.max():
             self._steps = {name: np.pad(column, ((0, 0), (0, room))) for name, column in self._steps.items()}
@@ -223,12 +229,12 @@ class OpenEpisodes:
         lengths += 1
         if after.last.any():
             ended = after.last[:, None] & (np.arange(self._steps["state"].shape[1]) < lengths[:, None])
-            self._replay.add(self._cells[after.last], lengths[after.last], select(self._steps, ended))
+            self._replay.add(self._contexts[after.last], lengths[after.last], select(self._steps, ended))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"cells": self._cells, "lengths": self._lengths, "steps": self._steps}
+        return {"cells": self._contexts, "lengths": self._lengths, "steps": self._steps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._cells = state["cells"].copy()
+        self._contexts = state["cells"].copy()
         self._lengths = state["lengths"].copy()
         self._steps = {name: column.copy() for name, column in state["steps"].items()}

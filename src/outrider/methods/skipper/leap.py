@@ -10,12 +10,14 @@ from outrider.config import Method
 from outrider.core.protocols import Carry
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays
+from outrider.envs.states.space import canonical_rows
 from outrider.methods.skipper import loop
 from outrider.methods.skipper.drawing import Sketch
 from outrider.methods.skipper.graphs import estimated_graph
 from outrider.methods.skipper.planning import cheapest_chain
 from outrider.methods.skipper.policy import NONE, PlanningPolicy, Streams
 from outrider.methods.skipper.settings import LeapConfig
+from outrider.methods.skipper.small import derive
 from outrider.runtime.run import Result, Run
 
 _FROM_TERMINAL = 100.0
@@ -31,39 +33,41 @@ class LeapPolicy(PlanningPolicy):
     def initial(self, count: int) -> Carry:
         return super().initial(count) | {"rest": torch.zeros(count, self._vertices)}
 
-    def plan(self, memory: Arrays, cells: np.ndarray, states: np.ndarray, streams: Streams) -> None:
+    def plan(self, memory: Arrays, contexts: np.ndarray, states: np.ndarray, streams: Streams) -> None:
         vertices = memory["vertices"]
         rest = memory["rest"]
         is_new = memory["vertices"][:, 0] == NONE
         for slot in np.flatnonzero(is_new).tolist():
-            vertices[slot], rest[slot] = self._search(cells[slot, None], states[slot, None], streams[slot])
+            vertices[slot], rest[slot] = self._search(contexts[slot, None], states[slot, None], streams[slot])
         vertices[:, 0] = states
-        vertices[:] = np.where(vertices == NONE, NONE, self.board.canonical(cells, vertices))
+        vertices[:] = canonical_rows(self.space, contexts, vertices)
         # A subgoal that is reached is retired, with those before it.
         is_passed = np.logical_or.accumulate((vertices == states[:, None])[:, :0:-1], axis=1)[:, ::-1]
         vertices[:, 1:][is_passed] = NONE
-        distance = estimated_graph(self.estimators, self.board, cells, vertices).distance[:, 0]
+        distance = estimated_graph(self.estimators, self.space, contexts, vertices).distance[:, 0]
         # The last atom means "this far or never", so a far goal would look nearer than any honest chain.
         is_trusted = (distance[:, -1] <= self._settings.max_edge) | (vertices[:, 1:-1] == NONE).all(1)
         distance[~is_trusted, -1] = np.inf
         chosen = np.where(is_new, (vertices[:, 1:] != NONE).argmax(1), (distance + rest)[:, 1:].argmin(1))
-        memory["target"] = vertices[np.arange(len(cells)), 1 + chosen]
+        memory["target"] = vertices[np.arange(len(contexts)), 1 + chosen]
 
-    def sketch(self, cells: np.ndarray, vertices: np.ndarray, target: int) -> Sketch:
+    def sketch(self, contexts: np.ndarray, vertices: np.ndarray, target: int) -> Sketch:
         left = np.flatnonzero(vertices[0] != NONE).tolist()
         way = [0, *(vertex for vertex in left if vertex >= np.flatnonzero(vertices[0] == target)[-1])]
         return Sketch(vertices[0], np.array(list(pairwise(left))), way, {"subgoals left": len(left) - 2})
 
-    def _search(self, cells: np.ndarray, state: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def _search(
+        self, contexts: np.ndarray, state: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Every code is decoded once and every distinct state encoded once, however many chains are tried."""
-        board = self.board
+        space = self.space
         settings = self._settings
         generator = self.generator
         assert generator is not None
-        decoded = board.canonical(cells, generator.decode(np.arange(generator.codes)[None], board.draw(cells, state)))
+        decoded = canonical_rows(space, contexts, generator.decode_all(space.draw(contexts, state)))
         distinct, place = np.unique(decoded[0], return_inverse=True)
-        states = np.concatenate([state, distinct, board.goal(cells)])
-        graph = estimated_graph(self.estimators, board, cells, states[None])
+        states = np.concatenate([state, distinct, space.goal(contexts)])
+        graph = estimated_graph(self.estimators, space, contexts, states[None])
         cost = np.where(states[:, None] == states, 0, graph.distance[0])  # hindsight never trains a state with itself
         cost[graph.terminal[0]] = _FROM_TERMINAL
         draws = rng.random((settings.rounds, settings.samples, settings.subgoals, generator.bits))
@@ -75,4 +79,4 @@ def train(config: LeapConfig, run: Run) -> Result:
     return loop.train(config, run, lambda spec: LeapPolicy(config, spec), config.plan.max_edge)
 
 
-METHOD = Method(LeapConfig, train, LeapPolicy, acting=("plan",), reports=("oracle", "pretrain"))
+METHOD = Method(LeapConfig, train, LeapPolicy, acting=("plan",), reports=("oracle", "pretrain"), derive=derive)

@@ -8,15 +8,17 @@ import numpy as np
 from outrider.collection.collector import Collector, rounds_per_iteration
 from outrider.core.protocols import Split
 from outrider.core.spec import Spec
-from outrider.envs.tasks.lava.board import LAVA
+from outrider.core.step import Arrays
 from outrider.evaluation.evaluator import Evaluator
-from outrider.methods.skipper.diagnostics import estimator_errors, generator_figures, openings
+from outrider.methods.skipper.diagnostics import estimator_errors, generator_figures, openings, warn_of_collapse
 from outrider.methods.skipper.generator import GeneratorLearner
+from outrider.methods.skipper.graphs import is_deadly
 from outrider.methods.skipper.hindsight import HindsightReplay, OpenEpisodes, Rows
 from outrider.methods.skipper.learner import EstimatorLearner
 from outrider.methods.skipper.policy import PlanningExplorer, PlanningPolicy
 from outrider.methods.skipper.pretraining import load_generator, pretrain, update_generator
 from outrider.methods.skipper.settings import PlanningConfig
+from outrider.methods.skipper.state_spaces import check_in_play
 from outrider.nets.layers import array
 from outrider.ops.schedules import crossed
 from outrider.runtime.run import Result, Run
@@ -26,6 +28,7 @@ _DIAGNOSED_LAYOUTS = 64
 
 
 def train(config: PlanningConfig, run: Run, build: Callable[[Spec], PlanningPolicy], max_edge: float) -> Result:
+    check_in_play(config)
     envs = training_envs(config, run)
     policy = build(envs.spec).to(run.device)
     evaluator = Evaluator.beside(envs, config, run, policy)
@@ -45,8 +48,8 @@ def train(config: PlanningConfig, run: Run, build: Callable[[Spec], PlanningPoli
     learner = EstimatorLearner(policy.estimators, config.update, run.compiler(config.steps // steps * config.updates))
     explorer = PlanningExplorer(policy, envs.spec.action, envs.count, config.explore, greedy=True)
     collector = Collector(envs, explorer, run.rng("acting"), run.timer)
-    replay = HindsightReplay(policy.board, config.replay, config.hindsight, run.rng("replay"))
-    episodes = OpenEpisodes(policy.board, envs.count, replay)
+    replay = HindsightReplay(policy.space, config.replay, config.hindsight, run.rng("replay"))
+    episodes = OpenEpisodes(policy.space, envs.count, replay)
     run.track(learner=learner, generator_learner=generator_learner, explorer=explorer)
     run.track(collector=collector, replay=replay, episodes=episodes)
 
@@ -72,14 +75,17 @@ def train(config: PlanningConfig, run: Run, build: Callable[[Spec], PlanningPoli
                 for _ in range(0 if is_warm_up or not replay.size else config.updates):
                     update()
         run.show(collector.scores.metrics() | {"explore/epsilon": explorer.epsilon, "replay/rows": replay.size})
-        if crossed(config.eval.every, before, run.env_steps):
+        if policy.space.has_oracle and crossed(config.eval.every, before, run.env_steps):
             with run.timer("validation"):
                 figures = _diagnose(policy, config, "validation", max_edge)
             run.show({f"oracle/{name}": value for name, value in figures.items() if name != "by_distance"})
         evaluator.after_iteration()
 
     result = evaluator.finish()
-    result["oracle"] = {split: _diagnose(policy, config, split, max_edge) for split in result["eval"]}
+    if policy.generator is not None:
+        warn_of_collapse(policy.generator, policy.space, _openings(config, "validation"), replay.distinct_states())
+    if policy.space.has_oracle:
+        result["oracle"] = {split: _diagnose(policy, config, split, max_edge) for split in result["eval"]}
     if not config.replay.keep:
         run.discard("replay")
     return result | first_stage
@@ -87,16 +93,20 @@ def train(config: PlanningConfig, run: Run, build: Callable[[Spec], PlanningPoli
 
 def imagined_targets(policy: PlanningPolicy, rows: Rows, rng: np.random.Generator) -> np.ndarray:
     """For delusion suppression: targets such as plans will hold, whether or not they can be reached."""
-    board = policy.board
+    space = policy.space
     if policy.generator is not None:
         states = policy.generator.sample(rows.obs, rng)
     else:
-        is_allowed = rows.cells[:, board.cell(np.arange(board.states))] != LAVA
+        is_allowed = ~is_deadly(space, rows.contexts)
         states = (rng.random(is_allowed.shape) + is_allowed).argmax(-1)
-    return board.draw(rows.cells, board.canonical(rows.cells, states))
+    return space.draw(rows.contexts, space.canonical(rows.contexts, states))
+
+
+def _openings(config: PlanningConfig, split: Split) -> Arrays:
+    return openings(config, split, min(_DIAGNOSED_LAYOUTS, config.eval.validation_episodes))
 
 
 def _diagnose(policy: PlanningPolicy, config: PlanningConfig, split: Split, max_edge: float) -> dict[str, Any]:
-    obs = openings(config, split, min(_DIAGNOSED_LAYOUTS, config.eval.validation_episodes))
-    figures = {} if policy.generator is None else generator_figures(policy.generator, policy.board, obs)
-    return figures | estimator_errors(policy.estimators, policy.board, obs, max_edge)
+    obs = _openings(config, split)
+    figures = {} if policy.generator is None else generator_figures(policy.generator, policy.space, obs)
+    return figures | estimator_errors(policy.estimators, policy.space, obs, max_edge)

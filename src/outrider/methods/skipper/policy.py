@@ -7,32 +7,21 @@ from functools import partial
 import numpy as np
 import torch
 
-from outrider.core.errors import InputError
 from outrider.core.protocols import Carry, Decision
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays, Step, select
-from outrider.envs.spaces import PLAIN
-from outrider.envs.tasks.lava.board import Board
 from outrider.exploration.epsilon_greedy import EpsilonGreedy
 from outrider.methods.skipper import drawing
 from outrider.methods.skipper.estimators import Estimators
 from outrider.methods.skipper.generator import Generator
 from outrider.methods.skipper.graphs import features_of
 from outrider.methods.skipper.settings import PlanningConfig
+from outrider.methods.skipper.state_spaces import state_space
 from outrider.nets.layers import Module, array
 from outrider.viz.mind import Mind
 
 Streams = Sequence[np.random.Generator]
 NONE = -1
-
-
-def board_of(spec: Spec) -> Board:
-    if (board := Board.of(spec)) is None:
-        raise InputError(
-            "Skipper and LEAP imagine states by moving the agent on RandDistShift's grid, so they need --env "
-            "RandDistShift, with nothing added to its observations (no env.feedback, env.clock or env.trial)."
-        )
-    return board
 
 
 class PlanningPolicy(Module):
@@ -44,17 +33,17 @@ class PlanningPolicy(Module):
 
     def __init__(self, config: PlanningConfig, spec: Spec, vertices: int, every: int, with_reward: bool) -> None:
         super().__init__()
-        self.board = board_of(spec)
+        self.space = state_space(config, spec)
         self._vertices = vertices
         self._every = every
-        self.estimators = Estimators(self.board.entry, self.board.actions, config.net, with_reward)
-        self.generator = None if config.generator.kind == "oracle" else Generator(self.board, config.generator)
+        self.estimators = Estimators(self.space.entry, self.space.actions, config.net, with_reward)
+        self.generator = None if config.generator.kind == "oracle" else Generator(self.space, config.generator)
 
-    def plan(self, memory: Arrays, cells: np.ndarray, states: np.ndarray, streams: Streams) -> None:
+    def plan(self, memory: Arrays, contexts: np.ndarray, states: np.ndarray, streams: Streams) -> None:
         """Sets `vertices` and `target` in the memory of these slots. A target of NONE asks for a random action."""
         raise NotImplementedError
 
-    def sketch(self, cells: np.ndarray, vertices: np.ndarray, target: int) -> drawing.Sketch:
+    def sketch(self, contexts: np.ndarray, vertices: np.ndarray, target: int) -> drawing.Sketch:
         """One slot's plan, for the video."""
         raise NotImplementedError
 
@@ -70,63 +59,66 @@ class PlanningPolicy(Module):
     def act_unless(self, is_random: np.ndarray, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
         """A slot that acts at random does not plan now, and plans at its next greedy step."""
         memory = {name: tensor.numpy().copy() for name, tensor in carry.items()}
-        obs = step.obs[PLAIN]
         for part in memory.values():
             part[step.first] = NONE
         memory["age"] += 1
         memory["timer"] += 1
         memory["target"][is_random] = NONE
-        cells, states = self.board.read(obs)
+        contexts, states = self.space.split(step.obs)
         target = memory["target"]
 
         def streams(slots: np.ndarray) -> Streams:
-            return [rng or _stream_of(obs[slot], memory["age"][slot]) for slot in np.flatnonzero(slots)]
+            if rng:
+                return [rng] * np.count_nonzero(slots)
+            return list(map(_stream_of, self.space.draw(contexts[slots], states[slots]), memory["age"][slots]))
 
         has_arrived = (memory["vertices"][:, 1:] == states[:, None]).any(1) & (states != memory["visited"])
         memory["visited"][has_arrived] = states[has_arrived]
         is_due = ~is_random & (has_arrived | (target == NONE) | (target == states) | (memory["timer"] >= self._every))
         if is_due.any():
             planning = select(memory, is_due)
-            self.plan(planning, cells[is_due], states[is_due], streams(is_due))
+            self.plan(planning, contexts[is_due], states[is_due], streams(is_due))
             for name, part in planning.items():
                 memory[name][is_due] = part
             memory["timer"][is_due] = 0
-        action = np.full(len(obs), NONE)
+        action = np.full(len(states), NONE)
         if (aims := target != NONE).any():
-            q_values = self.q_values(cells[aims], states[aims], target[aims])
+            q_values = self.q_values(contexts[aims], states[aims], target[aims])
             action[aims] = np.where(np.isfinite(q_values).any(-1), q_values.argmax(-1), NONE)
         lost = action == NONE
         if rng is None:
-            action[lost] = [stream.integers(self.board.actions) for stream in streams(lost)]
+            action[lost] = [stream.integers(self.space.actions) for stream in streams(lost)]
         else:
-            action[lost] = rng.integers(self.board.actions, size=lost.sum())
+            action[lost] = rng.integers(self.space.actions, size=lost.sum())
         return Decision(action, {name: torch.from_numpy(part) for name, part in memory.items()}, {})
 
     @torch.no_grad()
-    def q_values(self, cells: np.ndarray, states: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    def q_values(self, contexts: np.ndarray, states: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """How good each action is for reaching the target, [B, actions]."""
         estimators = self.estimators
-        features = features_of(estimators, self.board, np.concatenate([cells, cells]), np.append(states, targets))
+        features = features_of(estimators, self.space, np.concatenate([contexts, contexts]), np.append(states, targets))
         return array(estimators.q_values(estimators.heads[estimators.guide](*features.chunk(2))))
 
     def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:
-        cells, states = self.board.read(step.obs[PLAIN])
-        board = self.board
+        contexts, states = self.space.split(step.obs)
+        space = self.space
         vertices = decision.carry["vertices"].numpy()
         target = decision.carry["target"].numpy()
         if target[0] == NONE:
             return Mind({"target": "none"})
-        sketch = self.sketch(cells, vertices, int(target[0]))
-        place = "the goal" if target == board.goal(cells) else str(divmod(int(board.cell(target)[0]), board.size))
+        sketch = self.sketch(contexts, vertices, int(target[0]))
+        place = (
+            "the goal" if target == space.goal(contexts) else str(divmod(int(space.cell(target)[0]), space.shape[1]))
+        )
         facts: dict[str, str | float] = {"target": place, "plan's age": int(decision.carry["timer"][0])}
         title = self.estimators.settings.policy.replace("distance", "minus distance")
-        bars = {f"{title} to the target": self.q_values(cells, states, target)[0]}
-        return Mind(facts | sketch.facts, bars, partial(drawing.draw, board=board, sketch=sketch))
+        bars = {f"{title} to the target": self.q_values(contexts, states, target)[0]}
+        return Mind(facts | sketch.facts, bars, partial(drawing.draw, space=space, sketch=sketch))
 
 
-def _stream_of(obs: np.ndarray, age: int) -> np.random.Generator:
+def _stream_of(grid: np.ndarray, age: int) -> np.random.Generator:
     """A greedy policy still needs chance, for its codes. This makes its play a function of what it has seen."""
-    return np.random.default_rng([int.from_bytes(hashlib.blake2b(obs.tobytes(), digest_size=8).digest()), age])
+    return np.random.default_rng([int.from_bytes(hashlib.blake2b(grid.tobytes(), digest_size=8).digest()), age])
 
 
 class PlanningExplorer(EpsilonGreedy):

@@ -14,13 +14,12 @@ from outrider.core.locations import locate
 from outrider.core.settings import setting
 from outrider.core.spec import check_fit
 from outrider.data.dataset import Dataset
-from outrider.envs.spaces import PLAIN
-from outrider.envs.tasks.lava.board import Board
+from outrider.envs.states.space import StateSpace
 from outrider.methods.skipper.diagnostics import generator_figures, openings
 from outrider.methods.skipper.generator import Generator, GeneratorLearner
 from outrider.methods.skipper.hindsight import HindsightReplay, OpenEpisodes, Rows, as_steps
-from outrider.methods.skipper.policy import board_of
 from outrider.methods.skipper.settings import HindsightConfig, PlanningConfig
+from outrider.methods.skipper.state_spaces import state_space
 from outrider.nets.layers import array
 from outrider.runtime.run import Result, Run
 from outrider.training.envs import training_envs
@@ -63,26 +62,26 @@ def load_generator(generator: Generator, source: str | Path) -> None:
 def update_generator(
     learner: GeneratorLearner, rows: Rows, device: torch.device
 ) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
-    """The row's target is the context: the same layout, with the agent elsewhere."""
+    """The row's target is the context: the same grid, with the agent elsewhere."""
     obs, context, states = (torch.from_numpy(part).to(device) for part in (rows.obs, rows.target_obs, rows.state))
     return learner.update(obs, context, states)
 
 
 def _train(config: GeneratorConfig, run: Run) -> Result:
     envs = training_envs(config, run)
-    board = board_of(envs.spec)
-    generator = Generator(board, config.generator).to(run.device)
+    space = state_space(config, envs.spec)
+    generator = Generator(space, config.generator).to(run.device)
     if config.generator.start_from:
         load_generator(generator, config.generator.start_from)
     learner = GeneratorLearner(generator, config.generator)
-    replay = HindsightReplay(board, config.replay, config.hindsight, run.rng("replay"))
+    replay = HindsightReplay(space, config.replay, config.hindsight, run.rng("replay"))
     collector = Collector(envs, RandomPolicy(envs.spec.action), run.rng("acting"), run.timer)
-    episodes = OpenEpisodes(board, envs.count, replay)
+    episodes = OpenEpisodes(space, envs.count, replay)
     if config.dataset:
         dataset = Dataset(config.dataset)
         check_fit(dataset.spec, envs.spec, "dataset", config.env.id)
         run.track(dataset=dataset)
-        _fill(replay, board, dataset)
+        _fill(replay, space, dataset)
     run.track(generator=generator, learner=learner, replay=replay, collector=collector, episodes=episodes)
     collect_steps = 0 if config.dataset else config.collect_steps
 
@@ -102,19 +101,19 @@ def _train(config: GeneratorConfig, run: Run) -> Result:
     archive.write(run.folder.path / FILE, {"generator": generator.state_dict()})
     if not config.replay.keep:
         run.discard("replay")
-    figures = generator_figures(generator, board, openings(config, "validation", 32))
+    figures = generator_figures(generator, space, openings(config, "validation", 32)) if space.has_oracle else {}
     return {"env": config.env.id, "eval": {}, "generator": figures}
 
 
-def _fill(replay: HindsightReplay, board: Board, dataset: Dataset) -> None:
+def _fill(replay: HindsightReplay, space: StateSpace, dataset: Dataset) -> None:
     bounds = np.append(0, np.flatnonzero(dataset.columns["last"]) + 1)
     for first in range(0, len(bounds) - 1, _EPISODES_AT_ONCE):
         some = bounds[first : first + _EPISODES_AT_ONCE + 1]
         index = np.arange(some[0], some[-1])
         columns = {name: dataset.columns[name][index] for name in ("action", "reward", "terminal")}
-        obs = dataset.observations(index)[PLAIN]
-        next_obs = dataset.next_observations(index)[PLAIN]
-        cells, steps = as_steps(board, obs, next_obs, **columns)
-        replay.add(cells[some[:-1] - some[0]], np.diff(some), steps)
+        obs = dataset.observations(index)
+        next_obs = dataset.next_observations(index)
+        contexts, steps = as_steps(space, obs, next_obs, **columns)
+        replay.add(contexts[some[:-1] - some[0]], np.diff(some), steps)
     if not replay.size:
         raise InputError(f"In {dataset.path} the agent never moves, so there is nothing to learn from.")

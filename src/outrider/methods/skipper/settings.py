@@ -5,8 +5,9 @@ from typing import Literal
 
 from outrider.config import EvalSettings, TrainConfig
 from outrider.core.errors import InputError
+from outrider.core.imports import names_code
 from outrider.core.settings import group, setting
-from outrider.envs.settings import EnvSettings
+from outrider.envs.settings import EnvSettings, MiniGridSettings
 from outrider.exploration.epsilon_greedy import ExploreSettings
 from outrider.learners.learning_rate import AnnealedByUpdates
 from outrider.nets.bottlenecks import BottleneckSettings
@@ -55,6 +56,7 @@ class HindsightSettings:
     )
     targets: int = setting(4, "draws for each step; each distinct one makes a row", least=1, most=64)
     task_goal: float = setting(0.0, "chance that a draw is the task's goal instead, reached or not", least=0, most=1)
+    reward: Literal["task", "goal"] = setting("task", "edges are paid the task's reward, or 1 for entering its goal")
 
 
 @dataclass(frozen=True)
@@ -118,13 +120,23 @@ class HindsightConfig(TrainConfig):
     steps: int = setting(1_500_000, "the budget, in environment steps; pretraining is not counted", least=1)
     collect_steps: int = setting(1, "steps of each environment between rounds of updates", least=1)
     updates: int = setting(2, "updates in a round", least=1)
-    env: EnvSettings = group(EnvSettings(id="RandDistShift"), "the environment")
+    env: EnvSettings = group(
+        EnvSettings(id="RandDistShift", minigrid=MiniGridSettings(navigation=True)), "the environment"
+    )
     replay: ReplaySettings = group(
         ReplaySettings(capacity=1_000_000, prioritised=True, epsilon=1e-4, beta_steps=50_000_000),
         "what is kept, and how it is drawn",
     )
     hindsight: HindsightSettings = group(HindsightSettings(), "the targets that steps are relabelled with")
     generator: GeneratorSettings = group(GeneratorSettings(), "what imagines checkpoints")
+    state_space: str = setting(
+        "auto", "file.py:Class of your own StateSpace; auto is a built-in one", code=True, kw_only=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.state_space != "auto" and not names_code(self.state_space):
+            raise InputError(f"state_space must be auto, file.py:Class or module:Class, not {self.state_space!r}.")
 
 
 @dataclass(frozen=True)
@@ -177,7 +189,7 @@ class LeapConfig(PlanningConfig):
         super().__post_init__()
 
     def ignored_settings(self) -> dict[str, str]:
-        of_rewards = ("net.reward_atoms", "net.value_min", "net.value_max")
+        of_rewards = ("net.reward_atoms", "net.value_min", "net.value_max", "hindsight.reward")
         return super().ignored_settings() | dict.fromkeys(
             of_rewards, "LEAP plans on distances, and estimates no reward"
         )

@@ -8,8 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from outrider.core.spec import ActionSpec, ObsSpec, Spec
+from outrider.core.spec import ActionSpec, Spec
+from outrider.core.step import Arrays
 from outrider.envs.spaces import PLAIN
+from outrider.envs.states.space import StateSpace
 
 Version = Literal["v1", "v2", "v3", "key"]
 FLOOR, LAVA, GOAL, AGENT, KEY = range(5)
@@ -17,18 +19,17 @@ HEADINGS = np.array([(1, 0), (0, 1), (-1, 0), (0, -1)])
 _UNDERFOOT = np.array([0, 2, 1, 0, 0], np.uint8)  # the second channel swaps lava and goal, so this is its own inverse
 
 
-class Board:
+class Board(StateSpace):
     def __init__(self, size: int, version: Version) -> None:
         self.size = size
         self.version = version
         self.has_key = version == "key"
         self.headings = 1 if version == "v2" else 4
-        self.actions = 3 if version == "v1" else 4
+        self.shape = (size, size)
         self.poses = size * size * self.headings
         self.states = self.poses * (1 + self.has_key)
-        classes = (4 + self.has_key, 3, 4)[: 2 if version == "v2" else 3]
-        self.entry = ObsSpec("categories", (size, size, len(classes)), classes)
-        self.spec = Spec({PLAIN: self.entry}, ActionSpec("discrete", (self.actions,)))
+        self.classes = (4 + self.has_key, 3, 4)[: 2 if version == "v2" else 3]
+        super().__init__(Spec({PLAIN: self.entry}, ActionSpec("discrete", (3 if version == "v1" else 4,))))
         self._moves = self._pose_after_each_action()
 
     @staticmethod
@@ -42,6 +43,11 @@ class Board:
 
     def cell(self, states: np.ndarray) -> np.ndarray:
         return states % self.poses // self.headings
+
+    def centres(self, states: np.ndarray) -> np.ndarray:
+        """In the picture, x runs to the right and y upwards."""
+        x, y = super().centres(states).T
+        return np.column_stack([1 - y, x])
 
     def under(self, cells: np.ndarray, states: np.ndarray) -> np.ndarray:
         """What each of `states`, [B] or [B, V], stands on in its row of `cells` [B, N * N]."""
@@ -89,6 +95,9 @@ class Board:
         if self.headings > 1:
             obs[rows, cell, 2] = states % self.headings
         return obs.reshape(len(cells), *self.entry.shape)
+
+    def split(self, obs: Arrays) -> tuple[np.ndarray, np.ndarray]:
+        return self.read(obs[PLAIN])
 
     def read(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The cells and states of observations. A key that has been taken has left no trace."""

@@ -8,8 +8,8 @@ import numpy as np
 
 from outrider.core.config_files import read_text
 from outrider.core.errors import InputError
+from outrider.envs.states.oracle import Oracle
 from outrider.envs.tasks.lava.board import AGENT, FLOOR, GOAL, KEY, LAVA, Board
-from outrider.envs.tasks.lava.oracle import Oracle
 
 Place = tuple[int, int]
 _MAX_CARVINGS = 2_000

@@ -1,7 +1,7 @@
 """The task: which layouts each split plays, and from where."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -13,10 +13,10 @@ from outrider.core.settings import setting
 from outrider.core.step import Arrays
 from outrider.envs.settings import EnvSettings
 from outrider.envs.spaces import PLAIN
+from outrider.envs.states.oracle import Oracle
 from outrider.envs.tasks import grids
 from outrider.envs.tasks.lava.board import GOAL, HEADINGS, KEY, LAVA, Board, Version
 from outrider.envs.tasks.lava.layouts import Layout, generate, read_layouts
-from outrider.envs.tasks.lava.oracle import Oracle
 from outrider.envs.tasks.layouts import draw_layout
 from outrider.envs.trials import Progress, Task
 
@@ -52,10 +52,15 @@ class LavaOptions:
             raise InputError("test_difficulties needs at least one number.")
 
 
+@dataclass(frozen=True)
+class KeyLavaOptions(LavaOptions):
+    version: Literal["key"] = setting("key", "RandDistShift has the others")
+
+
 class RandDistShift(Task):
     """Shows the whole grid: each cell's kind, what is under the agent, and but for v2 its heading."""
 
-    Options = LavaOptions
+    Options: ClassVar[type[LavaOptions]] = LavaOptions
     fps = 3
     saved = ("cells", "state", "starts", "kind")
 
@@ -126,3 +131,9 @@ class RandDistShift(Task):
             return layout.cells, np.array([layout.start])
         oracle = Oracle(self.board, layout.cells)
         return layout.cells, np.flatnonzero(oracle.reachable(layout.start) & ~oracle.is_terminal)
+
+
+class KeyRandDistShift(RandDistShift):
+    """The version `key`, under the name that its authors gave it."""
+
+    Options = KeyLavaOptions

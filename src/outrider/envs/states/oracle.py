@@ -1,24 +1,24 @@
-"""Exact answers about one layout, for evaluation and named ablations. It ignores stochasticity and the step limit."""
+"""Exact answers about one context, for evaluation and named ablations. It ignores stochasticity and the step limit."""
 
 import numpy as np
 
 from outrider.core.jit import kernel
-from outrider.envs.tasks.lava.board import Board
+from outrider.envs.states.space import StateSpace
 
 
 class Oracle:
-    """With `canonical`, the states are those of `Board.canonical`: the goal is reached whatever the heading."""
+    """With `canonical`, the states are those of `StateSpace.canonical`: any way to win leads to the goal."""
 
-    def __init__(self, board: Board, cells: np.ndarray, canonical: bool = False) -> None:
-        states = np.arange(board.states)
-        cells = cells[None]
-        self.is_terminal = board.is_terminal(cells, states[None])[0]
-        before, actions = np.divmod(np.arange(board.states * board.actions), board.actions)
-        after, reward = board.move(np.broadcast_to(cells, (len(before), cells.size)), before, actions)
-        after = board.canonical(cells, after[None])[0] if canonical else after
+    def __init__(self, space: StateSpace, context: np.ndarray, canonical: bool = False) -> None:
+        states = np.arange(space.states)
+        before, actions = np.divmod(np.arange(space.states * space.actions), space.actions)
+        contexts = np.broadcast_to(context, (len(before), context.size))
+        self.is_terminal = space.is_terminal(contexts[: space.states], states)
+        after, reward = space.move(contexts, before, actions)
+        after = space.canonical(contexts, after) if canonical else after
         ended = self.is_terminal[:, None]
-        self.next_state = np.where(ended, states[:, None], after.reshape(board.states, -1))
-        self.reward = np.where(ended, 0.0, reward.reshape(board.states, -1)).astype(np.float64)
+        self.next_state = np.where(ended, states[:, None], after.reshape(space.states, -1))
+        self.reward = np.where(ended, 0.0, reward.reshape(space.states, -1)).astype(np.float64)
 
     def paths(self, sources: np.ndarray, gamma: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         """From each source to every state: the distance, infinite if there is no way, and the best discounted
