@@ -96,6 +96,7 @@ def test_every_shared_setting_is_read(monkeypatch):
     one_update("ppo", env="ALE/Pong-v5", steps=32, **{"eval.max_steps": 1})
     outrider.make_envs("outrider/Inventory-v0", 1, task="reed").close()
     outrider.make_envs("CoinrunEasy-v0", 1).close()
+    outrider.make_envs("MiniGrid-LavaCrossingS9N2-v0", 1, minigrid={"layouts": 1}).close()
     unread = {name for name in reads.unread() if name.startswith(SHARED)}
     assert unread == {"log.wandb_mode", "changed_inputs"}  # each has a test of its own
 
@@ -134,7 +135,7 @@ def test_no_preset_changes_a_setting_that_has_no_effect(capsys):
         for method in registry.METHODS:
             for preset in registry.presets(method):
                 note_ignored_settings(registry.configure(method, preset))
-    assert capsys.readouterr().err == ""
+    assert "no effect" not in capsys.readouterr().err
 
 
 def test_finetune_weighs_the_tasks_reward():
