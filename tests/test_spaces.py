@@ -12,7 +12,8 @@ from tests.support import on_test_split, world
 from tests.worlds import ACTION_SPACES, OBSERVATION_SPACES, AnySpace
 
 OBSERVATIONS = ("box", "discrete", "multi_discrete", "multi_binary", "image", "channels_first", "dict", "tuple")
-ACTIONS = ("discrete", "multi_discrete", "multi_binary", "box")
+OBSERVATIONS += ("text",)
+ACTIONS = ("discrete", "multi_discrete", "multi_binary", "box", "tuple", "mixed")
 UNREADABLE = "is not supported"
 
 

@@ -128,6 +128,7 @@ OBSERVATION_SPACES = {
     ),
     "tuple": spaces.Tuple([spaces.Discrete(2), spaces.Box(-1, 1, (2,))]),
     "text": spaces.Text(5),
+    "sequence": spaces.Sequence(spaces.Discrete(2)),
 }
 ACTION_SPACES = {
     "discrete": spaces.Discrete(3, start=1),
@@ -135,6 +136,8 @@ ACTION_SPACES = {
     "multi_binary": spaces.MultiBinary(2),
     "box": spaces.Box(np.float32([[-2, 3]]), np.float32([[0, 7]])),
     "tuple": spaces.Tuple([spaces.Discrete(2), spaces.Discrete(2)]),
+    "mixed": spaces.Dict(turn=spaces.Box(-2, 2, ()), hand=spaces.Tuple([spaces.MultiBinary(2), spaces.Discrete(3)])),
+    "text": spaces.Text(3),
 }
 
 

@@ -1,13 +1,17 @@
 """Fitting a preset to the task that the user names."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
+
+import torch
 
 from outrider.config import Method, TrainConfig
 from outrider.core import notes
 from outrider.core.errors import InputError
 from outrider.core.settings import checked, flatten, overlay
 from outrider.envs.profile import one_env, profile
+from outrider.runtime import process
 
 Layer = dict[str, Any]
 """Checked settings under their dotted names."""
@@ -35,7 +39,8 @@ def derived(method: Method, config: TrainConfig, given: Layer) -> Layer:
     """What the method makes of the task, where the user has not chosen."""
     if not (method.derive and config.env.id):
         return {}
-    task = profile(config.env)
+    with _seeded():
+        task = profile(config.env)
     layer = {name: value for name, value in checked(config, method.derive(config, task)).items() if name not in given}
     before = flatten(config)
     if changes := {name: value for name, value in layer.items() if value != before.get(name)}:
@@ -46,11 +51,16 @@ def derived(method: Method, config: TrainConfig, given: Layer) -> Layer:
 def _can_make(defaults: TrainConfig, layer: Layer) -> bool:
     settings = {name.removeprefix("env."): value for name, value in layer.items() if name.startswith("env.")}
     try:
-        with notes.listening(lambda text: None):
+        with notes.listening(lambda text: None), _seeded():
             one_env(overlay(defaults.env, settings)).close()
     except (InputError, TypeError, AssertionError):  # the last two from the environment's own code
         return False
     return True
+
+
+def _seeded() -> AbstractContextManager:
+    """An environment may draw from the global generators."""
+    return process.isolated(0, torch.device("cpu"))
 
 
 def _listed(layer: Mapping[str, Any]) -> str:

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from outrider.core.spec import ActionSpec
-from outrider.nets.distributions import GaussianHead
+from outrider.nets.heads import GaussianHead
 
 LARGEST = float(np.finfo(np.float32).max)
 

@@ -8,8 +8,8 @@ from torch import nn
 from outrider.core.errors import InputError
 from outrider.core.spec import ActionSpec, ObsSpec, Spec
 from outrider.nets import convolutions
-from outrider.nets.distributions import CategoricalHead, GaussianHead
 from outrider.nets.encoders import Encoder, EncoderSettings
+from outrider.nets.heads import CategoricalHead, GaussianHead
 from outrider.nets.memory import GRU
 from outrider.nets.moments import RunningMoments
 from outrider.nets.optimiser import Optimiser

@@ -30,6 +30,8 @@ def describe_result(result: dict[str, Any]) -> str:
             f"{split}: return {score['return_mean']:,.2f} (sd {score['return_std']:,.2f}){success}"
             f" over {score['episodes']} episodes, {score['actions']} actions"
         )
+        for key, figures in score.get("info", {}).items():
+            lines.append(f"  {key}: " + ", ".join(f"{name} {value:,.4g}" for name, value in figures.items()))
         for name, part in {"all": score, **score.get("tasks", {})}.items():
             attempts = " ".join(f"{value:,.2f}" for value in part.get("return_by_attempt", ()))
             if attempts or part is not score:

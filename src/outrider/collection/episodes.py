@@ -8,9 +8,11 @@ read. These entries of `Step.facts` are:
 - `room`: a byte that names where the agent is.
 - `attempt`: which attempt of a trial the step belongs to, from 0. The episode is then the whole trial.
 - `task/NAME`: 1 where the task of that name is being played.
+- `info/KEY`: a quantity of the user's own, which `log.info` has asked for.
 """
 
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +20,11 @@ import numpy as np
 from outrider.core.protocols import Metrics
 from outrider.core.step import Arrays, Step
 from outrider.envs.trials import TASK
+from outrider.envs.wrappers.logged_info import INFO
 
 Episode = dict[str, Any]
-"""`slot`, `return`, `discounted_return`, `length`, and where they apply `success`, `rooms`, `attempts`, `task`."""
+"""`slot`, `return`, `discounted_return`, `length`, and where they apply `success`, `rooms`, `attempts`, `task`,
+`info/KEY/last` and `info/KEY/sum`."""
 
 
 def task_of(facts: Arrays, slot: int) -> str | None:
@@ -58,6 +62,10 @@ class OngoingEpisodes:
             totals["rooms"][np.arange(len(reward)), facts["room"].astype(np.uint8)] = True
         if "attempt" in facts:
             self._add_to_attempts(facts["attempt"].astype(int), reward)
+        for name in facts:
+            if name.startswith(INFO):
+                totals[f"{name}/last"] = facts[name].copy()
+                totals[f"{name}/sum"] = totals.get(f"{name}/sum", 0) + facts[name]
         return [self.close(slot) for slot in facts.get("game_over", step.last).nonzero()[0].tolist()]
 
     def close(self, slot: int) -> Episode:
@@ -123,6 +131,7 @@ class EpisodeStatistics:
         if self._rooms:
             metrics["rooms"] = sum(len(episode.get("rooms", ())) for episode in recent) / len(recent)
             metrics["rooms_ever"] = len(self._rooms)
+        metrics |= info_metrics(info_figures(recent))
         return {f"episode/{name}": value for name, value in metrics.items()}
 
     def state_dict(self) -> dict[str, Any]:
@@ -136,7 +145,7 @@ class EpisodeStatistics:
 
 SUMMARY_ENTRIES = (
     *("episodes", "return_mean", "return_std", "discounted_return_mean", "length_mean", "success_rate"),
-    *("rooms_mean", "return_by_attempt", "tasks", "return_mean_over_tasks"),
+    *("rooms_mean", "return_by_attempt", "tasks", "return_mean_over_tasks", "info"),
 )
 """All that `summarise` may give."""
 
@@ -154,11 +163,27 @@ def summarise(episodes: list[Episode]) -> dict[str, Any]:
     return summary
 
 
+def info_figures(episodes: Sequence[Episode]) -> dict[str, Metrics]:
+    """For each of the user's quantities, the mean over episodes of its last value, its mean and its sum."""
+    names = [name.removesuffix("/sum") for name in episodes[-1] if name.startswith(INFO) and name.endswith("/sum")]
+    lengths = np.array([episode["length"] for episode in episodes])
+    figures = {}
+    for name in names:
+        lasts, sums = (np.array([one.get(f"{name}/{part}", 0) for one in episodes]) for part in ("last", "sum"))
+        means = {"last": lasts.mean(), "mean": (sums / lengths).mean(), "sum": sums.mean()}
+        figures[name.removeprefix(INFO)] = {part: float(value) for part, value in means.items()}
+    return figures
+
+
+def info_metrics(figures: dict[str, Metrics]) -> Metrics:
+    return {f"{INFO}{key}/{part}": value for key, parts in figures.items() for part, value in parts.items()}
+
+
 def _figures(episodes: list[Episode]) -> dict[str, Any]:
     def column(name: str) -> np.ndarray:
         return np.array([episode.get(name, 0) for episode in episodes])
 
-    summary = {
+    summary: dict[str, Any] = {
         "episodes": len(episodes),
         "return_mean": float(column("return").mean()),
         "return_std": float(column("return").std()),
@@ -169,6 +194,8 @@ def _figures(episodes: list[Episode]) -> dict[str, Any]:
         summary["success_rate"] = float(column("success").mean())
     if any("rooms" in episode for episode in episodes):
         summary["rooms_mean"] = float(np.mean([len(episode["rooms"]) for episode in episodes]))
+    if info := info_figures(episodes):
+        summary["info"] = info
     if begun := min(len(episode.get("attempts", ())) for episode in episodes):
         # Only attempts that every trial began: the later ones are reached by the quick trials alone.
         summary["return_by_attempt"] = np.mean([episode["attempts"][:begun] for episode in episodes], axis=0).tolist()

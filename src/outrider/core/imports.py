@@ -34,6 +34,12 @@ def names_code(value: object) -> bool:
     return isinstance(value, str) and ":" in value
 
 
+def callee(call: str) -> str:
+    """`file.py:Name` of `file.py:Name(size=4)`."""
+    found = re.fullmatch(r"((?:[^(]*|.*\.py):[\w.]+|\w+)\(.*\)", call, re.DOTALL)
+    return found[1] if found else call
+
+
 def name_of(code: Any) -> str:
     """The name under which settings record a Python object. `resolve` finds it again in this process."""
     if isinstance(code, str):

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 
 from outrider.core.config_files import thousands_problem
 from outrider.core.errors import InputError, UnknownSetting, nearest, suggest
-from outrider.core.imports import name_of, names_code
+from outrider.core.imports import callee, name_of, names_code
 
 T = TypeVar("T")
 
@@ -125,7 +125,18 @@ def as_table(settings: Any) -> dict[str, Any]:
 
 def named_code(settings: Any, prefix: str = "") -> dict[str, str]:
     """The settings that would run the user's code."""
-    return {name: value for name, f, _, value in walk(settings, prefix) if f.metadata.get("code") and names_code(value)}
+    return {name: value for name, value in code_settings(settings, prefix).items() if names_code(value)}
+
+
+def code_settings(settings: Any, prefix: str = "") -> dict[str, str]:
+    """All that may name code. Each entry of a list is `setting[index]`, without the arguments that it may have."""
+    found: dict[str, str] = {}
+    for name, field, _, value in walk(settings, prefix):
+        if field.metadata.get("code") and isinstance(value, tuple):
+            found |= {f"{name}[{index}]": callee(call) for index, call in enumerate(value)}
+        elif field.metadata.get("code"):
+            found[name] = value
+    return found
 
 
 def named_files(settings: Any) -> Iterator[tuple[str, str]]:
@@ -194,7 +205,9 @@ def _replace(settings: Any, changes: dict[str, Any]) -> Any:
 
 
 def _typed(value: Any, field: dataclasses.Field, hint: Any, name: str) -> Any:
-    if field.metadata.get("code") and callable(value):
+    if field.metadata.get("code") and typing.get_origin(hint) is tuple:
+        value = _calls(value)
+    elif field.metadata.get("code") and callable(value):
         return name_of(value)
     if isinstance(value, str) and "list" in describe(hint) and (problem := thousands_problem(value)):
         raise InputError(f"{name}: {problem}.")
@@ -213,6 +226,20 @@ def _typed(value: Any, field: dataclasses.Field, hint: Any, name: str) -> Any:
         if most is not None and number > most:
             raise InputError(f"{name} must be at most {most:,}, not {number:,}.")
     return typed
+
+
+def _calls(value: Any) -> list[Any]:
+    """Names of code from text or objects. Commas within a call's brackets part its arguments, and not the list."""
+    calls: list[Any] = []
+    for given in value if isinstance(value, list | tuple) else [value]:
+        pending = ""
+        for piece in given.split(",") if isinstance(given, str) else ():
+            pending = f"{pending},{piece}" if pending else piece
+            if pending.count("(") <= pending.count(")"):
+                calls.append(pending.strip())
+                pending = ""
+        calls.append(pending if isinstance(given, str) else name_of(given) if callable(given) else given)
+    return [call for call in calls if call != ""]
 
 
 def _brief(value: Any) -> str:

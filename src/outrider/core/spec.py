@@ -11,8 +11,8 @@ from outrider.core.errors import InputError
 MASK = "action_mask"
 """The observation entry that holds the legal actions. Policies obey it; networks do not read it."""
 
-ObsKind = Literal["vector", "image", "categories"]
-ActionKind = Literal["discrete", "multi_discrete", "multi_binary", "box"]
+ObsKind = Literal["vector", "image", "categories", "tokens"]
+ActionKind = Literal["discrete", "multi_discrete", "multi_binary", "box", "mixed"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class ObsSpec:
 
     A `vector` is float32 of any shape. An `image` is uint8 [height, width, frames * channels], oldest frame
     first. `categories` are integers from 0, with `classes[i]` possible values at place i of the last axis.
+    `tokens` are a text: two such integers for each word, and zeros after its end.
     """
 
     kind: ObsKind
@@ -41,7 +42,10 @@ class ObsSpec:
 
 @dataclass(frozen=True)
 class ActionSpec:
-    """An action is int64 [] if `discrete`, int64 [len(sizes)] if `multi_*`, float32 [len(low)] if `box`."""
+    """An action is int64 [] if `discrete`, int64 [len(sizes)] if `multi_*`, float32 [len(low)] if `box`.
+
+    A `mixed` one is float32 [len(sizes) + len(low)]: the indices of its choices, and then a point of its box.
+    """
 
     kind: ActionKind
     sizes: tuple[int, ...] = ()
@@ -50,16 +54,21 @@ class ActionSpec:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return () if self.kind == "discrete" else (len(self.sizes or self.low),)
+        return () if self.kind == "discrete" else (len(self.sizes) + len(self.low),)
 
     @property
     def dtype(self) -> str:
-        return "float32" if self.kind == "box" else "int64"
+        return "float32" if self.low else "int64"
 
     @property
     def width(self) -> int:
-        """The number of choices over all parts of an action, which is also a mask's width; or of a box's axes."""
-        return sum(self.sizes) or len(self.low)
+        """The number of choices over all parts of an action, and of its box's axes. It is also a mask's width."""
+        return sum(self.sizes) + len(self.low)
+
+    @property
+    def halves(self) -> tuple["ActionSpec", "ActionSpec"]:
+        """Of a mixed action: its choices and its box."""
+        return ActionSpec("multi_discrete", self.sizes), ActionSpec("box", low=self.low, high=self.high)
 
     @property
     def offsets(self) -> np.ndarray:
@@ -68,8 +77,19 @@ class ActionSpec:
 
     def allowed(self, actions: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """bool [N]: whether each of the masks [N, width] allows its action."""
-        chosen = np.take_along_axis(mask, actions.reshape(len(mask), -1) + self.offsets, axis=1)
+        chosen = np.take_along_axis(mask, self.split(actions)[0] + self.offsets, axis=1)
         return np.asarray(chosen.all(axis=1))
+
+    def split(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The choices of N actions, int64 [N, len(sizes)], and their points, [N, len(low)]."""
+        flat = actions.reshape(len(actions), len(self.sizes) + len(self.low))
+        return flat[:, : len(self.sizes)].astype(np.int64), flat[:, len(self.sizes) :]
+
+    def clipped(self, actions: np.ndarray) -> np.ndarray:
+        """With each continuous axis within its bounds."""
+        if not self.low:
+            return actions
+        return actions.clip((0,) * len(self.sizes) + self.low, self.sizes + self.high).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -93,16 +113,41 @@ class Spec:
         is_sound = (
             all(type(count) is int and 0 < count < 2**31 for count in counts)
             and all(
-                entry.kind in get_args(ObsKind) and (entry.kind == "categories") == bool(entry.classes)
+                entry.kind in get_args(ObsKind) and (entry.kind in ("categories", "tokens")) == bool(entry.classes)
                 for entry in obs.values()
             )
             and action.kind in get_args(ActionKind)
             and (action.kind == "box") != bool(action.sizes)
+            and (action.kind in ("box", "mixed")) == bool(action.low)
             and all(low <= high + 0.0 for low, high in zip(action.low, action.high, strict=True))
         )
         if not (obs and is_sound):
             raise ValueError("its spaces make no sense")
         return Spec(obs, action, stored["masked"])
+
+
+def picture_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Which axes of a picture, or of a stack of pictures, are its height and width, and then its frames and channels.
+
+    The shortest of three axes is taken for the channels.
+    """
+    if len(shape) == 4:
+        return (2, 3, 0, 1) if shape[1] < min(shape[2:]) else (1, 2, 0, 3)
+    return (1, 2, 0) if len(shape) == 3 and shape[0] < min(shape[1:]) else tuple(range(len(shape)))
+
+
+def picture_shape(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    """As an `image`: height, width, and all frames' channels."""
+    height, width, *channels = (shape[axis] for axis in picture_axes(shape))
+    return height, width, math.prod(channels)
+
+
+def float_pictures(obs: dict[str, ObsSpec]) -> list[str]:
+    """The vectors that a convolutional encoder reads as pictures when it is asked for, and there is no `image`."""
+    if any(entry.kind == "image" for entry in obs.values()):
+        return []
+    grids = {key: entry for key, entry in obs.items() if entry.kind == "vector" and len(entry.shape) in (2, 3, 4)}
+    return [key for key, entry in grids.items() if min(picture_shape(entry.shape)[:2]) >= 8]
 
 
 def check_fit(ours: Spec, theirs: Spec, what: str, env_id: str) -> None:

@@ -53,7 +53,7 @@ class Recorder:
         spec = self._spec.action
         facts = step.facts
         columns = {
-            "action": action.clip(spec.low, spec.high).astype(np.float32) if spec.kind == "box" else action,
+            "action": spec.clipped(action),
             "reward": facts.get("raw_reward", step.reward),
             "terminal": step.terminal,
             "attempt": facts.get("attempt", np.zeros(len(action))).astype(np.int64),

@@ -1,5 +1,6 @@
 """Putting a batch of environments together from its settings."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import gymnasium
@@ -30,17 +31,23 @@ from outrider.envs.wrappers.common import (
     innermost,
 )
 from outrider.envs.wrappers.history import AttemptMarks, Clock, Feedback
+from outrider.envs.wrappers.logged_info import LoggedInfo
 from outrider.envs.wrappers.watchdog import Watchdog
 
 
-def make_envs(settings: EnvSettings, seed: int, split: Split = "train", render: bool = False) -> Envs:
-    """Each split is a random stream of its own. With `render`, they are simulated in this process."""
+def make_envs(
+    settings: EnvSettings, seed: int, split: Split = "train", render: bool = False, logged: Sequence[str] = ()
+) -> Envs:
+    """Each split is a random stream of its own. With `render`, they are simulated in this process.
+
+    `logged` names the entries of their info that are added up for each episode.
+    """
     if not settings.id:
         raise InputError("Name an environment with --env, or choose a --preset (`outrider list presets`).")
     envs: Envs = Finite(_simulate(settings, derive(seed, "envs", split), split, render))
     if settings.atari.life_ends_episode and atari.game_of(settings.id):
         envs = LifeEndsEpisode(envs)
-    return with_history(envs, settings)
+    return with_history(LoggedInfo(envs, logged) if logged else envs, settings)
 
 
 def with_history(envs: Envs, settings: EnvSettings) -> Envs:
@@ -109,9 +116,8 @@ def action_names(envs: Envs) -> list[str]:
     if spec.kind == "discrete":
         names = getattr(innermost(envs), "action_names", [])
         return list(names) if len(names) >= spec.width else [str(choice) for choice in range(spec.width)]
-    if spec.kind == "box":
-        return [f"axis {axis}" for axis in range(spec.width)]
-    return [f"{part}:{choice}" for part, size in enumerate(spec.sizes) for choice in range(size)]
+    choices = [f"{part}:{choice}" for part, size in enumerate(spec.sizes) for choice in range(size)]
+    return choices + [f"axis {axis}" for axis in range(len(spec.low))]
 
 
 def stacked_frames(settings: EnvSettings) -> int:
@@ -140,7 +146,10 @@ def _simulate(settings: EnvSettings, seed: int, split: Split, render: bool) -> E
     is_batched = tasks.find(settings.id) or procgen.is_game(settings.id) or settings.backend != "gymnasium"
     if settings.task.spec and is_batched:
         raise InputError("env.task needs a world of items, such as outrider/Crafter-v0, on the gymnasium back end.")
-    if task := tasks.find(settings.id) or tasks.own(settings.id):
+    task = tasks.find(settings.id) or tasks.own(settings.id)
+    if task or is_batched:
+        _check_batched(settings, has_no_twin=bool(task) or procgen.is_game(settings.id))
+    if task:
         return Trials.of(task, settings, seed, split, render)
     if procgen.is_game(settings.id):
         return procgen.single_game(settings, seed, split)
@@ -158,3 +167,11 @@ def _simulate(settings: EnvSettings, seed: int, split: Split, render: bool) -> E
     if settings.workers:
         return WorkerEnvs(make, settings, seed)
     return Watchdog(GymEnvs(make, settings, seed, range(settings.count)), settings.timeout)
+
+
+def _check_batched(settings: EnvSettings, has_no_twin: bool) -> None:
+    """A batch that is stepped as a whole has no Gymnasium environment to wrap."""
+    can_drop = settings.backend == "envpool" and not has_no_twin
+    if asked := "env.wrappers" if settings.wrappers else "env.drop" if settings.drop and not can_drop else "":
+        remedy = f"{settings.id} is stepped as one batch." if has_no_twin else "Add --env.backend gymnasium."
+        raise InputError(f"{asked} needs a Gymnasium environment. {remedy}")

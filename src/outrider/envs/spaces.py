@@ -1,32 +1,19 @@
 """Translation between Gymnasium's spaces and our `Spec`, with the checks that go with it."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from outrider.core.errors import InputError
-from outrider.core.notes import note
-from outrider.core.spec import MASK, ActionSpec, ObsSpec, Spec
+from outrider.core.spec import MASK, ActionSpec, Spec, picture_axes
 from outrider.core.step import Arrays
-
-PLAIN = "obs"
-"""The name of an observation that is not a dict."""
-MINIGRID_CLASSES = (11, 6, 3)  # object, colour, state
-_READABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Dict, spaces.Tuple)
-
-
-@dataclass(frozen=True)
-class Source:
-    """Where one entry stands in the environment's own observation, and how it is laid out there."""
-
-    path: tuple[str | int, ...]
-    shape: tuple[int, ...]
-    channels_first: bool = False
-    start: tuple[int, ...] = ()
-    """The lowest value of each category, where that is not 0."""
+from outrider.envs.action_spaces import ActionLayout
+from outrider.envs.observation_spaces import MINIGRID_CLASSES as MINIGRID_CLASSES
+from outrider.envs.observation_spaces import PLAIN as PLAIN
+from outrider.envs.observation_spaces import Source, entries_of
+from outrider.envs.settings import EnvSettings
+from outrider.envs.text import tokens
 
 
 class Translator:
@@ -38,39 +25,26 @@ class Translator:
     def __init__(self, spec: Spec, sources: dict[str, Source], action: dict[str, Any]) -> None:
         self.spec = spec
         self.sources = sources
-        self._action = action
-        self._low = np.array(spec.action.low)
-        self._high = np.array(spec.action.high)
+        self.action_layout = ActionLayout(spec.action, action)
         self._plain_shape = sources[PLAIN].shape if PLAIN in sources and not sources[PLAIN].path else None
-        self.action_shape = tuple(action["shape"])
+        self.action_shape = tuple(action.get("shape", spec.action.shape))
 
     @staticmethod
     def of(
-        observation_space: spaces.Space, action_space: spaces.Space, masked: bool = False, drop_mission: bool = False
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        masked: bool = False,
+        settings: EnvSettings | None = None,
     ) -> "Translator":
-        leaves = _leaves(observation_space, (), drop_mission)
-        entries = {".".join(map(str, path)) or PLAIN: found for path, *found in leaves}
-        entries.pop(MASK, None)
-        if _is_minigrid(observation_space):
-            view = entries["image"][0].shape
-            highest = observation_space["image"].high.max((0, 1))  # type: ignore[index]
-            classes = MINIGRID_CLASSES if highest.max() == 255 else tuple(int(value) + 1 for value in highest)
-            entries["image"] = [ObsSpec("categories", view, classes), Source(("image",), view)]
-        if not entries:
-            raise InputError(f"The observation space {observation_space} holds nothing that a network can read.")
-        action = _action_spec(action_space)
-        if masked and action.kind == "box":
+        entries = entries_of(observation_space, settings or EnvSettings())
+        action = ActionLayout.of(action_space)
+        if masked and action.spec.kind == "box":
             raise InputError("The environment has an action mask, but its actions are continuous.")
-        spec = Spec({key: entries[key][0] for key in sorted(entries)}, action, masked)
-        layout = {
-            "shape": list(action_space.shape or ()),
-            "dtype": str(action_space.dtype),
-            "start": np.ravel(getattr(action_space, "start", 0)).tolist(),
-        }
-        return Translator(spec, {key: entries[key][1] for key in spec.obs}, layout)
+        spec = Spec({key: entry for key, (entry, _) in entries.items()}, action.spec, masked)
+        return Translator(spec, {key: source for key, (_, source) in entries.items()}, action.root)
 
     def pick(self, observation: Any) -> dict[str, Any]:
-        """The entries of one observation, or of a batch of them, still in the environment's layout."""
+        """The entries of one observation, or of a batch of them, still in the environment's layout. Text is tokens."""
         picked = {}
         for key, source in self.sources.items():
             entry = observation
@@ -79,7 +53,7 @@ class Translator:
                     entry = entry[part]
                 except (KeyError, IndexError, TypeError):
                     raise InputError(f"The observation lacks {key!r}, which its space declares.") from None
-            picked[key] = entry
+            picked[key] = _tokens(key, entry, source.shape[0]) if self.spec.obs[key].kind == "tokens" else entry
         return picked
 
     def copy(self, observation: Any) -> Arrays:
@@ -92,6 +66,8 @@ class Translator:
                 array = np.array(entry)
             except ValueError:
                 raise InputError(f"The observation {key!r} is not a regular array.") from None
+            if array.size == 1 == self.spec.obs[key].size:  # a bare number does for an array of one, and the reverse
+                array = array.reshape(self.sources[key].shape)
             if array.shape != self.sources[key].shape or array.dtype.kind not in "fiub":
                 found = f"{array.dtype} of shape {array.shape}" if array.dtype != object else type(entry).__name__
                 raise InputError(
@@ -105,8 +81,8 @@ class Translator:
         translated = dict(batch)
         for key, entry in self.spec.obs.items():
             array = self.laid_out(key, batch[key])
-            if entry.kind != "vector" and array.dtype.kind == "f":
-                raise InputError(f"The observation {key!r} is {array.dtype}, but its space declares integers.")
+            if entry.kind != "vector" and array.dtype.kind in "fb":
+                array = _whole(key, array, is_bytes=entry.kind == "image")
             if entry.kind == "categories" and array.size and not _within(array, entry.classes):
                 raise InputError(f"The observation {key!r} holds a value outside its declared space.")
             translated[key] = np.ascontiguousarray(array, entry.dtype)
@@ -115,7 +91,8 @@ class Translator:
     def laid_out(self, key: str, array: np.ndarray) -> np.ndarray:
         """One entry [N, ...] in our layout, and still in its own type."""
         source = self.sources[key]
-        array = np.moveaxis(array, 1, -1) if source.channels_first else array
+        if axes := self._axes(key):
+            array = array.transpose(axes)
         array = array.reshape(len(array), *self.spec.obs[key].shape)
         return array - np.array(source.start) if source.start else array
 
@@ -123,40 +100,41 @@ class Translator:
         """The inverse of `laid_out`."""
         source = self.sources[key]
         array = array + np.array(source.start) if source.start else array
-        return (np.moveaxis(array, -1, 1) if source.channels_first else array).reshape(len(array), *source.shape)
+        shape = (len(array), *source.shape)
+        if axes := self._axes(key):
+            return array.reshape([shape[axis] for axis in axes]).transpose(np.argsort(axes))
+        return array.reshape(shape)
 
     def actions(self, actions: np.ndarray) -> np.ndarray:
-        """Our actions [N, ...] as the environment takes them. A box's are clipped to its bounds."""
-        if self.spec.action.kind == "box":
-            actions = np.minimum(np.maximum(actions, self._low), self._high)
-        return self.own_actions(actions).astype(self._action["dtype"])
+        """Our actions [N, ...] as the environment takes them, unless they are nested. A box's are clipped."""
+        return self.action_layout.executable(actions)
 
-    def own_actions(self, actions: np.ndarray) -> np.ndarray:
-        """Our actions [N, ...] in the environment's layout, with values and type untouched."""
-        actions = actions + np.array(self._action["start"]) if any(self._action["start"]) else actions
-        return actions.reshape(len(actions), *self.action_shape)
+    def own_actions(self, actions: np.ndarray) -> Any:
+        """Our actions [N, ...] in the environment's layout, with their values untouched."""
+        return self.action_layout.own(actions)
 
-    def our_actions(self, actions: np.ndarray) -> np.ndarray:
+    def our_actions(self, actions: Any) -> np.ndarray:
         """The inverse of `own_actions`."""
-        actions = actions.reshape(len(actions), *self.spec.action.shape)
-        return actions - np.array(self._action["start"]) if any(self._action["start"]) else actions
+        return self.action_layout.ours(actions)
 
-    def mask(self, mask: Any) -> np.ndarray:
-        """One environment's action mask, checked, as bool [width]. A tuple of masks has one for each part."""
+    def mask(self, mask: Any, is_final: bool = False) -> np.ndarray:
+        """One environment's action mask, checked, as bool [width].
+
+        Environments often leave out the mask of a final observation, or empty it. It then allows everything.
+        """
         action = self.spec.action
-        if mask is None:
+        flat = None if mask is None else self.action_layout.mask(mask)
+        if flat is not None and np.logical_or.reduceat(flat[: sum(action.sizes)], action.offsets).all():
+            return flat
+        if is_final:
+            return np.ones(action.width, bool)
+        if flat is None:
             raise InputError("The action mask is missing. It must come with every observation.")
-        flat = np.concatenate([np.ravel(part) for part in mask] if isinstance(mask, tuple) else [np.ravel(mask)])
-        if len(flat) != action.width:
-            raise InputError(f"The action mask has {len(flat)} entries, but there are {action.width} choices.")
-        flat = flat.astype(bool)
-        if not np.logical_or.reduceat(flat, action.offsets).all():
-            raise InputError("The action mask is empty: at least one action must be legal.")
-        return flat
+        raise InputError("The action mask is empty: at least one action must be legal.")
 
     def to_dict(self) -> dict[str, Any]:
         sources = {key: vars(source) for key, source in self.sources.items()}
-        return {"spec": self.spec.to_dict(), "sources": sources, "action": self._action}
+        return {"spec": self.spec.to_dict(), "sources": sources, "action": self.action_layout.root}
 
     @staticmethod
     def from_dict(stored: dict[str, Any]) -> "Translator":
@@ -165,6 +143,12 @@ class Translator:
             for key, entry in stored["sources"].items()
         }
         return Translator(Spec.from_dict(stored["spec"]), sources, stored["action"])
+
+    def _axes(self, key: str) -> tuple[int, ...]:
+        """The order in which a batch of the entry's own axes become ours; none if they are in that order."""
+        source = self.sources[key]
+        is_stack = len(source.shape) == 4 and self.spec.obs[key].kind == "image"
+        return (0, *(axis + 1 for axis in picture_axes(source.shape))) if source.channels_first or is_stack else ()
 
 
 def gymnasium_spaces(spec: Spec) -> tuple[spaces.Space, spaces.Space]:
@@ -180,67 +164,38 @@ def gymnasium_spaces(spec: Spec) -> tuple[spaces.Space, spaces.Space]:
     if spec.masked:
         entries[MASK] = spaces.MultiBinary(spec.action.width)
     observation = entries[PLAIN] if list(entries) == [PLAIN] else spaces.Dict(entries)
-    action = spec.action
+    return observation, _action_space(spec.action)
+
+
+def _action_space(action: ActionSpec) -> spaces.Space:
+    if action.kind == "mixed":
+        return spaces.Tuple(map(_action_space, action.halves))
     if action.kind == "box":
-        return observation, spaces.Box(np.array(action.low, np.float32), np.array(action.high, np.float32))
+        return spaces.Box(np.array(action.low, np.float32), np.array(action.high, np.float32))
     if action.kind == "multi_binary":
-        return observation, spaces.MultiBinary(len(action.sizes))
+        return spaces.MultiBinary(len(action.sizes))
     if action.kind == "multi_discrete":
-        return observation, spaces.MultiDiscrete(np.array(action.sizes))
-    return observation, spaces.Discrete(action.sizes[0])
+        return spaces.MultiDiscrete(np.array(action.sizes))
+    return spaces.Discrete(action.sizes[0])
+
+
+def _tokens(key: str, text: Any, words: int) -> np.ndarray:
+    """Of one text, or of a batch of them."""
+    if isinstance(text, str):
+        return tokens(text, words)
+    if not isinstance(text, list | tuple | np.ndarray) or not all(isinstance(one, str) for one in text):
+        raise InputError(f"The observation {key!r} is {type(text).__name__}, but its space declares text.")
+    return np.array([tokens(one, words) for one in text])
+
+
+def _whole(key: str, array: np.ndarray, is_bytes: bool) -> np.ndarray:
+    """Bools, and floats without a fraction, stand for integers."""
+    with np.errstate(invalid="ignore"):
+        whole = array.astype(np.uint8 if is_bytes else np.int64)
+    if (whole != array).any():
+        raise InputError(f"The observation {key!r} is {array.dtype}, but its space declares integers.")
+    return whole
 
 
 def _within(array: np.ndarray, classes: tuple[int, ...]) -> bool:
     return bool(array.min() >= 0 and (array < np.array(classes, array.dtype if max(classes) < 128 else int)).all())
-
-
-def _is_minigrid(space: spaces.Space) -> bool:
-    if not isinstance(space, spaces.Dict) or not {"image", "direction", "mission"} <= set(space.spaces):
-        return False
-    return max(space["image"].shape or ()) < 32  # a wrapper may have replaced the symbols by pixels
-
-
-def _leaves(space: spaces.Space, path: tuple[str | int, ...], drop_mission: bool) -> Iterator[tuple[tuple, Any, Any]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        members = space.spaces.items() if isinstance(space.spaces, Mapping) else enumerate(space.spaces)
-        for key, member in members:
-            if key == "mission" and _is_minigrid(space) and (drop_mission or not isinstance(member, _READABLE)):
-                note("The observation's mission is left out: the policy sees only the other entries.")
-            else:
-                yield from _leaves(member, (*path, key), drop_mission)
-    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        classes = np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-        start = tuple(np.ravel(space.start).tolist()) if np.any(space.start) else ()
-        entry = ObsSpec("categories", (classes.size,), tuple(classes.ravel().tolist()))
-        yield path, entry, Source(path, classes.shape, start=start)
-    elif isinstance(space, spaces.Box) and _is_image(space):
-        shape = space.shape
-        channels_first = len(shape) == 3 and shape[0] < min(shape[1:])
-        ours = (*shape[1:], shape[0]) if channels_first else (*shape, 1)[:3]
-        yield path, ObsSpec("image", ours), Source(path, shape, channels_first)
-    elif isinstance(space, spaces.Box | spaces.MultiBinary):
-        yield path, ObsSpec("vector", space.shape or (1,)), Source(path, space.shape)
-    else:
-        where = f" at {'.'.join(map(str, path))!r}" if path else ""
-        raise InputError(
-            f"The observation space {type(space).__name__}{where} is not supported. "
-            "Use Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
-        )
-
-
-def _is_image(space: spaces.Box) -> bool:
-    return space.dtype == np.uint8 and len(space.shape) in (2, 3) and space.high.min() == 255
-
-
-def _action_spec(space: spaces.Space) -> ActionSpec:
-    if isinstance(space, spaces.Discrete):
-        return ActionSpec("discrete", (int(space.n),))
-    if isinstance(space, spaces.MultiDiscrete):
-        return ActionSpec("multi_discrete", tuple(space.nvec.ravel().tolist()))
-    if isinstance(space, spaces.MultiBinary):
-        return ActionSpec("multi_binary", (2,) * int(np.prod(space.shape)))
-    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        return ActionSpec("box", low=tuple(space.low.ravel().tolist()), high=tuple(space.high.ravel().tolist()))
-    raise InputError(
-        f"The action space {space} is not supported. Use Discrete, MultiDiscrete, MultiBinary or a Box of floats."
-    )

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from outrider.collection.episodes import info_metrics
 from outrider.config import TrainConfig
 from outrider.core.errors import InputError
 from outrider.core.protocols import Envs, StatefulPolicy
@@ -88,6 +89,7 @@ class Evaluator:
         file = self._file
         summary = score(file.policy, file.spec, config, "validation", config.eval.validation_episodes)
         figures = {name: value for name, value in summary.items() if isinstance(value, float)}
+        figures |= info_metrics(summary.get("info", {}))
         run.show({f"validation/{name}": value for name, value in figures.items()}, now=True)
         if not self._best or summary["return_mean"] >= self._best["return_mean"]:
             self._best = {run.unit: run.steps, "return_mean": summary["return_mean"]}

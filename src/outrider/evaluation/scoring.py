@@ -72,7 +72,7 @@ def _playing(
     device = getattr(policy, "device", torch.device("cpu"))
     with (
         process.isolated(seeds.derive(config.seed, "global", split), device, config.threads),
-        closing(make_envs(settings, config.seed, split, render)) as envs,
+        closing(make_envs(settings, config.seed, split, render, config.log.info)) as envs,
         _acting_mode(policy),
     ):
         check_fit(spec, envs.spec, "policy", settings.id)

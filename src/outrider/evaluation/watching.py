@@ -62,7 +62,7 @@ def _place(facts: Arrays) -> dict[str, str | float]:
 
 
 def _choices(spec: ActionSpec, action: np.ndarray) -> list[int]:
-    return [] if spec.kind == "box" else (np.ravel(action) + spec.offsets).tolist()
+    return (spec.split(np.array([action]))[0][0] + spec.offsets).tolist() if spec.sizes else []
 
 
 def _picture(collector: Collector) -> np.ndarray:

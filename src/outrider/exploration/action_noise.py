@@ -16,7 +16,7 @@ from outrider.core.spec import MASK, ActionSpec
 from outrider.core.step import Step
 from outrider.envs.wrappers.history import action_rows
 from outrider.exploration.epsilon_greedy import override
-from outrider.ops.sampling import from_unit_box, uniform_actions
+from outrider.ops.sampling import from_unit_box, mixed, uniform_actions
 from outrider.ops.schedules import linear
 
 _TRIAL_STEP = "trial_step"
@@ -64,10 +64,9 @@ class ActionNoise:
         is_redrawn = step.first & self._settings.vary
         multiplier = np.where(is_redrawn, rng.random(count, np.float32), carry[_MULTIPLIER].numpy())
         level = self.level(trial_step, multiplier)
-        if spec.kind == "box":
+        if spec.low:
             is_replaced = np.ones(count, bool)
-            noise = level[:, None] * rng.standard_normal(decision.action.shape)
-            replacement = from_unit_box(action_rows(spec, decision.action) + noise, spec)
+            replacement = self._perturbed(decision.action, level, step.obs.get(MASK), rng)
         else:
             is_replaced = rng.random(count) < level
             replacement = uniform_actions(spec, count, step.obs.get(MASK), rng)
@@ -87,3 +86,17 @@ class ActionNoise:
         first, last = settings.fixed_steps
         is_fixed = (first <= trial_step) & (trial_step <= last)
         return np.where(is_fixed, settings.fixed, multiplier * level)
+
+    def _perturbed(
+        self, actions: np.ndarray, level: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Of a mixed action, the choices are replaced at random as well."""
+        spec = self._spec
+        box = spec.halves[1]
+        choices, point = spec.split(actions)
+        noise = level[:, None] * rng.standard_normal(point.shape)
+        point = from_unit_box(action_rows(box, point) + noise, box)
+        if not spec.sizes:
+            return point
+        random = spec.split(uniform_actions(spec, len(actions), mask, rng))[0]
+        return mixed(np.where((rng.random(len(actions)) < level)[:, None], random, choices), point)

@@ -53,7 +53,7 @@ class Whitening(Module):
             batch = obs[key]
             if entry.kind == "image":
                 batch = batch[..., -(entry.shape[2] // entry.frames) :]
-            elif entry.kind == "categories":
+            elif entry.classes:
                 batch = array(layout(torch.from_numpy(batch).to(self.device)))
             moments.update(batch)  # type: ignore[operator]
 

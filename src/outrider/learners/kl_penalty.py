@@ -73,6 +73,12 @@ class KLPenalty:
         self._coef.fill_(self.coef)
 
     def _kl(self, ours: Tensor, base: Tensor, obs: Tensors) -> Tensor:
-        if self._action.kind == "box":
+        action = self._action
+        if action.kind == "box":
             return gaussian_kl(ours, base).mean()
-        return categorical_kl(ours, base, self._action.sizes, obs.get(MASK)).mean()
+        logits = sum(action.sizes)
+        mask = obs[MASK][:, :logits] if MASK in obs else None
+        divergence = categorical_kl(ours[:, :logits], base[:, :logits], action.sizes, mask)
+        if action.kind == "mixed":
+            divergence = divergence + gaussian_kl(ours[:, logits:], base[:, logits:])
+        return divergence.mean()

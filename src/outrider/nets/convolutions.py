@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from outrider.core.spec import ObsSpec, picture_axes, picture_shape
 from outrider.nets import backgrounds
 from outrider.nets.layers import orthogonal
 
@@ -28,6 +29,18 @@ class InputConv(nn.Conv2d):
 
     def forward(self, images: Tensor) -> Tensor:
         return self._conv_forward(images.permute(0, 3, 1, 2).float(), self.weight * self.scale, self.bias)
+
+
+class AsImage(nn.Module):
+    """A picture of floats from 0 to 1, with its axes in any usual order, in an image's layout and scale."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self._axes = (0, *(axis + 1 for axis in picture_axes(shape)))
+        self.entry = ObsSpec("image", picture_shape(shape))
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return (255 * pictures).permute(self._axes).reshape(len(pictures), *self.entry.shape).contiguous()
 
 
 class FlattenImage(nn.Module):

@@ -1,23 +1,20 @@
-"""Distributions of actions, without the cost of `torch.distributions`, and the layers that give their parameters.
+"""Distributions of actions, without the cost of `torch.distributions`.
 
 A `Distribution` is a set of functions of its parameters [..., size]. Its actions are rows [..., action_width], as a
 critic reads them: one-hot choices side by side, bits, or a point of [-1, 1]^A.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from outrider.core.spec import ActionSpec
-from outrider.nets import host
-from outrider.nets.action_scale import ActionScale
-from outrider.nets.layers import array, orthogonal
-from outrider.ops.sampling import choose, sample_logits
+from outrider.nets.layers import array
+from outrider.ops.sampling import choose, mixed
 from outrider.ops.squashed import squashed_log_prob
 
 ILLEGAL = -1e9
@@ -194,77 +191,30 @@ class Beta(Distribution):
         return torch.distributions.Beta(alpha, beta, validate_args=False)
 
 
-class CategoricalHead(nn.Module):
-    """A last layer that gives the logits of a `Categorical`."""
+class Mixed(Distribution):
+    """Choices beside a point of a box, independent of each other."""
 
-    def __init__(self, inputs: int, spec: ActionSpec) -> None:
-        super().__init__()
-        self.spec = spec
-        self.logits = orthogonal(nn.Linear(inputs, spec.width), gain=0.01)
+    def __init__(self, choices: Categorical, box: Distribution) -> None:
+        super().__init__(choices.action_width + box.action_width, choices.size + box.size)
+        self.is_differentiable = box.is_differentiable
+        self._choices = choices
+        self._box = box
 
-    def forward(self, features: Tensor) -> Tensor:
-        return self.logits.forward(features)
+    def sample(self, parameters: Tensor) -> Tensor:
+        logits, of_box = self._halves(parameters)
+        return torch.cat([self._choices.sample(logits), self._box.sample(of_box)], dim=-1)
 
-    def on_host(self, features: np.ndarray) -> np.ndarray:
-        return host.linear(self.logits, features)
+    def log_prob(self, parameters: Tensor, action: Tensor) -> Tensor:
+        logits, of_box = self._halves(parameters)
+        one_hots, point = self._halves(action)
+        return self._choices.log_prob(logits, one_hots) + self._box.log_prob(of_box, point)
 
-    def sample(self, logits: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator | None) -> np.ndarray:
-        return sample_logits(logits, self.spec, mask, rng)
+    def act(self, parameters: Tensor, rng: np.random.Generator | None) -> np.ndarray:
+        logits, of_box = self._halves(parameters)
+        return mixed(self._choices.act(logits, rng), self._box.act(of_box, rng))
 
-    def describe(self, logits: np.ndarray, mask: np.ndarray | None) -> dict[str, np.ndarray]:
-        """For a viewer: one row of parameters as named numbers."""
-        legal = torch.from_numpy(logits if mask is None else np.where(mask, logits, -np.inf))
-        return {"probability": Categorical(self.spec).probabilities(legal).numpy()}
-
-    def score(self, logits: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
-        """The action's log-probability and the entropy, both [N]."""
-        if mask is not None:
-            logits = logits.masked_fill(~mask, ILLEGAL)
-        return Categorical(self.spec).log_prob_and_entropy(logits, action)
-
-
-class GaussianHead(nn.Module):
-    """A diagonal Gaussian whose spread is learnt apart from the state. Its parameters are the mean and log std.
-
-    The parameters, log-probabilities and entropy are in units in which the bounds are -1 and 1, so that a new policy
-    starts between them, at their scale. Actions are given and taken in the environment's units.
-
-    Draws are not bounded: the environment clips what it executes, and the learner scores what was drawn.
-    """
-
-    def __init__(self, inputs: int, spec: ActionSpec, log_std: float) -> None:
-        super().__init__()
-        self.mean = orthogonal(nn.Linear(inputs, spec.width), gain=0.01)
-        self.log_std = nn.Parameter(torch.full((spec.width,), log_std))
-        self.scale = ActionScale(spec)
-
-    def forward(self, features: Tensor) -> Tensor:
-        mean = self.mean(features)
-        return torch.cat([mean, self.log_std.expand_as(mean)], dim=-1)
-
-    def on_host(self, features: np.ndarray) -> np.ndarray:
-        mean = host.linear(self.mean, features)
-        return np.concatenate([mean, host.view(self.log_std)[None].repeat(len(mean), axis=0)], axis=-1)
-
-    def sample(self, parameters: np.ndarray, mask: None, rng: np.random.Generator | None) -> np.ndarray:
-        mean, log_std = parameters.reshape(len(parameters), 2, -1).swapaxes(0, 1)
-        if rng is None:
-            return self.scale.from_unit(mean)
-        noise = rng.standard_normal(mean.shape, np.float32)
-        return self.scale.from_unit(mean + np.exp(log_std) * noise)
-
-    def describe(self, parameters: np.ndarray, mask: None) -> dict[str, np.ndarray]:
-        mean, log_std = parameters.reshape(2, -1)
-        return {"mean": self.scale.from_unit(mean), "spread": self.scale.std_from_unit(np.exp(log_std))}
-
-    def score(self, parameters: Tensor, mask: None, action: Tensor) -> tuple[Tensor, Tensor]:
-        mean, log_std = parameters.chunk(2, dim=-1)
-        axes = mean.shape[-1]
-        log_normaliser = log_std.sum(-1) + 0.5 * math.log(2 * math.pi) * axes
-        z_score = (self.scale.to_unit(action) - mean) * (-log_std).exp()
-        log_prob = -0.5 * z_score.square().sum(-1) - log_normaliser
-        entropy = log_normaliser + 0.5 * axes
-        return log_prob, entropy
+    def _halves(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return rows[..., : self._choices.size], rows[..., self._choices.size :]
 
 
 def _log_prob_and_entropy(logits: Tensor, choice: Tensor) -> tuple[Tensor, Tensor]:

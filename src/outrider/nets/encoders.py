@@ -11,16 +11,18 @@ from torch import Tensor, nn
 from outrider.core.errors import InputError, suggest
 from outrider.core.imports import names_code, resolve
 from outrider.core.settings import group, setting
-from outrider.core.spec import ObsSpec, Spec
+from outrider.core.spec import ObsSpec, Spec, float_pictures
 from outrider.core.step import Arrays
 from outrider.nets import convolutions, host, vpt
 from outrider.nets.bottlenecks import BottleneckSettings, bottleneck
 from outrider.nets.layers import Activation, Module, Tensors, flat_features
 from outrider.nets.mlp import MLP
 from outrider.nets.moments import RunningMoments
+from outrider.nets.text import ConditionedGrid, TextEncoder
 
 _PLANS = {"nature": convolutions.NATURE, "rnd": convolutions.RND_POLICY}
-_BUILT_IN = ("auto", "mlp", "impala", "vpt", *_PLANS, "bottleneck")
+_CONVOLUTIONAL = ("impala", "vpt", *_PLANS)
+_BUILT_IN = ("auto", "mlp", *_CONVOLUTIONAL, "bottleneck")
 
 
 @dataclass(frozen=True)
@@ -74,25 +76,33 @@ class Encoder(Module):
         super().__init__()
         self._keys = list(spec.obs)
         self._bf16 = settings.bf16
+        self._texts = [key for key, entry in spec.obs.items() if entry.kind == "tokens"]
         self.own: nn.Module | None = None
         self.trunks = nn.ModuleList()
+        pictures = float_pictures(spec.obs) if settings.encoder in _CONVOLUTIONAL else []
+        sees = has_images(spec) or bool(pictures)
         if names_code(settings.encoder):
             self.own, width = _own_encoder(settings.encoder, spec)
             hidden: tuple[int, ...] = ()
         else:
-            trunks, widths = zip(*(_trunk(key, spec.obs[key], settings) for key in self._keys), strict=True)
-            self.trunks.extend(trunks)
-            width = sum(widths)
-            hidden = (512,) if has_images(spec) else (64, 64)
+            built = [
+                _picture_trunk(key, entry, settings)
+                if key in pictures
+                else _trunk(key, entry, settings, len(self._texts))
+                for key, entry in spec.obs.items()
+            ]
+            self.trunks.extend(trunk for trunk, _ in built)
+            width = sum(width for _, width in built)
+            hidden = (512,) if sees else (64, 64)
             hidden = () if settings.encoder == "vpt" else hidden
             if settings.encoder == "bottleneck" and not any(map(_is_grid, spec.obs.values())):
                 raise InputError(
                     "The bottleneck needs a grid of categories, as RandDistShift and MiniGrid show. Use mlp."
                 )
-            if settings.encoder not in ("auto", "mlp", "bottleneck") and not has_images(spec):
-                raise InputError(f"The {settings.encoder} encoder needs a uint8 image, and there is none. Use mlp.")
+            if settings.encoder in _CONVOLUTIONAL and not sees:
+                raise InputError(f"The {settings.encoder} encoder needs an image, and there is none. Use mlp.")
         sizes = (width, *(hidden if settings.hidden == "auto" else settings.hidden))
-        usual: Activation = "relu" if has_images(spec) else "tanh"
+        usual: Activation = "relu" if sees else "tanh"
         activation = usual if settings.activation == "auto" else settings.activation
         self.dense = MLP(sizes, activation, activate_output=True)
         self.width = sizes[-1]
@@ -118,7 +128,12 @@ class Encoder(Module):
             return self.dense.forward(obs[self._keys[0]])
         if self.own is not None:
             return self.dense(self.own({key: obs[key] for key in self._keys}))
-        parts = [trunk(obs[key]) for key, trunk in zip(self._keys, self.trunks, strict=True)]
+        trunks = dict(zip(self._keys, self.trunks, strict=True))
+        texts = {key: trunks[key](obs[key]) for key in self._texts}
+        parts = []
+        for key, trunk in trunks.items():
+            condition = [torch.cat([*texts.values()], dim=1)] if isinstance(trunk, ConditionedGrid) else []
+            parts.append(texts[key] if key in texts else trunk(obs[key], *condition))
         return self.dense(parts[0] if len(parts) == 1 else torch.cat(parts, dim=1))
 
 
@@ -131,10 +146,21 @@ def _is_grid(entry: ObsSpec) -> bool:
     return entry.kind == "categories" and len(entry.shape) == 3
 
 
-def _trunk(key: str, entry: ObsSpec, settings: EncoderSettings) -> tuple[nn.Module, int]:
+def _picture_trunk(key: str, entry: ObsSpec, settings: EncoderSettings) -> tuple[nn.Module, int]:
+    as_image = convolutions.AsImage(entry.shape)
+    trunk, width = _trunk(key, as_image.entry, settings)
+    return nn.Sequential(as_image, trunk), width
+
+
+def _trunk(key: str, entry: ObsSpec, settings: EncoderSettings, texts: int = 0) -> tuple[nn.Module, int]:
     kind = settings.encoder
     if kind == "bottleneck" and _is_grid(entry):
         return bottleneck(entry, settings.bottleneck), settings.bottleneck.width
+    if entry.kind == "tokens":
+        return TextEncoder(entry), TextEncoder.width
+    if texts and _is_grid(entry):
+        grid = ConditionedGrid(entry, texts * TextEncoder.width)
+        return grid, grid.width
     if entry.kind != "image":
         return flat_features(entry)
     if kind == "vpt":

@@ -80,14 +80,42 @@ class OneHot(nn.Module):
         return torch.zeros(len(x), self.width, device=x.device).scatter_(1, index, 1.0)
 
 
+class WordCounts(nn.Module):
+    """Tokens as the number of times that each hash occurs. Their order is lost."""
+
+    def __init__(self, buckets: int) -> None:
+        super().__init__()
+        self.width = buckets - 1
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        index = tokens.flatten(1).long()
+        counts = torch.zeros(len(index), self.width + 1, device=index.device)
+        return counts.scatter_add_(1, index, torch.ones_like(index, dtype=counts.dtype))[:, 1:]
+
+
+class _MixedActionRows(nn.Module):
+    def __init__(self, spec: ActionSpec) -> None:
+        super().__init__()
+        self._parts = len(spec.sizes)
+        self.one_hot = OneHot(spec.sizes, self._parts)
+
+    def forward(self, actions: Tensor) -> Tensor:
+        return torch.cat([self.one_hot(actions[:, : self._parts].long()), actions[:, self._parts :]], dim=1)
+
+
 def flat_features(entry: ObsSpec) -> tuple[nn.Module, int]:
     """A module that lays an entry out as one row for each sample, and that row's width."""
     if entry.kind == "categories":
         one_hot = OneHot(entry.classes, entry.size)
         return one_hot, one_hot.width
+    if entry.kind == "tokens":
+        counts = WordCounts(entry.classes[0])
+        return counts, counts.width
     return nn.Flatten(), entry.size
 
 
 def action_features(spec: ActionSpec) -> nn.Module:
     """A module that turns actions into float rows of `spec.width`."""
+    if spec.kind == "mixed":
+        return _MixedActionRows(spec)
     return nn.Identity() if spec.kind == "box" else OneHot(spec.sizes, len(spec.sizes))

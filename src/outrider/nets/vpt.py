@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from outrider.core.errors import InputError
 from outrider.core.protocols import Carry
 from outrider.core.spec import ActionSpec
-from outrider.nets.distributions import CategoricalHead
+from outrider.nets.heads import CategoricalHead
 
 FEATURES = 256
 CHANNELS = (16, 32, 32)

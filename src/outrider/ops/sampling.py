@@ -25,6 +25,10 @@ def sample_logits(
 
 def uniform_actions(spec: ActionSpec, count: int, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
     """Uniform over the legal actions. An axis of a box with a missing bound is drawn from N(0, 1) instead."""
+    if spec.kind == "mixed":
+        choices, box = spec.halves
+        legal = None if mask is None else mask[:, : choices.width]
+        return mixed(uniform_actions(choices, count, legal, rng), uniform_actions(box, count, None, rng))
     if spec.kind != "box":
         return choose(rng.random((count, spec.width)), spec, mask)
     low, high = np.array(spec.low), np.array(spec.high)
@@ -35,8 +39,15 @@ def uniform_actions(spec: ActionSpec, count: int, mask: np.ndarray | None, rng: 
     return actions.astype(np.float32)
 
 
+def mixed(choices: np.ndarray, point: np.ndarray) -> np.ndarray:
+    return np.concatenate([choices, point], axis=-1, dtype=np.float32)
+
+
 def from_unit_box(unit: np.ndarray, spec: ActionSpec) -> np.ndarray:
-    """From [-1, 1], to which it is clipped, to a box's own bounds."""
+    """From [-1, 1], to which it is clipped, to a box's own bounds. A mixed action's choices pass unchanged."""
+    if spec.kind == "mixed":
+        choices, point = spec.split(unit)
+        return mixed(choices, from_unit_box(point, spec.halves[1]))
     low = np.array(spec.low)
     high = np.array(spec.high)
     return (low + (unit.clip(-1, 1) + 1) / 2 * (high - low)).astype(np.float32)

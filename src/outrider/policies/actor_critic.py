@@ -11,8 +11,8 @@ from outrider.core.protocols import Carry, Decision, named, within
 from outrider.core.settings import group, setting
 from outrider.core.spec import MASK, Spec
 from outrider.core.step import Arrays, Step, select
-from outrider.nets.distributions import CategoricalHead, GaussianHead
 from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser, has_images
+from outrider.nets.heads import make_head
 from outrider.nets.layers import Module, Tensors, array, orthogonal, tensors
 from outrider.nets.memory import MemorySettings, make_memory
 from outrider.viz.mind import Mind
@@ -74,10 +74,7 @@ class ActorCritic(Module):
         width = self.actor.width
         self.to_action = _before_head(width, settings)
         self.to_value = _before_head(width, settings)
-        is_box = spec.action.kind == "box"
-        self.head = (
-            GaussianHead(width, spec.action, settings.log_std) if is_box else CategoricalHead(width, spec.action)
-        )
+        self.head = make_head(width, spec.action, settings.log_std)
         self.value_head = orthogonal(nn.Linear(width, streams), 0.01 if settings.residual_heads else 1.0)
         self.shift = shift
         self._is_plain = not (self.is_recurrent or settings.residual_heads or shift)

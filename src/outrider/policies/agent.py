@@ -66,7 +66,7 @@ class Agent:
             step = self._history.step(self._action)
         self._action, self._carry, _ = self.policy.act(self._carry, step, self._rng)
         action = self._translator.actions(self._action)[0]
-        return action.item() if action.ndim == 0 else action
+        return self._translator.action_layout.single(action.item() if action.ndim == 0 else action)
 
     def _translate(self, observation: Any, mask: Any) -> dict[str, np.ndarray]:
         translator = self._translator

@@ -66,7 +66,7 @@ def policy_to_play(
         if name.partition(".")[0] not in free:
             raise InputError(f"{name} was fixed by training. Only {', '.join(free[:-1])} and threads can change.")
     stored_code = named_code(file.config.env, "env.")
-    check_trusted({name: code for name, code in stored_code.items() if name not in changes}, trusted)
+    check_trusted({name: code for name, code in stored_code.items() if name.partition("[")[0] not in changes}, trusted)
     config = overlay(file.config, changes)
     if any(name.partition(".")[0] in method.acting for name in changes):
         file = replace(file, policy=_build(method, config, file.spec, file.policy.state_dict(), config.device))

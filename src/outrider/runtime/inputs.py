@@ -17,7 +17,7 @@ from outrider.core.config_files import read_table
 from outrider.core.errors import InputError
 from outrider.core.locations import locate
 from outrider.core.object_digests import ObjectDigests
-from outrider.core.settings import named_files, walk
+from outrider.core.settings import code_settings, named_files
 from outrider.core.source_digests import is_users, module_files, project_of, short_digest
 from outrider.core.source_digests import named_files as files_named_in
 from outrider.runtime.settings import RunConfig
@@ -35,7 +35,7 @@ OBJECTS: Kinds = (*VARIABLES, "code of ")
 
 def digests(method: str, config: RunConfig) -> Digests:
     """Of what can be found from here. Nothing is imported, and what is missing is left for the run to report."""
-    code = {"method": method} | {name: value for name, field, _, value in walk(config) if field.metadata.get("code")}
+    code = {"method": method} | code_settings(config)
     found = {setting: dict(_of_code(name)) for setting, name in code.items() if name}
     for setting, name in named_files(config):
         is_guess = "kwargs" in setting

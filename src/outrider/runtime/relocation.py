@@ -27,16 +27,19 @@ def as_stored(folder: RunFolder, method: str, config: Config) -> tuple[str, Conf
     stored = restored(type(config)(), folder.read_settings())
     asked = flatten(config)
     changes: dict[str, Any] = {}
+    asked_code = named_code(config)
     for setting, name in named_code(stored).items():
-        if _adopt_code(record, setting, name, asked[setting]):
-            changes[setting] = name
+        if _adopt_code(record, setting, name, given := asked_code.get(setting, name)):
+            whole = setting.partition("[")[0]
+            value = changes.get(whole, asked[whole])
+            changes[whole] = name if whole == setting else tuple(call.replace(given, name, 1) for call in value)
     stored_files = _by_setting(named_files(stored))
-    for setting, given in _by_setting(named_files(config)).items():
+    for setting, files in _by_setting(named_files(config)).items():
         names = stored_files.get(setting, [])
-        if len(names) != len(given):
+        if len(names) != len(files):
             continue
-        adopted = [_adopt_file(record, setting, *pair) for pair in zip(names, given, strict=True)]
-        if all(adopted) and names != given:
+        adopted = [_adopt_file(record, setting, *pair) for pair in zip(names, files, strict=True)]
+        if all(adopted) and names != files:
             changes[setting] = names if isinstance(asked.get(setting), tuple) else names[0]
     return method, overlay(config, changes)
 

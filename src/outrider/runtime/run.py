@@ -13,6 +13,7 @@ import numpy as np
 
 from outrider.core import notes, ram, ranks, seeds
 from outrider.core.errors import ChangedInputs, InexactResume, InputError, Interrupted
+from outrider.core.imports import names_code
 from outrider.core.protocols import Compiler, Stateful, plain
 from outrider.ops.schedules import crossed
 from outrider.runtime import (
@@ -29,6 +30,7 @@ from outrider.runtime import (
 )
 from outrider.runtime.checkpoints import Checkpoints
 from outrider.runtime.folder import RunFolder
+from outrider.runtime.forecast import Forecast
 from outrider.runtime.journal import Journal
 from outrider.runtime.lifecycle import Lifecycle
 from outrider.runtime.meter import Meter
@@ -168,11 +170,16 @@ class Run:
         self._journal.say(text)
 
     def iterations(
-        self, budget: int, unit: Unit = "env_steps", until: Callable[[], bool] = lambda: False
+        self,
+        budget: int,
+        unit: Unit = "env_steps",
+        until: Callable[[], bool] = lambda: False,
+        uncounted: Callable[[], float] = lambda: 0,
     ) -> Iterator[int]:
         """Restores what is tracked, then yields until `count` has reached the budget, or `until` holds.
 
-        Rows are written, checkpoints saved and signals obeyed only between iterations.
+        Rows are written, checkpoints saved and signals obeyed only between iterations. A loop that counts its steps
+        rarely says by `uncounted` how far beyond the count it has come.
         """
         if ranks.world_size() > 1 and not self._is_data_parallel:
             raise InputError(f"{self.method} cannot share a run between ranks. Start it without torchrun.")
@@ -180,12 +187,15 @@ class Run:
         self._restore()
         saved_at = started_at = time.monotonic()
         started_from = self.steps
+        forecast = Forecast(started_at, self.steps + uncounted())
         while (before := self.steps) < budget and not until():
             yield self.iteration
             self.iteration += 1
             if self.steps == started_from:  # a warm-up must not lower the speed shown
                 started_at = time.monotonic()
             speed = (self.steps - started_from) / max(time.monotonic() - started_at, 1e-9)
+            if self.device.type == "cpu":
+                self._warn_if_long(forecast.hours_left(time.monotonic(), self.steps + uncounted(), budget))
             done = self.steps >= budget or until()
             is_due = time.monotonic() - saved_at >= self.config.checkpoint.seconds
             wants_row, wants_save, must_stop = ranks.total(self._row_wanted, is_due, bool(signals.received()))
@@ -236,6 +246,11 @@ class Run:
         cpu, wall = (self._meter.seconds(kind) - self._seconds_in_stages[kind] for kind in ("cpu", "wall"))
         own = {**self._meter.counts, "cpu_seconds": sum(ranks.exchange(cpu)), "wall_seconds": wall}
         return {name: round(value + self._stage_totals[name], 2) for name, value in own.items()}
+
+    def _warn_if_long(self, hours: float | None) -> None:
+        if hours:
+            remedy = "" if names_code(self.method) else " For a first result in minutes, start with --preset small."
+            self.say(f"At this speed, the run will take about {hours:,.0f} more hours on this CPU.{remedy}")
 
     def _store_compile(self, is_on: bool) -> None:
         if is_on != self.config.compile:

@@ -17,6 +17,7 @@ class LogSettings:
     wandb: str = setting("", "Weights & Biases project to log to; empty for none")
     wandb_mode: Literal["online", "offline"] = setting("online", "offline keeps its files in the run folder")
     source: bool = setting(False, "keep the caller's tracked files and uncommitted diff as source.zip")
+    info: tuple[str, ...] = setting((), "entries of the environment's info whose last value, mean and sum are kept")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The environments that a run trains on."""
 
 from contextlib import closing
+from dataclasses import replace
 from typing import cast
 
 from outrider.config import TrainConfig
@@ -8,8 +9,10 @@ from outrider.core import ranks
 from outrider.core.errors import InputError
 from outrider.core.imports import names_code
 from outrider.core.protocols import Envs
+from outrider.core.spec import check_fit
 from outrider.data.dataset_writer import DatasetWriter
 from outrider.data.recording import Recorder, Recording, description
+from outrider.envs.backends.catalogue import takes_split
 from outrider.envs.backends.gym_envs import GymEnvs
 from outrider.envs.make import make_envs
 from outrider.envs.wrappers.common import innermost
@@ -19,8 +22,10 @@ from outrider.runtime.run import Run
 
 def training_envs(config: TrainConfig, run: Run, seed: int | None = None) -> Envs:
     """They close before the test. With `record`, all that they play goes into the run's `dataset/`."""
-    envs = run.closing_after_training(make_envs(config.env, config.seed if seed is None else seed))
+    seed = config.seed if seed is None else seed
+    envs = run.closing_after_training(make_envs(config.env, seed, logged=config.log.info))
     _check_second_copy(config, run, envs)
+    _check_test_split(config, run, envs)
     if not config.record:
         return envs
     if ranks.world_size() > 1:
@@ -50,3 +55,10 @@ def _check_second_copy(config: TrainConfig, run: Run, envs: Envs) -> None:
         except Exception as error:
             error.add_note(f"Evaluation needs a second copy of the environment. {remedy}")
             raise
+
+
+def _check_test_split(config: TrainConfig, run: Run, envs: Envs) -> None:
+    """A factory that is told the split may fail on the test's, or give it other spaces. No episode of it is played."""
+    if envs.count > 1 and takes_split(config.env.id):
+        with process.isolated(0, run.device), closing(make_envs(replace(config.env, count=1), 0, "test")) as test:
+            check_fit(envs.spec, test.spec, "policy", f"the test split of {config.env.id}")

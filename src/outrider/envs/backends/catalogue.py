@@ -20,18 +20,30 @@ from outrider.envs import tasks
 from outrider.envs.backends import atari
 from outrider.envs.backends.minigrid import is_minigrid, with_minigrid_settings
 from outrider.envs.backends.montezuma import MontezumaRoom
+from outrider.envs.backends.named_wrappers import with_wrappers
+from outrider.envs.backends.old_gym import OldGym, is_old
 from outrider.envs.gym_trials import Family, GymTrials
 from outrider.envs.settings import EnvSettings
-from outrider.envs.trials import Rules, check_task_names
+from outrider.envs.trials import Rules, Task, check_task_names
 from outrider.envs.worlds.task_env import with_task
 
 _MINIGRID = ("MiniGrid-", "BabyAI-")
+_PACKAGES = {
+    _MINIGRID: ("minigrid", "minigrid"),
+    ("popgym-",): ("popgym", "popgym"),
+    ("PointMaze_", "AntMaze_", "Fetch", "HandReach", "HandManipulate", "Adroit", "Franka"): (
+        "gymnasium_robotics",
+        "robotics",
+    ),
+}
+"""How the ids of a package begin, the module that registers them, and our extra that installs it."""
 
 
 def gymnasium_factory(settings: EnvSettings, render: bool, split: Split = "train") -> Callable[[], gymnasium.Env]:
     """A function that makes one environment, here or in a worker."""
     factory = partial(_episodes_factory, render=render, split=split)
-    return partial(_with_trials, with_task(factory, settings) if settings.task.spec else factory(settings), settings)
+    make = with_task(factory, settings) if settings.task.spec else factory(settings)
+    return partial(_with_trials, with_wrappers(make, settings.wrappers), settings)
 
 
 def _episodes_factory(settings: EnvSettings, render: bool, split: Split) -> Callable[[], gymnasium.Env]:
@@ -46,7 +58,7 @@ def _episodes_factory(settings: EnvSettings, render: bool, split: Split) -> Call
         if settings.kwargs:
             raise InputError("An Atari game takes the env.atari settings, not env.kwargs.")
         make = partial(atari.AtariEnv, game, settings.atari, "rgb_array" if render else None)
-    elif imports.names_code(name) and "-" not in name.rpartition(":")[2]:
+    elif _names_factory(name):
         # A worker imports a file for itself; anything else travels to it whole.
         factory = imports.resolve(name)
         make = partial(_from_factory, name if ".py:" in name.lower() else factory, settings, render, split)
@@ -55,9 +67,16 @@ def _episodes_factory(settings: EnvSettings, render: bool, split: Split) -> Call
     return with_minigrid_settings(partial(_limited, make, settings.max_episode_steps), settings, split)
 
 
+def takes_split(name: str) -> bool:
+    """Whether it is a factory that makes other environments for validation and test."""
+    factory = imports.resolve(name) if _names_factory(name) else None
+    is_task = isinstance(factory, type) and issubclass(factory, Task)
+    return callable(factory) and not is_task and "split" in inspect.signature(factory).parameters
+
+
 def gymnasium_ids() -> list[str]:
     """Every id that is installed here."""
-    for module in ("ale_py", "minigrid"):
+    for module in ("ale_py", "minigrid", "popgym"):
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
     return sorted(gymnasium.registry)
@@ -69,14 +88,22 @@ class MiniGridSuccess(gymnasium.Wrapper):
         return observation, reward, terminated, truncated, info | {"success": terminated and float(reward) > 0}
 
 
+def _names_factory(name: str) -> bool:
+    """Gymnasium's own `module:Id-v0` has a hyphen, which no function's name has."""
+    return imports.names_code(name) and "-" not in name.rpartition(":")[2]
+
+
 def _registered(name: str) -> EnvSpec:
     source, _, env_id = name.rpartition(":")
     if source:
         imports.import_source(source)  # Gymnasium's `module:Id-v0`: importing registers it
-    elif env_id.startswith(_MINIGRID):
-        imports.require("minigrid", "minigrid")
+    for beginnings, package in _PACKAGES.items():
+        if env_id.startswith(beginnings) and env_id not in gymnasium.registry:
+            imports.require(*package)
     if env_id not in gymnasium.registry:
         hint = suggest(env_id, [*tasks.TASKS, *gymnasium_ids()]) or "`outrider list envs` shows what is installed."
+        if not source:
+            hint += f" If a package registers it, name both: package:{env_id}."
         if env_id.lower().endswith(".py"):
             hint = f"Name the function that makes it too: {env_id}:make_env."
         raise InputError(f"There is no environment {env_id!r}. {hint}")
@@ -123,8 +150,8 @@ def _from_factory(factory: Any, settings: EnvSettings, render: bool, split: Spli
         raise InputError(f"Cannot call {settings.id}: {error}. Its arguments come from env.kwargs.") from error
     made = factory(**kwargs)
     if not isinstance(made, Mapping):
-        return _checked(made, settings)
-    family = Family({str(name): _checked(env, settings) for name, env in made.items()})
+        return _checked(made, settings, render)
+    family = Family({str(name): _checked(env, settings, render) for name, env in made.items()})
     check_task_names(settings, list(family.members))
     return family
 
@@ -134,7 +161,9 @@ def _located(kwargs: dict[str, Any]) -> dict[str, Any]:
     return {name: str(locations.moved.get(v, v)) if isinstance(v, str) else v for name, v in kwargs.items()}
 
 
-def _checked(env: Any, settings: EnvSettings) -> gymnasium.Env:
+def _checked(env: Any, settings: EnvSettings, render: bool) -> gymnasium.Env:
+    if is_old(env):
+        return OldGym(env, render)
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"{settings.id} returned a {type(env).__name__}, not a gymnasium.Env.")
     for space in ("observation_space", "action_space"):

@@ -14,6 +14,7 @@ from outrider.core.seeds import derive
 from outrider.core.spec import MASK
 from outrider.core.step import Arrays, Step
 from outrider.envs import normalisers
+from outrider.envs.backends.old_gym import with_two_ends
 from outrider.envs.gym_trials import layers_of, members_of
 from outrider.envs.infos import FACTS, Facts, batch_facts, batch_infos, facts_of
 from outrider.envs.settings import EnvSettings
@@ -54,7 +55,7 @@ class GymEnvs:
         self._renders = env.render_mode == "rgb_array"
         probed = _reset(env, derive(seed, "probe") >> 32)
         masked = settings.action_masks and _find_mask(env, *probed) is not None
-        self.translator = Translator.of(env.observation_space, env.action_space, masked, settings.mission == "drop")
+        self.translator = Translator.of(env.observation_space, env.action_space, masked, settings)
         self.spec = self.translator.spec
 
     @property
@@ -190,9 +191,9 @@ class GymEnvs:
         """A replay that has gone astray must not hand the environment an action that it forbids."""
         if not self.spec.masked:
             return False
-        return not self.spec.action.allowed(
-            self.translator.our_actions(np.array([action])), self._rows[slot][MASK][None]
-        )[0]
+        layout = self.translator.action_layout
+        ours = np.array([action]) if layout.is_nested else layout.ours(np.array([action]))
+        return not self.spec.action.allowed(ours, self._rows[slot][MASK][None])[0]
 
     def _episode_seed(self, slot: int) -> int:
         return derive(self._seeds[slot], self._episodes[slot]) >> 32  # many simulators take only 31 bits
@@ -208,7 +209,9 @@ class GymEnvs:
     def _advance(self, slot: int, action: Any) -> tuple[Any, Any, Any, Mapping[str, Any]]:
         if len(self._actions[slot]) < MAX_LOGGED_ACTIONS:
             self._actions[slot].append(action.copy() if isinstance(action, np.ndarray) else action)
-        result = self._envs[slot].step(action)
+        result = self._envs[slot].step(self.translator.action_layout.single(action))
+        if len(result) == 4:  # gym 0.25 took a seed in its reset already, but still had one `done`
+            result = with_two_ends(*result)
         if len(result) != 5:
             raise InputError(
                 f"The environment's step returned {len(result)} values. "
@@ -223,11 +226,7 @@ class GymEnvs:
     def _observe(self, slot: int, observation: Any, info: Mapping[str, Any], ended: bool = False) -> None:
         row = self._rows[slot] = self.translator.copy(observation)
         if self.spec.masked:
-            mask = _find_mask(self._envs[slot], observation, info)
-            # Environments often leave out the mask of a final observation, or empty it.
-            if ended and (mask is None or not np.any(mask)):
-                mask = np.ones(self.spec.action.width, bool)
-            row[MASK] = self.translator.mask(mask)
+            row[MASK] = self.translator.mask(_find_mask(self._envs[slot], observation, info), is_final=ended)
 
     def _batch(self, rows: list[Arrays]) -> Arrays:
         return self.translator.observations({key: np.array([row[key] for row in rows]) for key in rows[0]})

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,8 @@ class PoolEnvs:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # about the precision of its own spaces
             # Its MiniGrid's mission is text too, as an array of bytes.
-            self.translator = Translator.of(self._pool.observation_space, self._pool.action_space, drop_mission=True)
+            reading = replace(settings, mission="drop")
+            self.translator = Translator.of(self._pool.observation_space, self._pool.action_space, settings=reading)
         self.spec = self.translator.spec
         small = self.spec.action.kind != "box" and max(self.spec.action.sizes) <= 256
         self._log_dtype = np.dtype(np.uint8 if small else self.spec.action.dtype)

@@ -65,7 +65,7 @@ class Finite(Wrapper):
 
     def step(self, actions: np.ndarray) -> Step:
         self.steps += 1
-        if self.spec.action.kind == "box":
+        if self.spec.action.low:
             self._check("action", actions)
         return self._checked(self.envs.step(actions))
 

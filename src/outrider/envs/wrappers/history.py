@@ -21,6 +21,8 @@ def action_rows(spec: ActionSpec, actions: np.ndarray) -> np.ndarray:
     """Actions [N, ...] as float32 [N, action_width]: choices one-hot, bits as they are, a bounded box in [-1, 1]."""
     if spec.kind == "multi_binary":
         return actions.astype(np.float32)
+    if spec.kind == "mixed":
+        return np.hstack(list(map(action_rows, spec.halves, spec.split(actions))))
     if spec.kind == "box":
         low, high = np.array(spec.low), np.array(spec.high)
         bounded = np.isfinite(low) & np.isfinite(high) & (low < high)

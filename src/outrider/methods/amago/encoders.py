@@ -9,15 +9,17 @@ from torch.utils.checkpoint import checkpoint
 
 from outrider.core.errors import InputError, suggest
 from outrider.core.imports import names_code
-from outrider.core.spec import ObsSpec, Spec
+from outrider.core.spec import ObsSpec, Spec, float_pictures
 from outrider.envs.wrappers.history import FEEDBACK
 from outrider.methods.amago.settings import StepEncoderSettings
 from outrider.methods.amago.statistics import InputNorm
 from outrider.nets import convolutions
 from outrider.nets.augmentation import random_shift
+from outrider.nets.convolutions import AsImage
 from outrider.nets.encoders import Encoder, EncoderSettings
 from outrider.nets.layers import OneHot, Tensors, flat_features
 from outrider.nets.mlp import MLP, as_sequential
+from outrider.nets.text import TextEncoder
 from outrider.nets.windows import Windows
 from outrider.ops.symlog import symlog
 
@@ -38,6 +40,7 @@ def make_encoder(spec: Spec, settings: StepEncoderSettings) -> nn.Module:
     images = [key for key, entry in entries.items() if entry.kind in maps and len(entry.shape) == 3]
     if settings.kind == "mlp" or (settings.kind == "auto" and not images):
         return FlatEncoder(entries, settings)
+    images = images or float_pictures(entries)
     if not images:
         raise InputError(f"The {settings.kind} encoder needs an image, and there is none. Use --encoder mlp.")
     return ImageEncoder(entries, images, settings)
@@ -49,7 +52,10 @@ class _Joined(nn.Module):
     def __init__(self, entries: dict[str, ObsSpec]) -> None:
         super().__init__()
         self._entries = entries
-        features = [flat_features(entry) for entry in entries.values()]
+        features = [
+            (TextEncoder(entry), TextEncoder.width) if entry.kind == "tokens" else flat_features(entry)
+            for entry in entries.values()
+        ]
         self.parts = nn.ModuleList(part for part, _ in features)
         self.width = sum(width for _, width in features)
 
@@ -121,6 +127,8 @@ class ImageEncoder(nn.Module):
         self._images = images
         self._settings = settings
         width = settings.width
+        self._as_images = {key: AsImage(entries[key].shape) for key in images if entries[key].kind == "vector"}
+        entries = entries | {key: as_image.entry for key, as_image in self._as_images.items()}
         trunks = [ImageTrunk(key, entries[key], settings.kind) for key in images]
         self.trunks = nn.ModuleList(nn.Sequential(trunk, nn.Linear(trunk.width, width)) for trunk in trunks)
         others = {key: entry for key, entry in entries.items() if key not in images}
@@ -132,6 +140,7 @@ class ImageEncoder(nn.Module):
         self.merge = nn.Sequential(nn.LeakyReLU(), nn.Linear(len(images) * width + extra, width), nn.LayerNorm(width))
 
     def forward(self, obs: Tensors, windows: Windows | None = None) -> Tensor:
+        obs = obs | {key: as_image(obs[key]) for key, as_image in self._as_images.items()}
         parts = [
             self._encode_images(trunk, obs[key], windows) for key, trunk in zip(self._images, self.trunks, strict=True)
         ]

@@ -120,7 +120,10 @@ def _serve(config: AmagoConfig, folder: RunFolder) -> Generator[int, None, None]
     number = exchange.claim_number()
     display.say(f"Collector {number} is serving {folder.path}")
     seed = seeds.derive(config.seed, "collector", number)
-    with process.isolated(seed, device, config.threads), closing(make_envs(config.env, seed)) as envs:
+    with (
+        process.isolated(seed, device, config.threads),
+        closing(make_envs(config.env, seed, logged=config.log.info)) as envs,
+    ):
         policy = AmagoPolicy(config, envs.spec).to(device)
         actors = Actors(config, envs, policy, seed)
         while folder.read_record()["status"] != "finished":

@@ -35,6 +35,9 @@ class Epoch:
     env_steps: int = 0
     updates_left: int = 0
 
+    def steps_learnt(self, updates: int) -> float:
+        return self.env_steps * (1 - self.updates_left / updates)
+
     def state_dict(self) -> dict[str, Any]:
         return asdict(self)
 
@@ -58,7 +61,7 @@ def train(config: AmagoConfig, run: Run) -> Result:
     epoch = Epoch()
     run.track(learner=learner, source=source, replay=replay, epoch=epoch, intrinsic=bonus)
 
-    for _ in run.iterations(config.steps):
+    for _ in run.iterations(config.steps, uncounted=lambda: epoch.steps_learnt(config.epoch.updates)):
         if epoch.updates_left:
             with run.timer("learning"):
                 windows = replay.sample(config.update.batch_size, run.rng("replay"), relabel)

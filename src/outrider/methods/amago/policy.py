@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from outrider.core.errors import InputError
 from outrider.core.protocols import Carry, Decision
-from outrider.core.spec import MASK, Spec
+from outrider.core.spec import MASK, ActionSpec, Spec
 from outrider.core.step import Step
 from outrider.methods.amago.encoders import make_encoder
 from outrider.methods.amago.settings import AmagoConfig, TrialMemorySettings
@@ -17,6 +17,7 @@ from outrider.nets.distributions import (
     ClippedCategorical,
     Distribution,
     GaussianMixture,
+    Mixed,
     SquashedGaussian,
 )
 from outrider.nets.layers import Module, Tensors, array, tensors
@@ -38,7 +39,10 @@ class Actor(nn.Module):
 
     def forward(self, states: Tensor, legal: Tensor | None = None) -> Tensor:
         parameters = self.layers(states).unflatten(1, self._shape)
-        return parameters if legal is None else parameters.masked_fill(~legal[:, None], ILLEGAL)
+        if legal is None:
+            return parameters
+        illegal = nn.functional.pad(~legal, (0, self._shape[1] - legal.shape[1]))  # a mixed action's box has more
+        return parameters.masked_fill(illegal[:, None], ILLEGAL)
 
 
 class AmagoPolicy(Module):
@@ -60,7 +64,7 @@ class AmagoPolicy(Module):
     def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
         parameters, carry = self._parameters_at(carry, step)
         action = self.distribution.act(parameters, rng)
-        if self.spec.action.kind == "box":
+        if self.spec.action.low:
             action = from_unit_box(action, self.spec.action)
         return Decision(action, carry, {})
 
@@ -96,10 +100,15 @@ def _make_distribution(spec: Spec, continuous: str) -> Distribution:
     action = spec.action
     if action.kind in ("discrete", "multi_discrete"):
         return ClippedCategorical(action)
+    if action.kind == "mixed":
+        choices, box = action.halves
+        return Mixed(ClippedCategorical(choices), _box_distribution(box, continuous))
     if spec.masked:
-        raise InputError("amago obeys action masks only for Discrete and MultiDiscrete actions.")
-    if action.kind == "multi_binary":
-        return Bernoulli(len(action.sizes))
+        raise InputError("amago obeys no action mask for MultiBinary actions. Use MultiDiscrete.")
+    return Bernoulli(len(action.sizes)) if action.kind == "multi_binary" else _box_distribution(action, continuous)
+
+
+def _box_distribution(action: ActionSpec, continuous: str) -> Distribution:
     if not np.isfinite([action.low, action.high]).all():
         raise InputError("amago needs finite bounds on a Box of actions.")
     if continuous == "mixture":

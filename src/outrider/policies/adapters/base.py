@@ -17,7 +17,7 @@ from outrider.core.spec import ActionSpec, Spec, check_fit
 from outrider.core.step import Step
 from outrider.data.formats import vpt_files
 from outrider.nets.action_scale import ActionScale
-from outrider.nets.distributions import GaussianHead
+from outrider.nets.heads import GaussianHead
 from outrider.nets.layers import action_features, array, tensors
 from outrider.nets.vpt import Sizes
 from outrider.policies import stored

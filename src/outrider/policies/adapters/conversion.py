@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from outrider.core.errors import InputError
 from outrider.core.spec import ActionSpec, Spec
 from outrider.nets.action_scale import ActionScale
-from outrider.nets.distributions import CategoricalHead, GaussianHead
 from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser
+from outrider.nets.heads import CategoricalHead, GaussianHead, Head
 from outrider.nets.layers import ACTIVATIONS, Tensors, array
 from outrider.nets.mlp import MLP
 from outrider.nets.vpt import VPT, Socket, VPTMemory
@@ -42,7 +43,9 @@ def correction_network(spec: Spec, std: float) -> Network:
     """A new network whose output is zero, to correct a policy that cannot be taken apart."""
     encoder = Encoder(spec, EncoderSettings())
     action = spec.action
-    head: CategoricalHead | GaussianHead
+    if action.kind == "mixed":
+        raise InputError("Mixed actions can be fine-tuned only from a base of ppo, rnd, bc or finetune.")
+    head: Head
     if action.kind == "box":
         head = GaussianHead(encoder.width, action, float(np.log(std)))
         nn.init.zeros_(head.mean.weight)
@@ -57,7 +60,7 @@ def _from_parts(
     encoder: Encoder,
     memory: Any,
     before_head: list[nn.Module],
-    head: CategoricalHead | GaussianHead,
+    head: Head,
 ) -> Network:
     width = (memory or encoder).width
     stages = _stages(normaliser, encoder)
@@ -69,13 +72,11 @@ def _from_parts(
     return _memoryless(stages, head, width)
 
 
-def _around_blocks(
-    front: list[nn.Module], memory: VPTMemory, final: list[nn.Module], head: CategoricalHead | GaussianHead
-) -> Network:
+def _around_blocks(front: list[nn.Module], memory: VPTMemory, final: list[nn.Module], head: Head) -> Network:
     return Network([*front, memory.entry], memory.core, [memory.final, *final], head, memory.width)
 
 
-def _memoryless(stages: list[nn.Module], head: CategoricalHead | GaussianHead, width: int) -> Network:
+def _memoryless(stages: list[nn.Module], head: Head, width: int) -> Network:
     last = max(len(stages) - 2, 1)
     return Network(stages[:last], None, stages[last:], head, width)
 

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from outrider.core.protocols import Carry
-from outrider.nets.distributions import CategoricalHead, GaussianHead
+from outrider.nets.heads import Head
 from outrider.nets.layers import Module, Tensors, orthogonal
 from outrider.nets.vpt import Socket
 from outrider.policies.adapters.settings import TuneSettings
@@ -39,7 +39,7 @@ class Network(Module):
         front: list[nn.Module],
         memory: nn.Module | None,
         final: list[nn.Module],
-        head: CategoricalHead | GaussianHead,
+        head: Head,
         width: int,
     ) -> None:
         super().__init__()

@@ -41,6 +41,7 @@ def render(title: str, collection: RunRecords, summary: Summary, panels: list[Pa
     different, shared = tables.settings(collection)
     sections = {
         "Results": _results(collection, summary),
+        "Your own quantities": _table(tables.quantities(collection), by_task=True),
         "Failed runs": _table(tables.failures(collection), "failures"),
         "Learning curves": _CURVES if panels else "<p>No run has logged anything yet.</p>",
         "Return by attempt": _ATTEMPTS if data["attempts"] else "",

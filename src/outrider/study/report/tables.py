@@ -7,6 +7,9 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from outrider.study import statistics
 from outrider.study.folder import shown
 from outrider.study.report.records import RunRecords, differing
 from outrider.study.report.summary import Row, Summary
@@ -70,6 +73,18 @@ def results(summary: Summary, costs: bool = True) -> Table:
 def comparisons(summary: Summary) -> Table:
     rows = [[one.arm, one.over, str(one.tasks), interval(one.probability)] for one in summary.comparisons]
     return Table(["Method", "Over", "Tasks", "Probability of improvement"], rows, labels=2)
+
+
+def quantities(collection: RunRecords) -> Table:
+    """Those that `log.info` named: their IQM over the finished runs."""
+    parts = ("last", "mean", "sum")
+    rows = []
+    for (task, arm), records in collection.cells().items():
+        logged = [info for record in records if isinstance(info := record.entry("eval", "test", "info"), dict)]
+        for key in dict.fromkeys(key for info in logged for key in info):
+            columns = (np.array([info[key][part] for info in logged if key in info]) for part in parts)
+            rows.append([task, arm, key, *(interval(statistics.iqm([column])) for column in columns)])
+    return Table(["Task", "Method", "Quantity", "At the last step", "Mean of the steps", "Sum"], rows, labels=3)
 
 
 def runs(collection: RunRecords, score: str) -> Table:
