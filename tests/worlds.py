@@ -96,8 +96,8 @@ class Faulty(Constant):
             os._exit(3)
         if fault == "hang":
             time.sleep(600)
-        if fault == "old_api":
-            return observation, reward, False, {}
+        if fault == "three_values":
+            return observation, reward, False
         changed = {"nan": np.array([0, np.nan]), "shape": np.zeros(3)}.get(fault, observation)
         return changed, {"nan_reward": np.nan, "two_rewards": [1, 2]}.get(fault, reward), *rest
 

@@ -24,7 +24,7 @@ def play(env, **settings):
         ("nan", NonFiniteError, "observation 'obs' of environment 0 is nan at its step 49"),
         ("nan_reward", NonFiniteError, "reward of environment 0 is nan at its step 49"),
         ("shape", InputError, r"'obs' is float64 of shape \(3,\), but its space declares shape \(2,\)"),
-        ("old_api", InputError, "returned 4 values"),
+        ("three_values", InputError, "returned 3 values"),
         ("two_rewards", InputError, "reward must be one number"),
     ],
 )

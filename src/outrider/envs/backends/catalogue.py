@@ -17,7 +17,7 @@ from outrider.core import imports, locations
 from outrider.core.errors import InputError, suggest
 from outrider.core.protocols import Split
 from outrider.envs import tasks
-from outrider.envs.backends import atari
+from outrider.envs.backends import atari, meta_world
 from outrider.envs.backends.minigrid import is_minigrid, with_minigrid_settings
 from outrider.envs.backends.montezuma import MontezumaRoom
 from outrider.envs.backends.named_wrappers import with_wrappers
@@ -50,6 +50,8 @@ def _episodes_factory(settings: EnvSettings, render: bool, split: Split) -> Call
     name = settings.id
     if render:
         _render_off_screen()
+    if meta_world.is_benchmark(name):
+        return partial(meta_world.make, settings, render, split)
     if name in atari.FIRST_ROOM:
         if unknown := sorted(settings.kwargs.keys() - {"view", "boxes"}):
             raise InputError(f"{name} takes view and boxes in env.kwargs, not {unknown[0]}. See also env.atari.")
@@ -79,6 +81,8 @@ def gymnasium_ids() -> list[str]:
     for module in ("ale_py", "minigrid", "popgym"):
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
+    with contextlib.suppress(InputError):
+        return sorted([*meta_world.benchmark_ids(), *gymnasium.registry])
     return sorted(gymnasium.registry)
 
 
