@@ -9,6 +9,7 @@ from outrider.collection.episodes import summarise
 from outrider.core.spec import ActionSpec
 from outrider.envs.gym_trials import GymTrials
 from outrider.envs.tasks.single import TaskEnv
+from outrider.envs.wrappers.common import innermost
 from outrider.envs.wrappers.history import action_rows
 from outrider.evaluation.sharing import play
 from tests import worlds
@@ -65,6 +66,20 @@ def test_without_a_hook_the_seed_is_the_task():
     for t, episode in rollout.episodes:
         length = worlds.Counter.length(int(names[t, episode["slot"]]))
         assert episode["attempts"] == [length * (length + 1) / 2] * 3
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"), [(lambda: Drawn(1), {"trial": 2}), (world("Counter"), {}), (world("Counter"), {"workers": 2})]
+)
+def test_slots_keep_the_tasks_that_they_are_given_even_across_a_resume(env, settings):
+    with closing(outrider.make_envs(env, 3, **settings)) as envs:
+        innermost(envs).keep_tasks(np.array([7, 8, 7]))
+        shown = run(envs, 25).obs["obs"][..., 0]
+        state = envs.state_dict()
+    assert (shown == shown[0]).all() and shown[0, 0] == shown[0, 2] != shown[0, 1]
+    with closing(outrider.make_envs(env, 3, **settings)) as resumed:
+        resumed.load_state_dict(state)
+        assert (run(resumed, 25).obs["obs"][..., 0] == shown[0]).all()
 
 
 def test_a_hook_draws_one_task_for_each_trial_and_attempts_still_differ():

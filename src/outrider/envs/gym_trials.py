@@ -31,6 +31,8 @@ class GymTrials(gymnasium.Wrapper):
         self._rules = Rules(attempts, steps, boundary)
         self._draws = env.has_wrapper_attr("draw_task")
         self._seeds = np.random.default_rng()
+        self.kept_task: int | None = None
+        """If set, every trial has the task of this seed, whatever `reset` is given."""
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
@@ -39,7 +41,8 @@ class GymTrials(gymnasium.Wrapper):
         self._options = options
         self._attempt = self._step = 0
         self._waiting: tuple[Any, dict[str, Any]] | None = None
-        self._name = self.env.get_wrapper_attr("draw_task")(self._seeds) if self._draws else None
+        rng = self._seeds if self.kept_task is None else np.random.default_rng(self.kept_task)
+        self._name = self.env.get_wrapper_attr("draw_task")(rng) if self._draws else None
         return self._start_attempt()
 
     def step(self, action: Any) -> Outcome:
@@ -94,7 +97,8 @@ class GymTrials(gymnasium.Wrapper):
         return start if self._rules.boundary == "restart" else final, final_info | mask
 
     def _start_attempt(self) -> tuple[Any, dict[str, Any]]:
-        seed = seeds.derive(self._seed, self._attempt) >> 32 if self._draws else self._seed
+        task = self._seed if self.kept_task is None else self.kept_task
+        seed = seeds.derive(self._seed, self._attempt) >> 32 if self._draws else task
         return self.env.reset(seed=seed, options=self._options)
 
     def _facts(self, attempt: int, over: bool) -> dict[str, Any]:
@@ -132,6 +136,13 @@ class Family(gymnasium.Wrapper):
     def close(self) -> None:
         for env in self.members.values():
             env.close()
+
+
+def keeping_task(env: gymnasium.Env, task: int) -> GymTrials:
+    """From its next reset on, `env` plays the task that `reset(seed=task)` or `draw_task(default_rng(task))` gives."""
+    trials = env if isinstance(env, GymTrials) else GymTrials(env, attempts=1)
+    trials.kept_task = task
+    return trials
 
 
 def layers_of(env: gymnasium.Env) -> Iterator[gymnasium.Env]:

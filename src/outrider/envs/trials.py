@@ -121,6 +121,7 @@ class Trials:
         self._seed = seed
         self._renders = render
         self._rng = seeds.stream(seed, "noise")
+        self._tasks: list[int] = []
         attempt, attempt_step, trial_step, trial = np.zeros((4, self.count), np.int64)
         self._progress = Progress(attempt, attempt_step, trial_step, trial, np.zeros(self.count, bool))
 
@@ -141,6 +142,10 @@ class Trials:
 
     def task_names(self) -> list[str]:
         return list(self.task.names)
+
+    def keep_tasks(self, tasks: np.ndarray) -> None:
+        """Each slot plays only the task of its seed here. Call `reset` next."""
+        self._tasks = tasks.tolist()
 
     def reset(self) -> Step:
         self._start_trials(np.ones(self.count, bool))
@@ -189,17 +194,20 @@ class Trials:
 
     def state_dict(self) -> dict[str, Any]:
         progress = {name: array.copy() for name, array in vars(self._progress).items()}
-        return {"progress": progress, "noise": self._rng.bit_generator.state, "task": self.task.state_dict()}
+        noise = self._rng.bit_generator.state
+        return {"progress": progress, "noise": noise, "task": self.task.state_dict(), "tasks": self._tasks}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._progress = Progress(**{name: array.copy() for name, array in state["progress"].items()})
         self._rng.bit_generator.state = state["noise"]
+        self._tasks = state.get("tasks", [])
         self.task.load_state_dict(state["task"])
 
     def _start_trials(self, slots: np.ndarray) -> None:
         progress = self._progress
         for slot in np.flatnonzero(slots).tolist():
-            self.task.draw(slot, seeds.stream(self._seed, slot, int(progress.trial[slot])))
+            source = (self._tasks[slot], "task") if self._tasks else (self._seed, slot, int(progress.trial[slot]))
+            self.task.draw(slot, seeds.stream(*source))
         progress.trial += slots
         progress.attempt[slots] = progress.trial_step[slots] = progress.is_idle[slots] = 0
         self._start_attempts(slots)

@@ -15,7 +15,7 @@ from outrider.core.spec import MASK
 from outrider.core.step import Arrays, Step
 from outrider.envs import normalisers
 from outrider.envs.backends.old_gym import with_two_ends
-from outrider.envs.gym_trials import layers_of, members_of
+from outrider.envs.gym_trials import keeping_task, layers_of, members_of
 from outrider.envs.infos import FACTS, Facts, batch_facts, batch_infos, facts_of
 from outrider.envs.settings import EnvSettings
 from outrider.envs.spaces import Translator
@@ -49,6 +49,7 @@ class GymEnvs:
         self._rows: list[Arrays] = [{} for _ in slots]
         self._starts: list[np.ndarray | None] = [None] * self.count
         self._next_start: np.ndarray | None = None
+        self._tasks: list[int] = []
         self._seconds = 0.0
         self._steps = 0
         env = self._envs[0]
@@ -79,6 +80,11 @@ class GymEnvs:
         """The first environment's attribute of this name, from under any wrappers. None if it has none."""
         env = self._envs[0]
         return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+
+    def keep_tasks(self, tasks: np.ndarray) -> None:
+        """Each slot plays only the task of its seed here. Call `reset` next."""
+        self._tasks = tasks.tolist()
+        self._envs = [keeping_task(env, task) for env, task in zip(self._envs, self._tasks, strict=True)]
 
     def check_apart_from(self, other: "GymEnvs") -> None:
         self._refuse_shared([*self._envs, *other._envs])
@@ -146,11 +152,14 @@ class GymEnvs:
             "episodes": list(self._episodes),
             "actions": [np.array(actions) for actions in self._actions],
             "starts": list(self._starts),
+            "tasks": self._tasks,
             "digests": [digest(row) for row in self._rows],
             "replay_seconds": sum(map(len, self._actions)) * self._seconds / max(self._steps, 1),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state.get("tasks"):
+            self.keep_tasks(np.array(state["tasks"]))
         try:
             self._replay(state)
         finally:

@@ -38,6 +38,9 @@ class WorkerEnvs:
     def task_names(self) -> list[str]:
         return self._call("task_names")[0]
 
+    def keep_tasks(self, tasks: np.ndarray) -> None:
+        self._call("keep_tasks", [tasks[slots] for slots in self._slots])
+
     def reset(self) -> Step:
         return _merge(self._call("reset"))
 
