@@ -63,6 +63,7 @@ RUNS = {
     "varibad": [OWN_TASK["varibad"] | BONUS | {"explore.schedule": "episodes"}, OWN_TASK["varibad"] | POINT],
     "subgoals": [
         Q_LEARNING,
+        BOX | {"sac": {"batch_size": 4, "cql": 1}, "net.critic_hidden": 8},
         SUBGOALS | {"high": "hdqn", "hdqn.explore": {"random_steps": 1, "schedule": "episodes"}},
         SUBGOALS | {"high": "dagger", "dagger": {"least_labels": 1, "every": 1}},
         SUBGOALS | {"high": "planner", "mastery.window": 1},

@@ -30,7 +30,7 @@ TAKES = {
     "sac": Takes(OBSERVATIONS, ("box",), "needs Box actions"),
     "bc": Takes(OBSERVATIONS, ACTIONS),
     "amago": Takes(OBSERVATIONS, ACTIONS),
-    "subgoals": Takes(OBSERVATIONS, ("discrete",), "needs Discrete actions"),
+    "subgoals": Takes(OBSERVATIONS, ("discrete", "box"), "needs Discrete or Box actions"),
     "finetune": Takes(OBSERVATIONS, ACTIONS),
     "skipper": Takes(refusal="need a state space"),
     "leap": Takes(refusal="need a state space"),

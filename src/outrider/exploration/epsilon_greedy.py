@@ -69,7 +69,11 @@ class EpsilonGreedy:
 
     def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
         assert rng is not None
-        is_random, random_actions = self._draw(step, rng)
+        return self.act_in(slice(None), carry, step, rng)
+
+    def act_in(self, slots: slice | list[int], carry: Carry, step: Step, rng: np.random.Generator) -> Decision:
+        """For a step that holds only these of its environments."""
+        is_random, random_actions = self._draw(slots, step, rng)
         if not carry and is_random.all():  # with nothing to remember, the network need not run
             return Decision(random_actions, carry, {})
         return override(self._policy, self._ask_policy(carry, step, rng, is_random), is_random, random_actions)
@@ -87,23 +91,27 @@ class EpsilonGreedy:
         """The actions of the slots that are `is_random` will not be used."""
         return self._policy.act(carry, step, None if self._greedy else rng)
 
-    def _draw(self, step: Step, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def _draw(self, slots: slice | list[int], step: Step, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Which slots act at random at this step, and with what. It moves the clocks."""
         settings = self._settings
         count = len(step.first)
         mask = step.obs.get(MASK)
+        held = self._held[slots].copy()
+        remaining = self._remaining[slots]
         if settings.schedule == "episodes" and self.steps > settings.random_steps:
             self._episodes += int(np.count_nonzero(step.last))
         is_random = starting = rng.random(count) < self.epsilon
-        if settings.max_hold > 1 and np.count_nonzero(self._remaining):
-            holding = (self._remaining > 0) & ~step.first
+        if settings.max_hold > 1 and np.count_nonzero(remaining):
+            holding = (remaining > 0) & ~step.first
             if mask is not None:
-                holding &= self._spec.allowed(self._held, mask)
+                holding &= self._spec.allowed(held, mask)
             is_random = starting | holding
             starting = starting & ~holding
-            self._remaining = (self._remaining - 1) * holding
+            remaining = (remaining - 1) * holding
         if np.count_nonzero(starting):
-            self._held[starting] = uniform_actions(self._spec, count, mask, rng)[starting]
-            self._remaining[starting] = np.searchsorted(self._hold_thresholds, rng.random(count))[starting]
+            held[starting] = uniform_actions(self._spec, count, mask, rng)[starting]
+            remaining[starting] = np.searchsorted(self._hold_thresholds, rng.random(count))[starting]
+        self._held[slots] = held
+        self._remaining[slots] = remaining
         self.steps += count
-        return is_random, self._held.copy()
+        return is_random, held

@@ -14,7 +14,7 @@ from outrider.core.step import Step
 from outrider.nets import host
 from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser, has_images
 from outrider.nets.layers import Module, array, orthogonal, tensors
-from outrider.nets.memory import make_memory
+from outrider.nets.memory import MemorySettings, make_memory
 from outrider.nets.stacked import StackedMLP
 from outrider.policies.recurrent import ReplayedMemorySettings, features_of, remember_histories, remember_step
 from outrider.replay.batches import Histories, Observations
@@ -24,10 +24,16 @@ LOG_STD_RANGE = (-20.0, 2.0)
 
 
 @dataclass(frozen=True)
-class SACNetworkSettings(EncoderSettings):
+class FeedForwardSACSettings(EncoderSettings):
     critics: int = setting(2, "size of the ensemble, whose minimum is used", least=1)
     critic_hidden: tuple[int, ...] = setting((256, 256), "hidden layers of each critic", least=1)
     reach: float = setting(10.0, "half the range given to an action whose bound is infinite", above=0)
+
+
+@dataclass(frozen=True)
+class SACNetworkSettings(FeedForwardSACSettings):
+    """For a method that replays sequences, and so can train a memory."""
+
     memory: ReplayedMemorySettings = group(
         ReplayedMemorySettings(), "memory after the encoder; the critics have their own"
     )
@@ -39,14 +45,14 @@ class SquashedPolicy(Module):
     centre: Tensor
     radius: Tensor
 
-    def __init__(self, spec: Spec, settings: SACNetworkSettings) -> None:
+    def __init__(self, spec: Spec, settings: FeedForwardSACSettings) -> None:
         super().__init__()
         if spec.action.kind != "box":
             other = "dqn" if spec.action.kind == "discrete" else "ppo"
             raise InputError(f"SAC needs Box actions, and these are {spec.action.kind}. Try {other}.")
         self.normaliser = Normaliser(spec, settings.normalise)
         self.encoder = Encoder(spec, settings)
-        self.memory = make_memory(self.encoder.width, settings.memory)
+        self.memory = make_memory(self.encoder.width, _memory_of(settings))
         self.head = orthogonal(nn.Linear((self.memory or self.encoder).width, 2 * spec.action.width), gain=0.01)
         self._low, self._high = _finite_bounds(np.array(spec.action.low), np.array(spec.action.high), settings.reach)
         for name, value in {"centre": self._high + self._low, "radius": self._high - self._low}.items():
@@ -96,12 +102,12 @@ class Critics(nn.Module):
     (Ni et al. 2022, arXiv 2110.05038).
     """
 
-    def __init__(self, spec: Spec, settings: SACNetworkSettings) -> None:
+    def __init__(self, spec: Spec, settings: FeedForwardSACSettings) -> None:
         super().__init__()
-        if settings.memory.kind == "none":
+        if _memory_of(settings).kind == "none":
             settings = replace(settings, hidden=(256,) if has_images(spec) else ())
         self.encoder = Encoder(spec, settings)
-        self.memory = make_memory(self.encoder.width, settings.memory)
+        self.memory = make_memory(self.encoder.width, _memory_of(settings))
         inputs = self.encoder.width + (self.memory.width if self.memory else 0) + spec.action.width
         self.ensemble = StackedMLP(settings.critics, (inputs, *settings.critic_hidden, 1))
 
@@ -115,6 +121,10 @@ class Critics(nn.Module):
         """Values [critics, ..., N] of encoded observations [N, width] and actions [..., N, A]."""
         joined = torch.cat([features.expand(*action.shape[:-1], -1), action], dim=-1)
         return self.ensemble(joined.flatten(0, -2), frozen).view(-1, *action.shape[:-1])
+
+
+def _memory_of(settings: FeedForwardSACSettings) -> MemorySettings:
+    return settings.memory if isinstance(settings, SACNetworkSettings) else MemorySettings()
 
 
 def _finite_bounds(low: np.ndarray, high: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:

@@ -7,10 +7,15 @@ from outrider.envs.make import ignored_env_settings
 
 
 def note_ignored_settings(config: TrainConfig) -> None:
+    of_env = {f"env.{name}": reason for name, reason in ignored_env_settings(config.env).items()}
+    note_if_changed(config, of_env | config.ignored_settings())
+
+
+def note_if_changed(config: TrainConfig, reasons: dict[str, str]) -> None:
+    """`reasons` has the settings and groups that cannot act."""
     defaults = flatten(type(config)())
     changed = [name for name, value in flatten(config).items() if value != defaults[name] and not _is_off(value)]
-    of_env = {f"env.{name}": reason for name, reason in ignored_env_settings(config.env).items()}
-    for ignored, reason in (of_env | config.ignored_settings()).items():
+    for ignored, reason in reasons.items():
         if names := [name for name in changed if f"{name}.".startswith(f"{ignored}.")]:
             note(f"{', '.join(names)} {'has' if len(names) == 1 else 'have'} no effect, since {reason}.")
 

@@ -41,6 +41,15 @@ class Lock(gym.Env):
         return np.array([self.place, self.lives])
 
 
+class Dial(Lock):
+    """The same with a Box: the dial's two sides are the digits, and its middle waits."""
+
+    action_space = gym.spaces.Box(-1, 1, (1,), np.float32)
+
+    def step(self, action):
+        return super().step(int(action[0] > 0) if abs(action[0]) > 0.2 else 2)
+
+
 def at(place):
     return SubGoal(f"place {place}", lambda step: step.info["place"] == place)
 

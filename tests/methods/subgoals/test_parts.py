@@ -168,14 +168,14 @@ def settle(planner, succeeds=lambda goal: True):
     attempts = np.zeros(7)
     for episode in range(1, 5_000):
         for number in range(51):
-            if (goal := planner.choose(None, number)) is None:
+            if (goal := planner.choose(0, None, number)) is None:
                 break
             attempts[goal] += 1
             if not planner.observe_outcome(
-                AttemptOutcome(goal, succeeds(goal), False, succeeds(goal) and attempts[goal] > 100, 0, None)
+                0, AttemptOutcome(goal, succeeds(goal), False, succeeds(goal) and attempts[goal] > 100, 0, None)
             ):
                 break
-        planner.end_episode()
+        planner.end_episode(0)
         if planner.is_finished(False, False):
             return episode
 
@@ -196,6 +196,15 @@ def test_the_planner_settles_on_the_seven_sub_goals_in_order(seed):
 def test_a_move_that_keeps_failing_is_banned_and_the_plan_stops_short():
     planner = planner_of(0, followed := [], ban_failures=20)
     assert settle(planner, succeeds=lambda goal: goal != 4) and followed[-1] == [0, 1, 2]
+
+
+def test_an_episode_ends_if_another_has_changed_the_plan_under_it():
+    moves = [SymbolicMove(0, 1, "a"), SymbolicMove(1, 2, "b"), SymbolicMove(0, 1, "b")]
+    planner = Planner(moves, ["a", "b"], PlannerSettings(), np.random.default_rng(0), lambda order: None, env_count=2)
+    planner.now.plan = [0, 1]
+    assert planner.choose(0, None, 0) == 0
+    planner.now.plan = [2, 1]
+    assert [planner.choose(1, None, 0), planner.choose(0, None, 1), planner.choose(1, None, 1)] == [1, None, 1]
 
 
 def test_the_plan_is_the_shortest_with_a_total_above_the_threshold_that_is_not_zero():

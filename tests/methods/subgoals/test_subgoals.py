@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import outrider
+from outrider import registry
 from outrider.cli.main import main
 from outrider.core.imports import resolve
 from outrider.envs.backends.gym_envs import GymEnvs
@@ -31,6 +32,10 @@ SMALL = {
     "eval": {"every": 0, "episodes": 1},
     "log": {"tensorboard": False, "every": 100},
 }
+
+SEVERAL = {"env.count": 4, "steps": 1_500, "mastery.rate": 1}  # so low a bar as SMALL's freezes some seeds too soon
+DIAL = {"env.id": f"{LOCK}:Dial", "net.critic_hidden": 32}
+DIAL |= {"sac": {"batch_size": 32, "lr": 1e-2, "tau": 0.2, "gamma": 0.8, "temperature": 0.1}}
 
 
 def train(goals="SHORT", **settings):
@@ -94,19 +99,51 @@ def test_each_high_level_learns_the_order_and_the_stored_policy_follows_it(high)
         outrider.load(result["folder"])
 
 
+@pytest.mark.parametrize(("high", "bar"), [("dagger", 1), ("planner", 0.9)])  # a plan grows only by mastery
+def test_several_environments_learn_the_order_together(high, bar):
+    result = train(high=high, **SEVERAL | {"mastery": {"rate": bar, "window": 20}})
+    assert success(result) == 1 and result["env_steps"] == sum(goal["steps"] for goal in result["subgoals"])
+
+
+def test_sac_controllers_open_a_lock_with_a_dial_once_they_have_learnt():
+    result = train(out="run", **DIAL | SEVERAL)
+    assert success(result) == 1
+    assert "dqn.batch_size, dqn.gamma, dqn.lr, dqn.tau have no effect" in Path("run/log.txt").read_text()
+    assert success(train(steps=50, **DIAL)) == 0
+
+
+def test_workers_give_the_same_run():
+    for workers in (0, 2):
+        train(out=str(workers), steps=100, **{"env.count": 2, "env.workers": workers})
+    assert same_weights("0", "2")
+
+
+def test_the_small_preset_shares_the_episode_out_and_sets_only_the_learner_that_is_used():
+    def small(env):
+        return registry.configure("subgoals", "small", settings={"env": env, "goals": f"{LOCK}:SHORT"})
+
+    usual = registry.configure("subgoals")
+    box, discrete = small("Pendulum-v1"), small("CartPole-v1")
+    assert (box.allowance, discrete.allowance) == (66, 150)
+    assert box.dqn == usual.dqn != discrete.dqn and discrete.sac == usual.sac != box.sac
+
+
 def test_dagger_fails_if_its_classifier_is_never_trained(monkeypatch):
     monkeypatch.setattr(Dagger, "_pass_over_labels", lambda _: None)
     assert success(train(high="dagger", steps=1_500, **{"dagger.temperature": 100})) == 0
 
 
-def test_success_and_death_are_terminal_and_paid_and_a_timeout_is_neither(monkeypatch):
+@pytest.mark.parametrize("count", [1, 3])
+def test_success_and_death_are_terminal_and_paid_and_a_timeout_is_neither(monkeypatch, count):
     rings = []
     spy(monkeypatch, Replay, "add", lambda replay, *_: replay.ring in rings or rings.append(replay.ring))
-    train(steps=600, allowance=3, death_reward=-1, **{"explore.random_steps": 1_000, "replay.capacity": 1_000})
+    settings = {"explore.random_steps": 1_000, "replay.capacity": 1_000, "env.count": count}
+    train(steps=600, allowance=3, death_reward=-1, **settings)
     for ring, (begin, end) in zip(rings, [(0, 2), (2, 4)], strict=False):
         index = ring.index(np.arange(ring.size))
         reward, last, terminal, age = (ring.columns[key][index] for key in ("reward", "last", "terminal", "age"))
         place, led_to = (part(index)["obs"].argmax(-1) for part in (ring.observations, ring.next_observations))
+        assert set(led_to[reward != -1] - place[reward != -1]) == {0, 1}  # each step led to its own environment's next
         assert (place[age == 0] == begin).all() and ((reward == 1) == (led_to == end)).all()
         assert set(reward) == {-1, 0, 1} and (led_to[reward == -1] == 0).all()
         assert (terminal == (reward != 0)).all() and (last == (terminal | (age == 2))).all() and (last > terminal).any()
@@ -134,9 +171,11 @@ def test_a_frozen_controller_plays_on_but_neither_stores_nor_learns(monkeypatch)
         {"starts.share": 0.8, "bonus": {"kind": "rnd", "width": 8, "gate": True}},
         {"high": "hdqn", "env.kwargs.pictures": True, "env.frames": 2},
         {"high": "dagger"},
+        {"high": "planner", "starts.share": 0.8, "env.count": 3},
         {"high": "planner", "starts.share": 0.5},
+        {"high": "hdqn", "env.count": 4, "explore.max_hold": 3, "collect_steps": 16} | DIAL,
     ],
-    ids=["starts and bonus", "hdqn on frames", "dagger", "planner"],
+    ids=["starts and bonus", "hdqn on frames", "dagger", "several with starts", "planner", "several with a box"],
 )
 def test_an_extended_run_equals_an_unbroken_one(settings):
     settings |= {"mastery.rate": 0.5, "mastery.window": 15, "explore.epsilon_steps": 50}
@@ -164,9 +203,9 @@ def test_dropping_the_replays_keeps_what_was_mastered():
         ({"goals": "ONE_VERDICT"}, "one truth value for each environment"),
         ({"goals": "MISREAD"}, "'gold' reads 'gold'.*'place'"),
         ({"goals": "THE_END", "high": "planner", "planner.moves": f"{LOCK}:SHORTCUT"}, "needs the sub-goal 'place 2'"),
-        ({"env.count": 4}, "one environment"),
+        ({"env.count": 4, "env.workers": 2}, "cannot share a worker"),
+        ({"env.count": 4, "record": True}, "records only one"),
         ({"replay.capacity": 1e12}, "for each sub-goal"),
-        ({"goals": "THE_END", "env": "Pendulum-v1"}, "needs Discrete actions"),
         ({"goals": "THE_END", "env": "CartPole-v1", "starts": 0.5}, "method save_state"),
     ],
 )

@@ -1,6 +1,6 @@
-"""Training one sub-goal's Q-network, until it is mastered and frozen."""
+"""Training one sub-goal's policy, until it is mastered and frozen."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,12 +9,17 @@ import numpy as np
 from outrider.collection.rollout import Move
 from outrider.core.protocols import Compiler, Metrics
 from outrider.core.spec import Spec
-from outrider.core.step import Step
+from outrider.core.step import Step, concatenate
 from outrider.exploration.epsilon_greedy import EpsilonGreedy
 from outrider.learners.dqn import DQN
+from outrider.learners.sac import SAC
+from outrider.learners.value_learning import Learner, ValueSettings
+from outrider.methods.subgoals.held_steps import HeldSteps
 from outrider.methods.subgoals.mastery import SuccessWindow
+from outrider.methods.subgoals.policy import ControllerPolicy
 from outrider.methods.subgoals.settings import SubgoalsConfig
 from outrider.policies.q_network import QPolicy
+from outrider.policies.sac_networks import Critics
 from outrider.runtime.run import Run
 from outrider.training.online_replay import Replay
 from outrider.training.replay_trainer import ReplayTrainer
@@ -32,22 +37,37 @@ class ControllerCounts:
 class ControllerLearner:
     """What a controller needs only between its first attempt and its mastery."""
 
-    def __init__(self, policy: QPolicy, spec: Spec, config: SubgoalsConfig, run: Run, compiler: Compiler) -> None:
-        self.explorer = EpsilonGreedy(policy, spec.action, 1, config.explore, greedy=True)
-        self.replay = replay = Replay(run, spec, config.env, config.replay, config.bonus)
-        learner = DQN(policy.network, config.dqn, compiler)
+    def __init__(
+        self, policy: ControllerPolicy, spec: Spec, config: SubgoalsConfig, run: Run, compiler: Compiler
+    ) -> None:
+        count = config.env.count
+        self.explorer = EpsilonGreedy(policy, spec.action, count, config.explore, greedy=isinstance(policy, QPolicy))
+        self.held = HeldSteps(count)
+        self.replay = replay = Replay(run, spec, replace(config.env, count=1), config.replay, config.bonus)
+        learner: Learner
+        settings: ValueSettings
+        if isinstance(policy, QPolicy):
+            settings = config.dqn
+            learner = DQN(policy.network, config.dqn, compiler)
+        else:
+            settings = config.sac
+            learner = SAC(policy, Critics(spec, config.net).to(run.device), config.sac, compiler)
         rewards = replay.bonus.rewards if replay.bonus else None
         self.trainer = ReplayTrainer(
-            learner, config.dqn, replay.ring, replay.sampler, policy.normaliser, run.device, rewards
+            learner, settings, replay.ring, replay.sampler, policy.normaliser, run.device, rewards
         )
-        parts = {"explorer": self.explorer, "learner": learner, "intrinsic": replay.intrinsic}
+        parts: dict[str, Any] = {"explorer": self.explorer, "learner": learner, "intrinsic": replay.intrinsic}
+        if count > 1:
+            parts["held"] = self.held
         self.parts: dict[str, Any] = {name: part for name, part in parts.items() if part}
 
 
 class Controller:
     """The steps that it is handed are its own: `first` and `last` mark an attempt, and the reward is intrinsic."""
 
-    def __init__(self, policy: QPolicy, spec: Spec, config: SubgoalsConfig, run: Run, compiler: Compiler) -> None:
+    def __init__(
+        self, policy: ControllerPolicy, spec: Spec, config: SubgoalsConfig, run: Run, compiler: Compiler
+    ) -> None:
         self._policy = policy
         self._config = config
         self._run = run
@@ -60,14 +80,15 @@ class Controller:
     def is_mastered(self) -> bool:
         return self.progress.mastered_at is not None
 
-    def choose(self, step: Step, explores: bool, rng: np.random.Generator) -> np.ndarray:
+    def choose(self, slots: list[int], step: Step, explores: bool, rng: np.random.Generator) -> np.ndarray:
+        """The actions of these environments, whose rows `step` holds."""
         if not self.learning and not self.is_mastered:
             self.learning = self._start_learning()
         if self.learning and explores:
-            return self.learning.explorer.act({}, step, rng).action
+            return self.learning.explorer.act_in(slots, {}, step, rng).action
         return self._policy.act({}, step, None).action
 
-    def learn(self, move: Move) -> None:
+    def learn(self, slot: int, move: Move) -> None:
         config = self._config
         run = self._run
         learning = self.learning
@@ -75,9 +96,10 @@ class Controller:
         if not learning:
             return
         is_warm_up = learning.explorer.steps <= config.explore.random_steps
-        learning.replay.add([move], is_warm_up)
-        self._policy.normaliser.update(move.before.obs)
-        if is_warm_up or self.progress.steps % config.collect_steps:
+        if due := learning.held.add(slot, move):
+            learning.replay.add(due, is_warm_up)
+            self._policy.normaliser.update(concatenate([each.before.obs for each in due]))
+        if is_warm_up or not learning.replay.ring.size or self.progress.steps % config.collect_steps:
             return
         with run.timer("learning"):
             for _ in range(config.updates):

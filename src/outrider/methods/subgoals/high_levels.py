@@ -18,30 +18,41 @@ class AttemptOutcome(NamedTuple):
 
 
 class HighLevel(Stateful, Protocol):
-    """It meets only whole episodes from the real start. A death ends one, whatever it says."""
+    """It meets only whole episodes from the real start. A death ends one, whatever it says.
 
-    def choose(self, step: Step, place: int) -> int | None:
+    Each environment has an episode of its own under way, and `slot` says which is meant.
+    """
+
+    def choose(self, slot: int, step: Step, place: int) -> int | None:
         """The sub-goal after `place` attempts of this episode, or None to end the episode."""
 
-    def observe_outcome(self, outcome: AttemptOutcome) -> bool:
+    def observe_outcome(self, slot: int, outcome: AttemptOutcome) -> bool:
         """Returns whether the episode may go on."""
 
-    def end_episode(self) -> None: ...
+    def end_episode(self, slot: int) -> None: ...
 
     def is_finished(self, controllers_are_mastered: bool, episodes_succeed: bool) -> bool: ...
+
+
+def slots_of(state: dict[str, Any], former_place: str = "") -> list[dict[str, Any]]:
+    """What a checkpoint holds for each environment.
+
+    An older one has only one, whose entries stand among its others, or in the table `former_place`.
+    """
+    return state["slots"] if "slots" in state else [state | state.get(former_place, {})]
 
 
 class FixedOrder:
     def __init__(self, goals: int) -> None:
         self._goals = goals
 
-    def choose(self, step: Step, place: int) -> int | None:
+    def choose(self, slot: int, step: Step, place: int) -> int | None:
         return place if place < self._goals else None
 
-    def observe_outcome(self, outcome: AttemptOutcome) -> bool:
+    def observe_outcome(self, slot: int, outcome: AttemptOutcome) -> bool:
         return outcome.reached
 
-    def end_episode(self) -> None:
+    def end_episode(self, slot: int) -> None:
         pass
 
     def is_finished(self, controllers_are_mastered: bool, episodes_succeed: bool) -> bool:

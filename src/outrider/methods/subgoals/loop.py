@@ -1,6 +1,6 @@
 """The method `subgoals`."""
 
-from outrider.collection.collector import STEPS_PER_ITERATION
+from outrider.collection.collector import rounds_per_iteration
 from outrider.config import Method
 from outrider.core.ram import check_memory
 from outrider.core.spec import Spec
@@ -10,28 +10,32 @@ from outrider.methods.subgoals.dagger import Dagger
 from outrider.methods.subgoals.hdqn import MetaController
 from outrider.methods.subgoals.high_levels import FixedOrder, HighLevel
 from outrider.methods.subgoals.planner import Planner
+from outrider.methods.subgoals.players import separate_envs
 from outrider.methods.subgoals.policy import Hierarchy
 from outrider.methods.subgoals.sets import find_moves
 from outrider.methods.subgoals.settings import SubgoalsConfig
+from outrider.methods.subgoals.small import derive
 from outrider.methods.subgoals.training import HierarchyTrainer
 from outrider.replay.store import stored_bytes, stored_shapes
 from outrider.runtime.run import Result, Run
-from outrider.training.envs import training_envs
+from outrider.training.ignored_settings import note_if_changed
 
 
 def train(config: SubgoalsConfig, run: Run) -> Result:
-    envs = training_envs(config, run)
+    batches = separate_envs(config, run)
+    envs = batches[0]
     policy = Hierarchy(config, envs.spec).to(run.device)
+    note_if_changed(config, config.settings_for_other_actions(envs.spec.action.kind))
     names = [goal.name for goal in policy.goals]
     _check_room(config.replay.capacity, len(names), envs.spec)
     high = make_high_level(config, run, policy)
-    training = HierarchyTrainer(config, run, envs, policy, high)
+    training = HierarchyTrainer(config, run, batches, policy, high)
     evaluator = Evaluator.beside(envs, config, run, policy)
     run.track(high=high, training=training, replay=Replays(training.controllers))
     controllers = dict(zip(names, training.controllers, strict=True))
 
     for _ in run.iterations(config.steps, until=training.is_finished):
-        for _ in range(STEPS_PER_ITERATION):
+        for _ in range(rounds_per_iteration(config.env.count)):
             training.advance()
             if training.is_finished():
                 break
@@ -54,12 +58,12 @@ def make_high_level(config: SubgoalsConfig, run: Run, policy: Hierarchy) -> High
     if config.high == "planner":
         moves = find_moves(config.planner.moves, config.goals)
         names = [goal.name for goal in policy.goals]
-        return Planner(moves, names, config.planner, run.rng("choices"), policy.follow)
+        return Planner(moves, names, config.planner, run.rng("choices"), policy.follow, config.env.count)
     if not policy.chooser:
         return FixedOrder(len(policy.goals))
     if config.high == "hdqn":
-        return MetaController(policy.chooser, policy.high_spec, config.hdqn, run)
-    return Dagger(policy.chooser, policy.high_spec, config.dagger, run)
+        return MetaController(policy.chooser, policy.high_spec, config.env.count, config.hdqn, run)
+    return Dagger(policy.chooser, policy.high_spec, config.env.count, config.dagger, run)
 
 
 def _check_room(capacity: int, goals: int, spec: Spec) -> None:
@@ -68,4 +72,4 @@ def _check_room(capacity: int, goals: int, spec: Spec) -> None:
     check_memory(goals * capacity * row, f"A replay of {capacity:,} steps for each sub-goal", "Lower replay.capacity.")
 
 
-METHOD = Method(SubgoalsConfig, train, Hierarchy, reports=("subgoals", "plan"))
+METHOD = Method(SubgoalsConfig, train, Hierarchy, reports=("subgoals", "plan"), derive=derive)

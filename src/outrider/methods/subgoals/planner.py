@@ -10,7 +10,7 @@ import numpy as np
 
 from outrider.core.step import Step
 from outrider.methods.subgoals.goals import SymbolicMove
-from outrider.methods.subgoals.high_levels import AttemptOutcome
+from outrider.methods.subgoals.high_levels import AttemptOutcome, slots_of
 from outrider.methods.subgoals.settings import PlannerSettings
 
 _STEP_REWARD = 10.0
@@ -51,11 +51,14 @@ class MoveValues:
 @dataclass
 class Planning:
     plan: list[int] = field(default_factory=list)
+    is_final: bool = False
+
+
+@dataclass
+class PlannedEpisode:
     executed: list[int] = field(default_factory=list)
-    """In this episode."""
     has_banned: bool = False
     met_unmastered: bool = False
-    is_final: bool = False
 
 
 class Planner:
@@ -68,6 +71,7 @@ class Planner:
         settings: PlannerSettings,
         rng: np.random.Generator,
         follow: Callable[[list[int]], None],
+        env_count: int = 1,
     ) -> None:
         self._moves = moves
         self._settings = settings
@@ -77,27 +81,31 @@ class Planner:
         count = len(moves)
         self.tables = MoveValues([0.0] * count, [0.0] * count, [False] * count, [False] * count, [0] * count)
         self.now = Planning()
+        self._episodes = [PlannedEpisode() for _ in range(env_count)]
         self._replan(threshold=0)
 
-    def choose(self, step: Step, place: int) -> int | None:
-        if place == len(self.now.plan):
+    def choose(self, slot: int, step: Step, place: int) -> int | None:
+        episode = self._episodes[slot]
+        plan = self.now.plan
+        if place >= len(plan) or episode.executed != plan[:place]:  # another episode may have led to a new plan
             return None
-        number = self.now.plan[place]
-        self.now.executed.append(number)
+        number = plan[place]
+        episode.executed.append(number)
         if self._goals[number] is None:
-            self._ban(number)
+            self._ban(number, episode)
         return self._goals[number]
 
-    def observe_outcome(self, outcome: AttemptOutcome) -> bool:
-        number = self.now.executed[-1]
+    def observe_outcome(self, slot: int, outcome: AttemptOutcome) -> bool:
+        episode = self._episodes[slot]
+        number = episode.executed[-1]
         move = self._moves[number]
-        self.now.met_unmastered |= not outcome.is_mastered
+        episode.met_unmastered |= not outcome.is_mastered
         if outcome.reached:
             self.learn(number, move.reward or (-_STEP_REWARD if outcome.is_mastered else _STEP_REWARD), move.target)
             return True
         self.tables.failures[number] += 1
         if not outcome.is_mastered and self.tables.failures[number] > self._settings.ban_failures:
-            self._ban(number)
+            self._ban(number, episode)
         else:
             self.learn(number, -_STEP_REWARD, None)
         return False
@@ -112,25 +120,28 @@ class Planner:
         gain[number] += settings.gain_lr * (reward + self._best(reached) - here - gain[number])
         self.tables.tried[number] = True
 
-    def end_episode(self) -> None:
+    def end_episode(self, slot: int) -> None:
         now = self.now
-        is_due = not (now.met_unmastered or now.is_final) and self._rng.random() < self._settings.replan
+        episode = self._episodes[slot]
+        self._episodes[slot] = PlannedEpisode()
+        is_due = not (episode.met_unmastered or now.is_final) and self._rng.random() < self._settings.replan
         # A mastered controller's rare failure says nothing of the plan, and would lower the threshold.
-        if now.has_banned or (is_due and now.executed == now.plan):
-            self._replan(threshold=sum(self._worth(number) for number in now.executed))
-        now.executed = []
-        now.has_banned = False
-        now.met_unmastered = False
+        if episode.has_banned or (is_due and episode.executed == now.plan):
+            self._replan(threshold=sum(self._worth(number) for number in episode.executed))
 
     def is_finished(self, controllers_are_mastered: bool, episodes_succeed: bool) -> bool:
         return self.now.is_final
 
     def state_dict(self) -> dict[str, Any]:
-        return {"tables": asdict(self.tables), "now": asdict(self.now)}
+        return {"tables": asdict(self.tables), "now": asdict(self.now), "slots": list(map(asdict, self._episodes))}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.tables = MoveValues(**state["tables"])
-        self.now = Planning(**state["now"])
+        self.now = Planning(state["now"]["plan"], state["now"]["is_final"])
+        self._episodes = [
+            PlannedEpisode(saved["executed"], saved["has_banned"], saved["met_unmastered"])
+            for saved in slots_of(state, "now")
+        ]
 
     def _best(self, state: Hashable) -> float:
         values = (value for move, value in zip(self._moves, self.tables.value, strict=True) if move.source == state)
@@ -139,9 +150,10 @@ class Planner:
     def _worth(self, number: int) -> int:
         return math.floor(self.tables.gain[number]) if self.tables.tried[number] else self._settings.optimism
 
-    def _ban(self, number: int) -> None:
+    def _ban(self, number: int, episode: PlannedEpisode) -> None:
         self.learn(number, _BAN_REWARD, None)
-        self.tables.banned[number] = self.now.has_banned = True
+        self.tables.banned[number] = True
+        episode.has_banned = True
 
     def _replan(self, threshold: int) -> None:
         worth = {number: self._worth(number) for number, banned in enumerate(self.tables.banned) if not banned}

@@ -15,8 +15,10 @@ from outrider.methods.subgoals.sets import find_goals
 from outrider.methods.subgoals.settings import SubgoalsConfig
 from outrider.nets.layers import Module, array
 from outrider.policies.q_network import QPolicy
+from outrider.policies.sac_networks import SquashedPolicy
 from outrider.viz.mind import Mind
 
+ControllerPolicy = QPolicy | SquashedPolicy
 _CARRIED = ("goal", "place", "age", "lives", "tries")
 
 
@@ -31,13 +33,14 @@ class Hierarchy(Module):
 
     def __init__(self, config: SubgoalsConfig, spec: Spec) -> None:
         super().__init__()
-        if spec.action.kind != "discrete":
-            raise InputError(f"subgoals needs Discrete actions, and these are {spec.action.kind}.")
+        if spec.action.kind not in ("discrete", "box"):
+            raise InputError(f"subgoals needs Discrete or Box actions, and these are {spec.action.kind}.")
         self.goals = find_goals(config.goals)
         self.spec = spec
         self._config = config
         count = len(self.goals)
-        self._controllers = [QPolicy(spec, config.net) for _ in self.goals]
+        make_controller = SquashedPolicy if spec.action.kind == "box" else QPolicy
+        self._controllers: list[ControllerPolicy] = [make_controller(spec, config.net) for _ in self.goals]
         self.controllers = nn.ModuleList(self._controllers)
         obs = {key: replace(entry, frames=1) for key, entry in spec.obs.items()}
         self.high_spec = Spec(obs, ActionSpec("discrete", (count,)))
@@ -50,7 +53,7 @@ class Hierarchy(Module):
     def follow(self, order: list[int]) -> None:
         self.order.copy_(torch.tensor(order + [-1] * (len(self.order) - len(order))))
 
-    def controller(self, goal: int) -> QPolicy:
+    def controller(self, goal: int) -> ControllerPolicy:
         return self._controllers[goal]
 
     def initial(self, count: int) -> Carry:
@@ -71,7 +74,7 @@ class Hierarchy(Module):
             goal = np.where(begins, named, goal)
             age = age * ~begins
         obs = self.seen(step.obs, age)
-        action = np.zeros(len(goal), np.int64)
+        action = np.zeros((len(goal), *self.spec.action.shape), self.spec.action.dtype)
         for index in np.unique(goal).tolist():
             ours = goal == index
             action[ours] = self._controllers[index].act({}, Step.start(select(obs, ours)), rng).action

@@ -10,9 +10,16 @@ from outrider.envs.settings import EnvSettings
 from outrider.exploration.epsilon_greedy import ExploreSettings
 from outrider.exploration.settings import BonusSettings
 from outrider.learners.dqn import DQNSettings
+from outrider.learners.sac import SACSettings
 from outrider.policies.q_network import QNetworkSettings
+from outrider.policies.sac_networks import FeedForwardSACSettings
 from outrider.replay.samplers import ReplaySettings
 from outrider.runtime.settings import LogSettings
+
+
+@dataclass(frozen=True)
+class NetworkSettings(FeedForwardSACSettings, QNetworkSettings):
+    """Of a Q-network, and for Box actions of an actor and its critics."""
 
 
 @dataclass(frozen=True)
@@ -71,8 +78,10 @@ class SubgoalsConfig(TrainConfig):
     log: LogSettings = group(LogSettings(every=2_000), "logs")
     env: EnvSettings = group(EnvSettings(count=1), "the environment")
     eval: EvalSettings = group(EvalSettings(every=20_000, greedy=True), "validation and test")
-    net: QNetworkSettings = group(QNetworkSettings(activation="relu"), "each controller's, and a learned high level's")
-    dqn: DQNSettings = group(DQNSettings(batch_size=64, lr=5e-4, max_grad_norm=10.0, tau=0.01), "a controller's update")
+    net: NetworkSettings = group(NetworkSettings(activation="relu"), "each controller's, and a learned high level's")
+    dqn: DQNSettings = group(
+        DQNSettings(batch_size=64, lr=5e-4, max_grad_norm=10.0, tau=0.01), "a controller's update, for Discrete actions"
+    )
     replay: ReplaySettings = group(ReplaySettings(prioritised=True), "each controller's replay")
     explore: ExploreSettings = group(
         ExploreSettings(epsilon_steps=10_000), "random actions, by a controller's own steps"
@@ -83,13 +92,34 @@ class SubgoalsConfig(TrainConfig):
     hdqn: MetaSettings = group(MetaSettings(), "h-DQN's meta-controller")
     dagger: DaggerSettings = group(DaggerSettings(), "hg-DAgger's classifier")
     planner: PlannerSettings = group(PlannerSettings(), "the symbolic planner")
+    # A sub-goal pays only 1 and ends the attempt, so at SAC's usual temperature, entropy would pay more than arriving.
+    sac: SACSettings = group(SACSettings(temperature=0.003), "a controller's update, for Box actions")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.env.count != 1:
-            raise InputError("subgoals trains on one environment, whose episodes it ends itself. Use --env.count 1.")
+        if 0 < self.env.workers < self.env.count:
+            raise InputError(
+                "subgoals restarts each environment by itself, so they cannot share a worker. "
+                f"Use --env.workers {self.env.count} or 0, or --env.count {self.env.workers}."
+            )
+        if self.record and self.env.count > 1:
+            raise InputError(
+                "subgoals records only one environment. Use --env.count 1, or `outrider data record` later."
+            )
         if self.env.atari.life_ends_episode:
             raise InputError(
                 "subgoals ends an episode at a lost life by itself. Leave env.atari.life_ends_episode off."
             )
         self.bonus.check_for_replay()
+
+    def settings_for_other_actions(self, kind: str) -> dict[str, str]:
+        """Those that cannot act on a task with this kind of action, each with the reason."""
+        if kind != "box":
+            names = ["sac", "net.critics", "net.critic_hidden", "net.reach"]
+            return dict.fromkeys(names, "the controllers of Discrete actions are DQNs")
+        names = ["dqn"]
+        if self.high != "hdqn":
+            names += ["net.dueling", "net.atoms", "net.value_min", "net.value_max", "net.epsilon"]
+        if self.high not in ("hdqn", "dagger"):
+            names += ["net.streams", "net.init"]
+        return dict.fromkeys(names, "the controllers of Box actions learn by SAC")
