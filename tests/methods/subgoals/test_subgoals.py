@@ -101,7 +101,7 @@ def test_each_high_level_learns_the_order_and_the_stored_policy_follows_it(high)
 
 @pytest.mark.parametrize(("high", "bar"), [("dagger", 1), ("planner", 0.9)])  # a plan grows only by mastery
 def test_several_environments_learn_the_order_together(high, bar):
-    result = train(high=high, **SEVERAL | {"mastery": {"rate": bar, "window": 20}})
+    result = train(high=high, **SEVERAL | {"mastery.rate": bar, "mastery.window": 20})
     assert success(result) == 1 and result["env_steps"] == sum(goal["steps"] for goal in result["subgoals"])
 
 
