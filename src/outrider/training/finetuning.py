@@ -7,7 +7,7 @@ from outrider.collection.collector import Collector
 from outrider.core import archive
 from outrider.core.errors import InputError
 from outrider.core.protocols import Envs
-from outrider.core.settings import group
+from outrider.core.settings import as_table, group
 from outrider.core.spec import Spec
 from outrider.envs.settings import EnvSettings, TaskSettings
 from outrider.evaluation.evaluator import Evaluator
@@ -67,12 +67,18 @@ def finetune(config: TuningConfig, run: Run, envs: Envs, policy: AdaptedPolicy) 
 def _train_base(config: TuningConfig, run: Run) -> str:
     """Returns the folder of its stage."""
     if not config.base.preset:
-        raise InputError("Name the policy to start from: --base RUN, or --base 2x.model --base.weights FILE.")
-    preset = registry.configure("ppo", config.base.preset)
+        raise InputError(
+            "Name the policy to start from: --base RUN, or --base 2x.model --base.weights FILE. "
+            "If you have none, --base.preset small first trains one on this environment."
+        )
+    env = replace(config.env, task=TaskSettings())
+    # The preset may derive settings from the environment, and keeps its own number of copies.
+    of_env = {name: value for name, value in as_table(env).items() if name != "count"}
+    budget = {"steps": config.base.steps} if config.base.steps else {}
+    preset = registry.configure("ppo", config.base.preset, settings={"env": of_env} | budget)
     stage = replace(
         preset,
-        steps=config.base.steps or preset.steps,
-        env=replace(config.env, count=preset.env.count, task=TaskSettings()),
+        env=replace(env, count=preset.env.count),
         eval=replace(config.eval, every=0, videos=0),
         **{name: getattr(config, name) for name in ("seed", "device", "threads", "checkpoint")},
     )

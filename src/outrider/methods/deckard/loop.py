@@ -22,6 +22,7 @@ from outrider.methods.deckard.guide import cleaned, open_guide
 from outrider.methods.deckard.picture import draw_graph
 from outrider.methods.deckard.settings import DeckardConfig
 from outrider.methods.deckard.skills import DeckardPolicy, Skills
+from outrider.methods.deckard.small import derive
 from outrider.methods.deckard.sub_policy_training import train_skill
 from outrider.policies.adapters.base import read_adapter
 from outrider.runtime.run import Result, Run
@@ -124,7 +125,10 @@ def _checked_world(config: DeckardConfig, spec: Spec) -> World:
     if ranks.world_size() > 1:
         raise InputError("deckard cannot share a run between ranks. Start it without torchrun.")
     if INVENTORY not in spec.obs:
-        raise InputError(f"{config.env.id} has no items. Use a world, such as outrider/Crafter-v0.")
+        raise InputError(
+            f"{config.env.id} has no items, and deckard needs a world of them, such as outrider/Crafter-v0. To make it "
+            f"one, count them in the observation's entry {INVENTORY!r} and give it an outrider.World as `world`."
+        )
     with closing(gymnasium_factory(config.env, render=False)()) as env:
         world = world_of(env, config.env.id)
     if spec.action.kind == "box" or len(spec.action.sizes) != len(world.learned) + bool(world.holds):
@@ -163,4 +167,4 @@ def _ready_skills(config: DeckardConfig, run: Run, world: World, spec: Spec) -> 
 
 
 _REPORTS = ("target", "target_verified", "iterations", "exploration_steps", "verified", "sub_policies", "guide_faults")
-METHOD = Method(DeckardConfig, train, DeckardPolicy, reports=_REPORTS)
+METHOD = Method(DeckardConfig, train, DeckardPolicy, reports=_REPORTS, derive=derive)

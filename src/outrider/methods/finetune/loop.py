@@ -1,10 +1,12 @@
 """The method `finetune`: adapters teach a frozen policy a new task (Nottingham et al. 2023, arXiv 2301.12050)."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from outrider.config import Method
 from outrider.core.settings import setting
 from outrider.core.spec import Spec
+from outrider.envs.profile import TaskProfile
 from outrider.evaluation.scoring import score
 from outrider.policies.adapters.base import read_adapter
 from outrider.policies.adapters.policy import AdaptedPolicy
@@ -37,4 +39,9 @@ def train(config: FinetuneConfig, run: Run) -> Result:
     return result | {"base": {"digest": base.digest, "test": base_score}}
 
 
-METHOD = Method(FinetuneConfig, train, make_policy, reports=("kl_to_base", "trained_parameters", "base"))
+def derive(config: FinetuneConfig, task: TaskProfile) -> dict[str, Any]:
+    is_box = task.spec.action.kind == "box"
+    return {"ppo.gamma": task.discount, "ppo.entropy_coef": 0.0 if is_box else 0.01}
+
+
+METHOD = Method(FinetuneConfig, train, make_policy, reports=("kl_to_base", "trained_parameters", "base"), derive=derive)
