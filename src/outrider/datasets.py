@@ -17,7 +17,8 @@ from outrider.core.settings import overlay
 from outrider.core.spec import check_fit
 from outrider.data.dataset import HEADER, Dataset
 from outrider.data.dataset_writer import new_dataset, new_folder
-from outrider.data.formats import borel_layout, minari_export, minari_import, pearl_import
+from outrider.data.formats import borel_layout, minari_export, minari_import, pearl_import, table_import, tables
+from outrider.data.formats.table_settings import TableSettings
 from outrider.data.recording import Recorder, Recording, description
 from outrider.envs.make import make_envs
 from outrider.evaluation.sharing import play, quotas
@@ -30,8 +31,8 @@ __all__ = ["export_borel", "export_minari", "import_data", "import_minari", "inf
 
 
 def info(path: str | Path, **settings: Any) -> dict[str, Any]:
-    """Checks every value, and describes the dataset. It may be BOReL's or PEARL's, with `settings` as for importing."""
-    if (found := format_of(path)) not in ("borel", "pearl", "borel-vae"):
+    """Checks every value, and describes the dataset. It may be a table, BOReL's or PEARL's, as for `import_data`."""
+    if (found := format_of(path)) in ("outrider", "minari"):
         _refuse(settings)
         return Dataset(path).summary() | {"path": str(path)}
     with tempfile.TemporaryDirectory() as aside:
@@ -45,27 +46,39 @@ def format_of(path: str | Path) -> str:
     if (path / HEADER).exists():
         return "outrider"
     signs = {"borel": borel_layout.task_folders, "pearl": pearl_import.buffer_files, "borel-vae": original_vae.epochs}
-    return next((name for name, find in signs.items() if find(path)), "minari")
+    if found := next((name for name, find in signs.items() if find(path)), None):
+        return found
+    return "minari" if minari_import.find_minari(path) else tables.format_of_table(path) or "minari"
 
 
 @caller.undisturbed()
 def import_data(source: str | Path, out: str | Path, format: str = "auto", **settings: Any) -> dict[str, Any]:
-    """From Minari, BOReL's folders or PEARL's buffers; or a VAE that BOReL's code trained.
+    """From a table of steps, Minari, BOReL's folders or PEARL's buffers; or a VAE that BOReL's code trained.
 
-    `settings` give what the files of BOReL and PEARL leave out: `env`, `attempts`, `attempt_steps`, `tasks`, `rows`.
+    `settings` give what the files leave out. For a table they are `env` and the names of its columns, such as `obs` and
+    `action`; for BOReL and PEARL, `env`, `attempts`, `attempt_steps`, `tasks` and `rows`.
     """
     format = format_of(source) if format == "auto" else format
     path = Path(source).expanduser()
     folder = Path(out)
+    if format in tables.FORMATS:
+        _refuse(settings, TableSettings())
+        if settings.get("decimal_comma") and format != "csv":
+            raise InputError(f"decimal_comma is a setting only for CSV files, and {source} is none.")
+        read = table_import.import_table(path, folder.expanduser(), format, overlay(TableSettings(), settings))
+        return info(out) | read
     if format in ("borel", "pearl"):
+        _refuse(settings, borel_layout.ImportSettings())
         convert = borel_layout.import_borel if format == "borel" else pearl_import.import_pearl
         convert(path, folder.expanduser(), overlay(borel_layout.ImportSettings(), settings))
         return info(out)
+    if format == "minari" and path.is_file():
+        raise InputError(f"The name of {source} does not tell its format. Add --format {'|'.join(tables.FORMATS)}.")
     _refuse(settings)
     if format == "minari":
         return import_minari(source, out)
     if format != "borel-vae":
-        raise InputError(f"{source} cannot be imported as {format}. Minari's, BOReL's and PEARL's data can.")
+        raise InputError(f"{source} cannot be imported as {format}. Tables and Minari's, BOReL's and PEARL's data can.")
     model, weights, about = original_vae.read_original(path)
     with new_folder(folder.expanduser()) as aside:
         beliefs.write_vae(aside / beliefs.VAE_FILE, model, weights)
@@ -133,6 +146,13 @@ def export_minari(path: str | Path, out: str | Path) -> dict[str, Any]:
     return dataset.summary() | {"path": str(minari_export.export_minari(dataset, out))}
 
 
-def _refuse(settings: dict[str, Any]) -> None:
-    if settings:
-        raise InputError(f"{min(settings)} is a setting only for the data of BOReL and PEARL.")
+def _refuse(settings: dict[str, Any], taken: Any = None) -> None:
+    """Those that are not among the settings `taken`, with the formats that they are for."""
+    formats = {"tables of steps": TableSettings(), "the data of BOReL and PEARL": borel_layout.ImportSettings()}
+    for name in sorted(settings):
+        field = name.partition(".")[0].replace("-", "_")
+        if hasattr(taken, field):
+            continue
+        if owners := [what for what, known in formats.items() if hasattr(known, field)]:
+            raise InputError(f"{name} is a setting only for {' and '.join(owners)}.")
+        raise InputError(f"There is no setting {name!r}. `outrider data import --help` lists them.")

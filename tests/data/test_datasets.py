@@ -248,3 +248,27 @@ def test_a_bad_minari_dataset_is_refused_and_leaves_nothing():
         with pytest.raises(outrider.InputError, match=fault):
             datasets.import_minari(source, "out/ours")
         assert not list(Path().glob("out/*"))
+
+
+@pytest.mark.parametrize("action", [name for name in ACTION_SPACES if name != "text"])
+def test_an_exported_recording_has_the_environments_own_choices_and_their_start(action):
+    env = AnySpace("discrete", action)
+    kwargs = {"env.kwargs": {"observation": "discrete", "action": action}}
+    datasets.record("random", "data", env=world("AnySpace"), episodes=3, **kwargs)
+    datasets.export_minari("data", "there-v0")
+    exported = minari.load_dataset("there-v0")
+    assert (exported.observation_space, exported.action_space) == (env.observation_space, env.action_space)
+    assert np.array_equal(exported[0].observations[:-1], Dataset("data").obs["obs"][:6, 0].astype(int) - 2)
+    datasets.import_minari("there-v0", "back")
+    assert np.array_equal(Dataset("back").columns["action"], Dataset("data").columns["action"])
+
+
+def test_minaris_choices_may_be_a_column_of_whole_floats():
+    spaces = {"observation_space": gym.spaces.Discrete(4), "action_space": gym.spaces.Discrete(3, start=-1)}
+    for name, actions in (("whole-v0", [[-1.0], [1.0]]), ("half-v0", [[0.5], [1.0]])):
+        episode = EpisodeBuffer(None, None, None, np.arange(3.0), np.array(actions), [1, 1], [False, True], [False] * 2)
+        minari.create_dataset_from_buffers(name, [episode], **spaces)
+    datasets.import_minari("whole-v0", "data")
+    assert Dataset("data").columns["action"].tolist() == [0, 2]
+    with pytest.raises(outrider.InputError, match="actions must be whole numbers"):
+        datasets.import_minari("half-v0", "other")

@@ -182,7 +182,7 @@ def _read_header(path: Path) -> dict[str, Any]:
     if not path.exists():
         raise InputError(f"There is no dataset {path}.")
     if not (path / HEADER).exists():
-        hint = "For Minari's format, use `outrider data import` first."
+        hint = "For a table of steps or Minari's format, use `outrider data import` first."
         if (path / "run.json").exists():
             hint = f"It is a run. With --record, its data are in {path / 'dataset'}; or use `outrider data record`."
         raise InputError(f"{path} is not a dataset, or not a finished one: it has no {HEADER}. {hint}")

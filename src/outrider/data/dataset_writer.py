@@ -129,11 +129,15 @@ class DatasetWriter:
             os.fsync(file.fileno())
 
 
+def check_new(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"{path} already exists. Choose another name, or remove it.")
+
+
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """A folder to fill, which gets its name only if the block ends well. Nothing is ever overwritten."""
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise InputError(f"{path} already exists. Choose another name, or remove it.")
+    check_new(path)
     aside = files.partial_name(path.resolve())
     try:
         aside.mkdir(parents=True)

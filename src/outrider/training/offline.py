@@ -11,7 +11,7 @@ from outrider.config import TrainConfig
 from outrider.core.errors import InputError
 from outrider.core.protocols import Metrics
 from outrider.core.settings import named_code, restored, setting
-from outrider.core.spec import Spec, check_fit
+from outrider.core.spec import check_fit
 from outrider.core.step import Arrays, select
 from outrider.data.dataset import Dataset
 from outrider.envs.make import make_envs
@@ -55,14 +55,14 @@ def open_offline(config: OfflineConfig, run: Run) -> Offline:
     translator = dataset.translator()
     env = config.env
     if env.id:
-        _check_env(env, dataset.spec)
+        _check_env(env, dataset)
     else:
         env = restored(env, _settings_of(dataset))
         try:
             for name, code in named_code(env, "env.").items():
                 if named_code(config).get(name) != code:
                     raise InputError(f"The dataset's {name}, {code}, is code, which runs only if you name it.")
-            _check_env(env, dataset.spec)
+            _check_env(env, dataset)
         except InputError as error:
             reason = error if env.id else "The dataset names no environment."
             run.say(f"The policy will not be evaluated unless you add --env. {reason}")
@@ -87,6 +87,11 @@ def _settings_of(dataset: Dataset) -> dict:
     return {name: value for name, value in stored.items() if name not in ("count", "workers", "reward", "timeout")}
 
 
-def _check_env(env: EnvSettings, spec: Spec) -> None:
+def _check_env(env: EnvSettings, dataset: Dataset) -> None:
     with closing(make_envs(replace(env, count=1, workers=0), seed=0)) as envs:
-        check_fit(spec, envs.spec, "dataset", env.id)
+        try:
+            check_fit(dataset.spec, envs.spec, "dataset", env.id)
+        except InputError as error:
+            if not dataset.header.get("guessed_spaces"):
+                raise
+            raise InputError(f"{error} The dataset's spaces were guessed: import it with --env {env.id}.") from None

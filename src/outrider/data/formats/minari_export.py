@@ -1,8 +1,9 @@
 """From our format to Minari's, with images stored losslessly."""
 
 import json
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,12 @@ from gymnasium import spaces
 
 from outrider.core.errors import InputError
 from outrider.core.imports import require
-from outrider.core.spec import MASK
+from outrider.core.spec import MASK, ActionSpec
 from outrider.core.step import Arrays, concatenate
 from outrider.data.dataset import Dataset
 from outrider.data.dataset_writer import new_folder
 from outrider.data.formats.minari_import import dropped_keys, minari_root
+from outrider.envs.action_spaces import Node
 from outrider.envs.spaces import PLAIN, Translator, gymnasium_spaces
 
 _ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
@@ -33,10 +35,14 @@ def export_minari(dataset: Dataset, out: str | Path) -> Path:
     name = re.sub(r"[^-\w]", "_", folder.resolve().name)
     origin = dict(dataset.header.get("minari", {}))
     rows_beyond = origin.pop("info_rows_beyond_steps", {})
-    if origin:
-        both = [serialization.deserialize_space(origin.pop(key)) for key in ("observation_space", "action_space")]
-    else:
-        both = _spaces(dataset)
+    stored_spaces = [origin.pop(key) for key in ("observation_space", "action_space") if key in origin]
+    if stored_spaces and not any(entry.kind == "tokens" for entry in dataset.spec.obs.values()):
+        both = [serialization.deserialize_space(space) for space in stored_spaces]
+    else:  # text cannot be had back from its tokens
+        both = [
+            _observation_space(dataset),
+            _action_space(dataset.translator().action_layout.root, dataset.spec.action),
+        ]
     translator = Translator.of(*both)
     if dropped := dropped_keys(both[0], translator):
         both[0] = spaces.Dict({key: space for key, space in both[0].items() if key not in dropped})
@@ -53,14 +59,41 @@ def export_minari(dataset: Dataset, out: str | Path) -> Path:
     return folder
 
 
-def _spaces(dataset: Dataset) -> list[spaces.Space]:
-    """Ours, but with a single category as the Discrete that it came from."""
-    observation, action = gymnasium_spaces(dataset.spec)
+def _observation_space(dataset: Dataset) -> spaces.Space:
+    """Ours, but categories start where the environment's did, and a single one is the Discrete that it came from."""
+    observation, _ = gymnasium_spaces(dataset.spec)
     entries = dict(observation.spaces) if isinstance(observation, spaces.Dict) else {PLAIN: observation}
     for key, source in dataset.translator().sources.items():
-        if dataset.spec.obs[key].classes and not source.shape:
-            entries[key] = spaces.Discrete(dataset.spec.obs[key].classes[0])
-    return [entries[PLAIN] if list(entries) == [PLAIN] else spaces.Dict(entries), action]
+        entry = dataset.spec.obs[key]
+        if entry.kind == "categories":
+            shape = () if entry.size == 1 and not source.shape else entry.shape
+            entries[key] = _choices(entry.classes, source.start, shape)
+    return entries[PLAIN] if list(entries) == [PLAIN] else spaces.Dict(entries)
+
+
+def _action_space(node: Node, spec: ActionSpec) -> spaces.Space:
+    """The environment's own, from the layout that the dataset keeps."""
+    if "members" in node:
+        members = [_action_space(member, spec) for member in node["members"]]
+        return spaces.Dict(list(zip(node["keys"], members, strict=True))) if "keys" in node else spaces.Tuple(members)
+    shape = tuple(node["shape"])
+    start, stop = node.get("columns", (0, math.prod(shape)))
+    kind = node.get("kind", spec.kind)
+    if kind == "box":
+        axes = slice(start - len(spec.sizes), stop - len(spec.sizes))
+        low, high = (np.array(bound[axes], np.float32).reshape(shape) for bound in (spec.low, spec.high))
+        return spaces.Box(low, high)
+    if kind == "multi_binary":
+        return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+    return _choices(spec.sizes[start:stop], node["start"], shape)
+
+
+def _choices(sizes: Sequence[int], start: Sequence[int], shape: tuple[int, ...]) -> spaces.Space:
+    """Both `sizes` and `start` are repeated to fill the shape."""
+    lowest = np.resize(start or [0], shape)
+    if not shape:
+        return spaces.Discrete(sizes[0], start=int(lowest))
+    return spaces.MultiDiscrete(np.resize(sizes, shape), start=lowest)
 
 
 def _episodes(dataset: Dataset, translator: Translator, space: spaces.Space, rows_beyond: dict[str, int]) -> Iterator:

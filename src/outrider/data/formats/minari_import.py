@@ -107,22 +107,41 @@ def _convert(storage: Any, metadata: dict[str, Any], data: Path, out: Path) -> l
 
 def _trial(episode: dict[str, Any], translator: Translator, extras: Arrays, task: Any, where: str) -> Trial:
     steps = len(episode["rewards"])
-    obs = {key: np.asarray(entry) for key, entry in translator.pick(episode["observations"]).items()}
-    expected = {
-        f"observations {key!r}": (obs[key], (steps + 1, *source.shape)) for key, source in translator.sources.items()
-    }
-    expected["actions"] = episode["actions"], (steps, *translator.action_shape)
-    expected |= {name: (episode[name], (steps,)) for name in ("rewards", "terminations", "truncations")}
-    for name, (array, shape) in expected.items():
-        if np.shape(array) != shape or not steps:
-            raise DamagedFile(f"{where}: {name} has shape {np.shape(array)}, where {steps} steps need {shape}.")
-    obs = {key: translator.laid_out(key, array) for key, array in obs.items()}
-    if translator.spec.masked:
+    spec = translator.spec
+
+    def checked(name: str, array: Any, shape: tuple[int, ...], is_whole: bool = False) -> np.ndarray:
+        """Tables give single numbers as a column, and whole numbers as floats."""
+        array = np.asarray(array)
+        if _without_ones(array.shape) != _without_ones(shape) or not steps:
+            raise DamagedFile(f"{where}: {name} has shape {array.shape}, where {steps} steps need {shape}.")
+        if is_whole and array.dtype.kind == "f":
+            if not ((np.abs(array) < 2**31) & (array == np.rint(array))).all():
+                raise DamagedFile(f"{where}: its {name} must be whole numbers, as their space declares.")
+            array = array.astype(np.int64)
+        return array.reshape(shape)
+
+    obs = {}
+    for key, entry in translator.pick(episode["observations"]).items():
+        shape = (steps + 1, *translator.sources[key].shape)
+        obs[key] = translator.laid_out(key, checked(f"observations {key!r}", entry, shape, bool(spec.obs[key].classes)))
+    actions = episode["actions"]
+    if translator.action_layout.is_nested:
+        actions = checked("actions", translator.our_actions(actions), (steps, *spec.action.shape))
+    else:
+        actions = checked("actions", actions, (steps, *translator.action_shape), is_whole=not spec.action.low)
+        actions = translator.our_actions(actions)
+    reward, terminal, truncated = (
+        checked(name, episode[name], (steps,)) for name in ("rewards", "terminations", "truncations")
+    )
+    if spec.masked:
         obs[MASK] = np.asarray(episode["observations"][MASK], bool).reshape(steps + 1, -1)
     ends = extras["episode_end"][-steps:] if "episode_end" in extras else None
-    flags = episode["terminations"], episode["truncations"], ends
     task = task.tolist() if hasattr(task, "tolist") else task
-    return Trial(obs, translator.our_actions(episode["actions"]), episode["rewards"], *flags, task=task, extras=extras)
+    return Trial(obs, actions, reward, terminal, truncated, ends, task=task, extras=extras)
+
+
+def _without_ones(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
 
 
 def _environment(metadata: dict[str, Any]) -> dict[str, Any]:

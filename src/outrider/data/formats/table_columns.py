@@ -1,0 +1,112 @@
+"""Which columns of a table hold which part of a step: by their usual names, or as the user says."""
+
+import re
+from fnmatch import fnmatchcase
+
+from outrider.core.errors import InputError, suggest
+from outrider.data.formats.table_settings import ABSENT, EVERY_END, TableSettings
+from outrider.data.formats.tables import Table
+
+USUAL_NAMES = {
+    "next_obs": ("next_observation", "next_obs", "new_obs", "obs_next", "observation_next", "next_state", "new_state"),
+    "mask": ("action_mask", "observation_action_mask", "observations_action_mask", "obs_action_mask"),
+    "obs": ("observation", "obs", "state"),
+    "action": ("action", "act"),
+    "reward": ("reward", "rew", "next_reward"),
+    "terminal": ("terminal", "terminated", "termination"),
+    "timeout": ("timeout", "truncated", "truncation"),
+    "done": ("done", "next_done"),
+    "first": ("episode_start",),
+    "episode": ("episode", "episode_id", "episode_index", "eps_id", "ep", "trajectory", "trajectory_id", "traj_id"),
+    "slot": ("env_id", "env_index", "env_idx"),
+    "step": ("step", "timestep", "time_step", "t", "frame_index"),
+}
+"""Each also in the plural. A column serves the first part that it fits."""
+_OF_SEVERAL_COLUMNS = ("next_obs", "mask", "obs", "action")
+_ABOUT_AN_ACTION = re.compile(r"_(log_?)?(p|probs?|probability|dist_inputs|name)(_?\d+)?$")
+_NAMES_SHOWN = 20
+
+Columns = dict[str, dict[str, str]]
+"""For each part of a step, its columns in order, each with what its name adds to the part's: obs_x adds x."""
+
+
+def find_columns(table: Table, settings: TableSettings) -> Columns:
+    stated = {part: text for part in USUAL_NAMES if (text := getattr(settings, part))}
+    columns = {part: _stated(table, part, text) for part, text in stated.items()}
+    for part in USUAL_NAMES:
+        if part not in stated:
+            free = [name for name in table.names if not any(name in taken for taken in columns.values())]
+            columns[part] = _usual(table, part, free)
+    for part in ("obs", "action", "reward"):
+        if not columns[part] and not (part == "reward" and part in stated):
+            remedy = f"Name it with --{part}" + (f", or add --reward {ABSENT}" if part == "reward" else "")
+            raise InputError(f"{table.path} has no column such as {USUAL_NAMES[part][0]}. {remedy}. {_listed(table)}")
+    return {part: found for part, found in columns.items() if found}
+
+
+def plain_name(name: str) -> str:
+    """`Next Obs[0]`, `nextObs.0` and `next_obs_0` are one name."""
+    return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
+
+
+def _stated(table: Table, part: str, text: str) -> dict[str, str]:
+    if text not in table.names and (text == ABSENT or (part, text) == ("terminal", EVERY_END)):
+        return {}
+    found: dict[str, str] = {}
+    for pattern in [text] if text in table.names else map(str.strip, text.split(",")):
+        if pattern in table.names:
+            found[pattern] = pattern.rpartition("/")[2]
+        elif matches := _members(table, pattern, table.names, [pattern]) or _matching(table.names, pattern):
+            found |= matches
+        else:
+            flag = part.replace("_", "-")
+            raise InputError(f"{table.path} has no column {pattern!r} for --{flag}. {suggest(pattern, table.names)}")
+    if len(found) > 1 and part not in _OF_SEVERAL_COLUMNS:
+        raise InputError(f"--{part} takes one column, but {text} names {len(found)}.")
+    return found
+
+
+def _matching(names: list[str], pattern: str) -> dict[str, str]:
+    matches = [name for name in names if fnmatchcase(name, pattern)]
+    if len({re.sub(r"\d+", "", name) for name in matches}) == 1:
+        matches.sort(key=lambda name: [int(digits) for digits in re.findall(r"\d+", name)])
+    return {name: name.rpartition("/")[2] for name in matches}
+
+
+def _usual(table: Table, part: str, names: list[str]) -> dict[str, str]:
+    if part == "action":
+        names = [name for name in names if not _ABOUT_AN_ACTION.search(plain_name(name))]
+    for stem in USUAL_NAMES[part]:
+        whole = [name for name in dict.fromkeys(names) if plain_name(name) in (stem, f"{stem}s")]
+        if len(whole) > 1:
+            flag = part.replace("_", "-")
+            raise InputError(f"{table.path} has both {whole[0]} and {whole[1]}. Choose one with --{flag}.")
+        if whole:
+            return {whole[0]: ""}
+        if part in _OF_SEVERAL_COLUMNS and (members := _members(table, stem, names, [stem, f"{stem}s"])):
+            return members
+    return {}
+
+
+def _members(table: Table, stem: str, names: list[str], spellings: list[str]) -> dict[str, str]:
+    """Those numbered after the stem, by their numbers; or else those named after it, as the file orders them."""
+    if any(mark in stem for mark in "*?["):
+        return {}
+    pattern = re.compile(rf"(?:{'|'.join(map(plain_name, spellings))})(?:_|(?=\d))(.+)")
+    members = {name: match[1] for name in names if (match := pattern.fullmatch(plain_name(name)))}
+    numbered = sorted((int(rest), name) for name, rest in members.items() if rest.isdecimal())
+    if not numbered:
+        return {name: name.partition("/")[2] or rest for name, rest in members.items()}
+    numbers = [number for number, _ in numbered]
+    start = min(numbers[0], 1)
+    if numbers != list(range(start, start + len(numbers))):
+        listed = ", ".join(name for _, name in numbered[:_NAMES_SHOWN])
+        raise InputError(
+            f"{table.path}: a number is missing or repeated among {listed}. If that is meant, list those columns."
+        )
+    return {name: str(number) for number, name in numbered}
+
+
+def _listed(table: Table) -> str:
+    shown = ", ".join(name[:40] for name in table.names[:_NAMES_SHOWN])
+    return f"It has: {shown or 'nothing'}{', ...' * (len(table.names) > _NAMES_SHOWN)}.{table.advice}"

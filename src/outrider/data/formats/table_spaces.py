@@ -1,0 +1,212 @@
+"""Fitting a table's columns to an environment's spaces, or to spaces that are guessed from the columns."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from outrider.core.errors import InputError
+from outrider.core.notes import note
+from outrider.core.spec import ActionSpec
+from outrider.core.step import Arrays
+from outrider.data.formats.table_columns import plain_name
+from outrider.data.formats.tables import Table
+from outrider.envs.spaces import PLAIN, Translator
+
+_MOST_GUESSED_CHOICES = 1_000
+
+
+class Part(NamedTuple):
+    """The columns that hold one part of a step, such as its observation."""
+
+    table: Table
+    arrays: Arrays
+    suffixes: dict[str, str]
+
+    @property
+    def width(self) -> int:
+        return sum(math.prod(array.shape[1:]) for array in self.arrays.values())
+
+    def flat(self) -> np.ndarray:
+        """[N, width]."""
+        arrays = [array.reshape(len(array), -1) for array in self.arrays.values()]
+        return arrays[0] if len(arrays) == 1 else np.hstack(arrays)
+
+    def refuse(self, is_bad: np.ndarray, why: str) -> None:
+        """`is_bad` is [N, width]."""
+        start = 0
+        for name, array in self.arrays.items():
+            rows = array.reshape(len(array), -1)
+            self.table.refuse(name, rows, is_bad[:, start : start + rows.shape[1]], why)
+            start += rows.shape[1]
+
+    def whole(self, low: Any, high: Any) -> np.ndarray:
+        """`flat`, checked to be whole numbers from `low` to `high`."""
+        flat = self.flat()
+        if flat.dtype.kind == "f":
+            self.refuse(flat % 1 != 0, "is not a whole number")
+        self.refuse((flat < low) | (flat > high), f"is outside its range, {np.min(low)} to {np.max(high)}")
+        return flat
+
+    def split(self, shapes: dict[str, tuple[int, ...]], what: str) -> dict[str, "Part"]:
+        """The columns of each entry. A Dict's are found by name, and a Tuple's are taken in order."""
+        widths = {key: math.prod(shape) for key, shape in shapes.items()}
+        if all(re.fullmatch(r"[\d.]+", key) for key in shapes) or len(shapes) == 1:
+            self._check_width(sum(widths.values()), what)
+            return self._in_order(widths) if len(shapes) > 1 else dict.fromkeys(shapes, self)
+        parts = {key: self._named(key, what) for key in shapes}
+        for key, part in parts.items():
+            part._check_width(widths[key], f"{what} {key!r}")
+        if unused := [name for name in self.arrays if not any(name in part.arrays for part in parts.values())]:
+            note(f"The environment's {what} has no place for {', '.join(unused)}, which is left out.")
+        return parts
+
+    def _check_width(self, width: int, what: str) -> None:
+        if self.width != width:
+            found = f"{abridged(list(self.arrays))} gives {self.width}"
+            raise InputError(f"{self.table.path}: the {what} must be {width} numbers for each step, but {found}.")
+
+    def _in_order(self, widths: dict[str, int]) -> dict[str, "Part"]:
+        columns = [
+            (name if array.ndim == 1 else f"{name}[{place}]", column)
+            for name, array in self.arrays.items()
+            for place, column in enumerate(array.reshape(len(array), -1).T)
+        ]
+        parts = {}
+        for key in sorted(widths, key=_numbers_in):
+            parts[key] = self._replace(arrays=dict(columns[: widths[key]]))
+            columns = columns[widths[key] :]
+        return parts
+
+    def _named(self, key: str, what: str) -> "Part":
+        suffixes = {name: plain_name(suffix) for name, suffix in self.suffixes.items()}
+        names = [name for name, suffix in suffixes.items() if suffix == plain_name(key)]
+        names = names or [name for name, suffix in suffixes.items() if re.fullmatch(rf"{plain_name(key)}_?\d+", suffix)]
+        if not names:
+            raise InputError(
+                f"{self.table.path} has no column for the entry {key!r} of the {what}. "
+                f"Call it {what}.{key}, or if it takes several, {what}.{key}.0 and so on."
+            )
+        return self._replace(arrays={name: self.arrays[name] for name in sorted(names, key=_numbers_in)})
+
+
+def abridged(names: list[str]) -> str:
+    return ", ".join(names) if len(names) <= 8 else f"{names[0]}, {names[1]}, ... {names[-1]}"
+
+
+def our_observations(part: Part, translator: Translator) -> Arrays:
+    obs = {}
+    shapes = {key: source.shape for key, source in translator.sources.items()}
+    for key, columns in part.split(shapes, "observation").items():
+        entry = translator.spec.obs[key]
+        if entry.kind == "vector":
+            flat = columns.flat()
+        elif entry.kind == "image":
+            flat = columns.whole(0, 255)
+        else:
+            low = np.array(translator.sources[key].start or 0)
+            flat = columns.whole(low, low + np.broadcast_to(entry.classes, entry.shape).ravel() - 1).astype(np.int64)
+        laid_out = translator.laid_out(key, flat.reshape(len(flat), *shapes[key]))
+        obs[key] = laid_out.astype(entry.dtype, copy=False)
+    return obs
+
+
+def our_actions(part: Part, translator: Translator) -> np.ndarray:
+    """A box's are clipped, as the environment would have got them."""
+    spec = translator.spec.action
+    if spec.kind == "discrete" and part.width == spec.sizes[0] and _is_one_hot(part.flat()):
+        return part.flat().argmax(axis=1)
+    lowest, highest = (translator.own_actions(corner) for corner in _corners(spec))
+    low = _leaves(lowest)
+    high = _leaves(highest)
+    is_choice = _choices(translator)
+    own = {}
+    for key, columns in part.split({key: leaf.shape[1:] for key, leaf in low.items()}, "action").items():
+        own[key] = columns.whole(low[key].ravel(), high[key].ravel()) if is_choice[key] else columns.flat()
+    actions = translator.our_actions(_mapped(lowest, lambda key, _: own[key])).astype(spec.dtype)
+    clipped = spec.clipped(actions)
+    if not np.allclose(clipped, actions):
+        note(f"{part.table.path} has actions outside the environment's bounds. They are clipped.")
+    return clipped
+
+
+def guessed_translator(obs: list[Part], actions: list[Part], action_space: str) -> Translator:
+    """From the columns of every file. The members of an HDF5 group or a Parquet struct are a Dict's entries."""
+    part = obs[0]
+    if all("/" in name and not part.suffixes[name].isdecimal() for name in part.arrays):
+        entries = {part.suffixes[name].replace("/", "."): _box(array) for name, array in part.arrays.items()}
+        observation: spaces.Space = spaces.Dict(entries)
+    else:
+        observation = _box(next(iter(part.arrays.values())) if len(part.arrays) == 1 else part.flat())
+    for other in actions:
+        other.split({PLAIN: (actions[0].width,)}, "action")
+    action = _guessed_actions(np.concatenate([other.flat() for other in actions]).astype(np.float64), action_space)
+    note(f"The action space is guessed to be {action}. With --env, the spaces are the environment's.")
+    return Translator.of(observation, action)
+
+
+def _box(array: np.ndarray) -> spaces.Box:
+    if array.dtype == np.uint8 and array.ndim > 2:
+        return spaces.Box(0, 255, array.shape[1:], np.uint8)
+    return spaces.Box(-np.inf, np.inf, array.shape[1:] or (1,))
+
+
+def _guessed_actions(actions: np.ndarray, kind: str) -> spaces.Space:
+    low = actions.min(axis=0)
+    high = actions.max(axis=0)
+    start = np.minimum(np.floor(low), 0)
+    sizes = np.maximum(np.ceil(high) - start + 1, 2)
+    are_choices = not (actions % 1).any() and sizes.max() <= _MOST_GUESSED_CHOICES
+    if kind == "box" or (kind == "auto" and not are_choices):
+        bound = np.maximum(np.abs(actions).max(axis=0), 1).astype(np.float32)
+        return spaces.Box(-bound, bound)
+    if sizes.max() >= 2**31:
+        raise InputError(f"Actions up to {high.max():g} are too many choices. Leave out --action-space.")
+    if len(sizes) == 1:
+        return spaces.Discrete(int(sizes[0]), start=int(start[0]))
+    if _is_one_hot(actions):
+        return spaces.Discrete(len(sizes))
+    if not start.any() and sizes.max() == 2:
+        return spaces.MultiBinary(len(sizes))
+    return spaces.MultiDiscrete(sizes.astype(int), start=start.astype(int))
+
+
+def _is_one_hot(actions: np.ndarray) -> bool:
+    return bool(actions.shape[1] > 1 and np.isin(actions, (0, 1)).all() and (actions.sum(axis=1) == 1).all())
+
+
+def _corners(spec: ActionSpec) -> tuple[np.ndarray, np.ndarray]:
+    """The first and the last of every choice, each as a batch of one action. Continuous axes are 0 in both."""
+    last = np.array([size - 1 for size in spec.sizes] + [0] * len(spec.low)).reshape(1, *spec.shape)
+    return np.zeros_like(last), last
+
+
+def _choices(translator: Translator) -> dict[str, bool]:
+    """For each leaf of an action, whether it is made of choices: those do not move with the continuous axes."""
+    spec = translator.spec.action
+    first = _corners(spec)[0]
+    moved = first + (np.arange(first.size) >= len(spec.sizes)).reshape(first.shape)
+    before = _leaves(translator.own_actions(first))
+    return {key: np.array_equal(leaf, before[key]) for key, leaf in _leaves(translator.own_actions(moved)).items()}
+
+
+def _mapped(value: Any, change: Callable[[str, Any], Any], path: tuple = ()) -> Any:
+    """A nested value with each leaf changed, given its dotted name."""
+    if isinstance(value, Mapping):
+        return {key: _mapped(member, change, (*path, key)) for key, member in value.items()}
+    if isinstance(value, tuple):
+        return tuple(_mapped(member, change, (*path, place)) for place, member in enumerate(value))
+    return change(".".join(map(str, path)), value)
+
+
+def _leaves(value: Any) -> Arrays:
+    leaves: Arrays = {}
+    _mapped(value, leaves.__setitem__)
+    return leaves
+
+
+def _numbers_in(name: str) -> list[int]:
+    return [int(digits) for digits in re.findall(r"\d+", name)]

@@ -1,0 +1,278 @@
+"""Files of named columns, whose rows are steps: HDF5, NPZ, CSV and Parquet. Nothing in them is unpickled."""
+
+import csv
+import io
+import re
+import zipfile
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from outrider.core.errors import DamagedFile, InputError
+from outrider.core.imports import require
+
+_FORMATS = {
+    "hdf5": (".hdf5", ".h5", ".hdf"),
+    "npz": (".npz",),
+    "csv": (".csv", ".tsv", ".csv.gz", ".tsv.gz"),
+    "parquet": (".parquet", ".pq"),
+}
+FORMATS = tuple(_FORMATS)
+_DELIMITERS = ",;\t|"
+_NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
+
+
+def format_of_table(path: Path) -> str | None:
+    """By its suffix, or by that of the files in it."""
+    for name in _FORMATS:
+        if table_files(path, name) if path.is_dir() else path.name.lower().endswith(_FORMATS[name]):
+            return name
+    return None
+
+
+def table_files(path: Path, format: str) -> list[Path]:
+    """The file, or those of that format in the folder. Numbers in their names sort by value."""
+    if not path.is_dir():
+        return [path]
+    found = [file for file in path.iterdir() if file.name.lower().endswith(_FORMATS[format]) and file.name[0] != "."]
+    return sorted(found, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
+
+
+class Table(ABC):
+    """A column is read only when it is asked for, so that those which are left out may hold anything."""
+
+    path: Path
+    names: list[str]
+    """Those within an HDF5 group or a Parquet struct are `outer/inner`."""
+    advice = ""
+    """What to check if the expected columns are not there."""
+
+    def numbers(self, name: str) -> np.ndarray:
+        """[rows, ...], all finite."""
+        array = self._numbers(name)
+        if array.dtype.kind not in "fiub" or not array.ndim:
+            raise InputError(f"{self.path}: {name} is {array.dtype} {list(array.shape)}, and not rows of numbers.")
+        if array.dtype.kind == "f":
+            self.refuse(name, array, ~(np.abs(array) <= np.finfo(np.float32).max), "is not a finite number")
+        return array
+
+    def labels(self, name: str) -> np.ndarray:
+        """[rows] of text, from numbers or text."""
+        return self._numbers(name).astype(str).ravel()
+
+    def refuse(self, name: str, array: np.ndarray, is_bad: np.ndarray, why: str) -> None:
+        """Names the first bad value, if there is one."""
+        if is_bad.any():
+            first = np.unravel_index(is_bad.argmax(), is_bad.shape)
+            raise self._fault(name, int(first[0]), f"holds {float(array[first]):g}, which {why}")
+
+    def _fault(self, name: str, row: int, fault: str) -> InputError:
+        return InputError(f"{self.path}, {self._place(row)}: {name} {fault}.")
+
+    def _place(self, row: int) -> str:
+        return f"index {row:,}"
+
+    @abstractmethod
+    def _numbers(self, name: str) -> np.ndarray: ...
+
+
+@contextmanager
+def open_table(path: Path, format: str, decimal_comma: bool = False) -> Iterator[Table]:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    if not path.stat().st_size:
+        raise InputError(f"{path} is empty.")
+    if format == "hdf5":
+        h5py = require("h5py", "tables")
+        with _reading(path, "HDF5"):
+            file = h5py.File(path, "r")
+        with file:
+            yield _Arrays(path, "HDF5", _datasets_in(path, file))
+    elif format == "npz":
+        with _reading(path, "NPZ"):
+            archive = np.lib.npyio.NpzFile(path, allow_pickle=False)
+        with archive:
+            yield _Arrays(path, "NPZ", archive)
+    else:
+        yield _CSV(path, decimal_comma) if format == "csv" else _Parquet(path)
+
+
+@contextmanager
+def _reading(path: Path, what: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, EOFError, RuntimeError, csv.Error, zipfile.BadZipFile, zlib.error) as error:
+        raise DamagedFile(f"{path} cannot be read as {what}: {str(error).splitlines()[0].rstrip('.')}.") from error
+
+
+def _datasets_in(path: Path, file: Any) -> dict[str, Any]:
+    names: list[str] = []
+    with _reading(path, "HDF5"):
+        file.visit(names.append)
+        return {name: file[name] for name in names if hasattr(file[name], "shape")}
+
+
+class _Arrays(Table):
+    def __init__(self, path: Path, what: str, arrays: Any) -> None:
+        self.path = path
+        self.names = list(arrays)
+        self._what = what
+        self._arrays = arrays
+
+    def _numbers(self, name: str) -> np.ndarray:
+        with _reading(self.path, f"{self._what}, in {name}"):
+            return np.asarray(self._arrays[name])
+
+
+class _ArrowTable(Table):
+    """A cell may hold a number or a list of them, and either may be written as text."""
+
+    _columns: list[Any]
+    _decimal_comma = False
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._arrow = require("pyarrow", "tables")
+        self._compute = require("pyarrow.compute", "tables")
+
+    def labels(self, name: str) -> np.ndarray:
+        labels = np.asarray(self._column(name).to_numpy(zero_copy_only=False), str)
+        if (labels == "").any():
+            raise self._fault(name, int((labels == "").argmax()), "is empty")
+        return labels
+
+    def _column(self, name: str) -> Any:
+        if self.names.count(name) > 1:
+            raise InputError(f"{self.path} has several columns called {name}. Give each a name of its own.")
+        column = self._columns[self.names.index(name)].combine_chunks()
+        return column.dictionary_decode() if hasattr(column, "dictionary") else getattr(column, "storage", column)
+
+    def _numbers(self, name: str) -> np.ndarray:
+        cells = self._column(name)
+        shape = [len(cells)]
+        if self._is_text(cells) and len(cells) and (cells[0].as_py() or "").startswith(("[", "(")):
+            cells = self._compute.utf8_trim(cells, "[]() ,\r\n")
+            cells = self._compute.split_pattern_regex(cells, r"[\[\](),\s]+")
+        while True:
+            cells_per_row = int(np.prod(shape[1:]))
+            if cells.null_count:
+                raise self._fault(name, _first(cells.is_null()) // cells_per_row, "is empty")
+            if not hasattr(cells, "value_lengths"):
+                break
+            lengths = np.asarray(cells.value_lengths())
+            if (differs := lengths != lengths[:1]).any():
+                fault = f"holds {lengths[differs][0]} numbers, where the first row has {lengths[0]}"
+                raise self._fault(name, _first(differs) // cells_per_row, fault)
+            shape.append(lengths.max(initial=0))
+            cells = cells.flatten()
+        if self._is_text(cells):
+            cells = self._parsed(name, cells, cells_per_row)
+        return cells.to_numpy(zero_copy_only=False).reshape(shape)
+
+    def _is_text(self, cells: Any) -> bool:
+        return cells.type in (self._arrow.string(), self._arrow.large_string())
+
+    def _parsed(self, name: str, cells: Any, cells_per_row: int) -> Any:
+        compute = self._compute
+        text = compute.ascii_lower(cells)
+        for word, number in (("true", "1"), ("false", "0")):
+            text = compute.if_else(compute.equal(text, word), number, text)
+        if self._decimal_comma:
+            text = compute.replace_substring(compute.replace_substring(text, ".", "?"), ",", ".")
+        try:
+            return text.cast(self._arrow.float64())
+        except self._arrow.ArrowInvalid:
+            place = _first(compute.invert(compute.match_substring_regex(text, _NUMBER)))
+        value = cells[place].as_py()
+        fault = f"holds {value[:40]!r}, which is not a number" if value else "is empty"
+        if re.fullmatch(r"-?\d+,\d+(e[-+]?\d+)?", value.lower()):
+            fault += ". If its comma is the decimal mark, add --decimal-comma"
+        raise self._fault(name, place // cells_per_row, fault)
+
+
+class _Parquet(_ArrowTable):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        with _reading(path, "Parquet"), path.open("rb") as file:
+            table = require("pyarrow.parquet", "tables").ParquetFile(file).read()
+        leaves = [
+            leaf for name, column in zip(table.column_names, table, strict=True) for leaf in _leaves(name, column)
+        ]
+        self.names = [name for name, _ in leaves]
+        self._columns = [column for _, column in leaves]
+
+
+class _CSV(_ArrowTable):
+    """UTF-8, with the names in its first row. Rows without any value are passed over."""
+
+    advice = " The first row must name the columns, so remove anything above it."
+
+    def __init__(self, path: Path, decimal_comma: bool) -> None:
+        super().__init__(path)
+        self._decimal_comma = decimal_comma
+        self._blank_rows: list[int] = []
+        self._ragged_row: Any = None
+        with _reading(path, "CSV in UTF-8"):
+            with io.TextIOWrapper(self._arrow.input_stream(path), "utf-8-sig") as file:
+                header = file.readline().lstrip("# ").rstrip("\n")  # NumPy's savetxt writes it as a comment
+            delimiter = max(" " + _DELIMITERS, key=lambda mark: header.count(mark) * (mark != " "))
+            self.names = [
+                name.strip() for name in next(csv.reader([header], delimiter=delimiter, skipinitialspace=True))
+            ]
+            table = self._read(delimiter)
+        columns = [self._compute.utf8_trim_whitespace(column) for column in table]
+        has_value = np.any([np.asarray(self._compute.not_equal(column, "")) for column in columns], axis=0)
+        self._columns = [column.filter(has_value) for column in columns]
+        rows = np.arange(2, 2 + len(table) + len(self._blank_rows))
+        self._rows = np.setdiff1d(rows, self._blank_rows)[has_value]
+
+    def _read(self, delimiter: str) -> Any:
+        if not self.names:
+            raise InputError(f"{self.path} begins with an empty row.{self.advice}")
+        reader = require("pyarrow.csv", "tables")
+        places = [str(place) for place in range(len(self.names))]
+        try:
+            return reader.read_csv(
+                self.path,
+                reader.ReadOptions(column_names=places, skip_rows=1, use_threads=False),
+                reader.ParseOptions(
+                    delimiter=delimiter,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=self._on_ragged,
+                ),
+                reader.ConvertOptions(column_types=dict.fromkeys(places, self._arrow.string())),
+            )
+        except self._arrow.ArrowInvalid:
+            if (row := self._ragged_row) is None:
+                raise
+        cells = f"{row.actual_columns} cells, but the first row has {row.expected_columns}"
+        raise InputError(f"{self.path}, row {row.number:,}: it has {cells}.{self.advice}")
+
+    def _on_ragged(self, row: Any) -> str:
+        if row.text.strip(" " + _DELIMITERS):
+            self._ragged_row = row
+            return "error"
+        self._blank_rows.append(row.number)
+        return "skip"
+
+    def _place(self, row: int) -> str:
+        """As a spreadsheet counts."""
+        return f"row {self._rows[row]:,}"
+
+
+def _leaves(name: str, column: Any) -> Iterator[tuple[str, Any]]:
+    if require("pyarrow", "tables").types.is_struct(column.type):
+        for field, member in zip(column.type, column.flatten(), strict=True):
+            yield from _leaves(f"{name}/{field.name}", member)
+    else:
+        yield name, column
+
+
+def _first(flags: Any) -> int:
+    return int(np.argmax(np.asarray(flags)))
