@@ -194,8 +194,8 @@ def write_with_minari(env, name, /, **options):
 
 @pytest.mark.parametrize(
     ("observation", "action"),
-    [("box", name) for name in ACTION_SPACES if name != "tuple"]
-    + [(name, "discrete") for name in OBSERVATION_SPACES if name not in ("text", "box")],
+    [("box", name) for name in ACTION_SPACES if name != "text"]
+    + [(name, "discrete") for name in OBSERVATION_SPACES if name not in ("text", "sequence", "box")],
 )
 def test_minaris_own_dataset_imports_trains_and_exports_with_equal_arrays(observation, action):
     original = write_with_minari(AnySpace(observation, action), "tests/original-v0")
@@ -272,3 +272,15 @@ def test_minaris_choices_may_be_a_column_of_whole_floats():
     assert Dataset("data").columns["action"].tolist() == [0, 2]
     with pytest.raises(outrider.InputError, match="actions must be whole numbers"):
         datasets.import_minari("half-v0", "other")
+
+
+def test_minaris_text_is_imported_and_exported_as_tokens():
+    episode = EpisodeBuffer(
+        None, None, None, ["go", "stop", "go"], np.array([0, 1]), [1, 1], [False, True], [False] * 2
+    )
+    spaces = {"observation_space": gym.spaces.Text(5), "action_space": gym.spaces.Discrete(2)}
+    minari.create_dataset_from_buffers("text-v0", [episode], **spaces)
+    datasets.import_minari("text-v0", "data")
+    datasets.export_minari("data", "tokens-v0")
+    first, second, third = minari.load_dataset("tokens-v0")[0].observations
+    assert np.array_equal(first, third) and not np.array_equal(first, second)

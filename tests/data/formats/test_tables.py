@@ -244,6 +244,13 @@ def _first_six(batch):
     return tuple(map(_first_six, batch)) if is_tuple_space else batch[:6]
 
 
+def test_an_entry_that_the_policy_is_not_shown_is_left_out():
+    obs = {"obs/image": np.ones((6, 7, 7, 3)), "obs/direction": np.arange(6) % 4, "obs/mission": np.full(6, b"go")}
+    told = datasets.import_data(write("log.h5", without("observations") | obs), "data", env="MiniGrid-Empty-5x5-v0")
+    assert told["left_out"] == ["obs/mission"]
+    assert Dataset("data").obs["direction"].ravel().tolist() == [0, 1, 2, 3, 0, 1]
+
+
 def test_structs_and_groups_become_entries_and_masks_are_kept():
     rows = [{"x": [n, n + 0.5], "y": n} for n in range(6)]
     mask = np.eye(3, dtype=bool)[LOG["actions"]]
@@ -258,8 +265,9 @@ def test_structs_and_groups_become_entries_and_masks_are_kept():
         ("log.csv", "", {}, "is empty"),
         ("log.csv", HEADER + "\n", {}, "holds no steps"),
         ("log.csv", BODY, {}, "no column such as observation.*first row must name"),
-        ("log.csv", "Run 7\n\n" + CSV, {}, "row 3: it has 5 cells, but the first row has 1"),
+        ("log.csv", "Run 7\n\n" + CSV, {}, "row 3: .* the first row, which begins 'Run'"),
         ("log.csv", CSV.replace("\n2.5", "\n\n \nnan"), {}, "row 6: obs0 holds nan, which is not a finite"),
+        ("log.csv", CSV.replace("0.5", "(0.5)"), {}, r"row 2: obs0 holds '\(0.5\)'"),
         ("log.csv", CSV.replace("3.5", ""), {}, "row 5: obs0 is empty"),
         ("log.csv", CSV.replace("-2.5", "#REF!"), {}, "row 6: reward holds '#REF!'"),
         ("log.csv", CSV.replace("7,1", "7,2"), {}, "row 7: terminal holds 2, which is outside"),

@@ -4,6 +4,7 @@ import re
 from fnmatch import fnmatchcase
 
 from outrider.core.errors import InputError, suggest
+from outrider.core.spec import MASK
 from outrider.data.formats.table_settings import ABSENT, EVERY_END, TableSettings
 from outrider.data.formats.tables import Table
 
@@ -44,6 +45,18 @@ def find_columns(table: Table, settings: TableSettings) -> Columns:
     return {part: found for part, found in columns.items() if found}
 
 
+def columns_of_entry(key: str, suffixes: dict[str, str]) -> list[str]:
+    """Of an entry of a Dict: the column that is named after it, or else those that are numbered after it."""
+    plain = {name: plain_name(suffix) for name, suffix in suffixes.items()}
+    exact = [name for name, suffix in plain.items() if suffix == plain_name(key)]
+    numbered = [name for name, suffix in plain.items() if re.fullmatch(rf"{plain_name(key)}_?\d+", suffix)]
+    return exact or sorted(numbered, key=numbers_in)
+
+
+def numbers_in(name: str) -> list[int]:
+    return [int(digits) for digits in re.findall(r"\d+", name)]
+
+
 def plain_name(name: str) -> str:
     """`Next Obs[0]`, `nextObs.0` and `next_obs_0` are one name."""
     return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
@@ -69,13 +82,15 @@ def _stated(table: Table, part: str, text: str) -> dict[str, str]:
 def _matching(names: list[str], pattern: str) -> dict[str, str]:
     matches = [name for name in names if fnmatchcase(name, pattern)]
     if len({re.sub(r"\d+", "", name) for name in matches}) == 1:
-        matches.sort(key=lambda name: [int(digits) for digits in re.findall(r"\d+", name)])
+        matches.sort(key=numbers_in)
     return {name: name.rpartition("/")[2] for name in matches}
 
 
 def _usual(table: Table, part: str, names: list[str]) -> dict[str, str]:
     if part == "action":
         names = [name for name in names if not _ABOUT_AN_ACTION.search(plain_name(name))]
+    if part == "next_obs":
+        names = [name for name in names if MASK not in plain_name(name)]
     for stem in USUAL_NAMES[part]:
         whole = [name for name in dict.fromkeys(names) if plain_name(name) in (stem, f"{stem}s")]
         if len(whole) > 1:
@@ -108,5 +123,5 @@ def _members(table: Table, stem: str, names: list[str], spellings: list[str]) ->
 
 
 def _listed(table: Table) -> str:
-    shown = ", ".join(name[:40] for name in table.names[:_NAMES_SHOWN])
+    shown = ", ".join(name[:40] for name in table.names[:_NAMES_SHOWN] if name)
     return f"It has: {shown or 'nothing'}{', ...' * (len(table.names) > _NAMES_SHOWN)}.{table.advice}"

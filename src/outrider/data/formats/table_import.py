@@ -11,10 +11,10 @@ from outrider.core.notes import note
 from outrider.core.spec import MASK, ActionSpec, Spec
 from outrider.core.step import Arrays, concatenate, select
 from outrider.data.dataset_writer import DatasetWriter, Trial, check_new, new_dataset
-from outrider.data.formats.table_columns import Columns, find_columns, plain_name
+from outrider.data.formats.table_columns import Columns, columns_of_entry, find_columns, plain_name
 from outrider.data.formats.table_episodes import FLAGS, LABELS, Episodes, find_episodes
 from outrider.data.formats.table_settings import ABSENT, EVERY_END, TableSettings
-from outrider.data.formats.table_spaces import Part, guessed_translator, our_actions, our_observations
+from outrider.data.formats.table_spaces import Part, are_named, guessed_translator, our_actions, our_observations
 from outrider.data.formats.tables import Table, open_table, table_files
 from outrider.data.recording import description
 from outrider.envs.make import time_limit, translator_of
@@ -46,17 +46,15 @@ def import_table(source: Path, out: Path, format: str, settings: TableSettings) 
     logs = [_read(path, format, settings, origin.spec if origin else None) for path in paths]
     _check_parts(logs, settings)
     if origin is None:
-        obs, actions = ([log[part] for log in logs] for part in ("obs", "action"))
-        translator = guessed_translator(obs, actions, settings.action_space)
+        translator = guessed_translator(logs[0]["obs"], [log["action"] for log in logs], settings.action_space)
         origin = Origin(translator, translator.spec, 0, {"guessed_spaces": True})
     rows = [_rows(log, number, origin.translator) for number, log in enumerate(logs)]
     steps, obs, next_obs = (concatenate(list(of_files)) for of_files in zip(*rows, strict=True))
     marks = {name: column for name, column in steps.items() if name not in ("action", "reward", MASK)}
     episodes = find_episodes(marks, obs, next_obs, origin.time_limit)
     if settings.terminal == EVERY_END:
-        episodes = episodes._replace(
-            terminal=np.ones_like(episodes.terminal), truncated=np.zeros_like(episodes.terminal)
-        )
+        episodes.terminal[:] = True
+        episodes.truncated[:] = False
 
     spec = Spec(origin.spec.obs, origin.spec.action, masked=MASK in steps)
     layout = origin.translator.to_dict()
@@ -84,6 +82,8 @@ def _origin(settings: EnvSettings) -> Origin:
 def _read(path: Path, format: str, settings: TableSettings, spec: Spec | None) -> Log:
     with open_table(path, format, settings.decimal_comma) as table:
         columns = find_columns(table, settings)
+        if spec and are_named(spec.obs):
+            columns |= {part: _shown(columns[part], spec) for part in ("obs", "next_obs") if part in columns}
         log = {part: Part(table, _arrays(table, columns, part, spec), names) for part, names in columns.items()}
     first_action, actions = next(iter(log["action"].arrays.items()))
     if not len(actions):
@@ -97,6 +97,12 @@ def _read(path: Path, format: str, settings: TableSettings, spec: Spec | None) -
             if not array.size or (part in ("reward", "step", *FLAGS, *LABELS) and array.size != len(array)):
                 raise InputError(f"{path}: {name} has the shape {list(array.shape)}, which no column of {part} has.")
     return log
+
+
+def _shown(suffixes: dict[str, str], spec: Spec) -> dict[str, str]:
+    """Less the columns of entries that the policy is not shown, such as MiniGrid's mission."""
+    shown = {name: suffixes[name] for key in spec.obs for name in columns_of_entry(key, suffixes)}
+    return shown or suffixes
 
 
 def _arrays(table: Table, columns: Columns, part: str, spec: Spec | None) -> Arrays:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from outrider.core.errors import InputError
 from outrider.core.notes import note
 from outrider.core.spec import ActionSpec
 from outrider.core.step import Arrays
-from outrider.data.formats.table_columns import plain_name
+from outrider.data.formats.table_columns import columns_of_entry, numbers_in
 from outrider.data.formats.tables import Table
 from outrider.envs.spaces import PLAIN, Translator
 
@@ -54,17 +54,17 @@ class Part(NamedTuple):
     def split(self, shapes: dict[str, tuple[int, ...]], what: str) -> dict[str, "Part"]:
         """The columns of each entry. A Dict's are found by name, and a Tuple's are taken in order."""
         widths = {key: math.prod(shape) for key, shape in shapes.items()}
-        if all(re.fullmatch(r"[\d.]+", key) for key in shapes) or len(shapes) == 1:
-            self._check_width(sum(widths.values()), what)
+        if len(shapes) == 1 or not are_named(shapes):
+            self.check_width(sum(widths.values()), what)
             return self._in_order(widths) if len(shapes) > 1 else dict.fromkeys(shapes, self)
         parts = {key: self._named(key, what) for key in shapes}
         for key, part in parts.items():
-            part._check_width(widths[key], f"{what} {key!r}")
+            part.check_width(widths[key], f"{what} {key!r}")
         if unused := [name for name in self.arrays if not any(name in part.arrays for part in parts.values())]:
             note(f"The environment's {what} has no place for {', '.join(unused)}, which is left out.")
         return parts
 
-    def _check_width(self, width: int, what: str) -> None:
+    def check_width(self, width: int, what: str) -> None:
         if self.width != width:
             found = f"{abridged(list(self.arrays))} gives {self.width}"
             raise InputError(f"{self.table.path}: the {what} must be {width} numbers for each step, but {found}.")
@@ -76,21 +76,24 @@ class Part(NamedTuple):
             for place, column in enumerate(array.reshape(len(array), -1).T)
         ]
         parts = {}
-        for key in sorted(widths, key=_numbers_in):
+        for key in sorted(widths, key=numbers_in):
             parts[key] = self._replace(arrays=dict(columns[: widths[key]]))
             columns = columns[widths[key] :]
         return parts
 
     def _named(self, key: str, what: str) -> "Part":
-        suffixes = {name: plain_name(suffix) for name, suffix in self.suffixes.items()}
-        names = [name for name, suffix in suffixes.items() if suffix == plain_name(key)]
-        names = names or [name for name, suffix in suffixes.items() if re.fullmatch(rf"{plain_name(key)}_?\d+", suffix)]
+        names = columns_of_entry(key, self.suffixes)
         if not names:
             raise InputError(
                 f"{self.table.path} has no column for the entry {key!r} of the {what}. "
                 f"Call it {what}.{key}, or if it takes several, {what}.{key}.0 and so on."
             )
-        return self._replace(arrays={name: self.arrays[name] for name in sorted(names, key=_numbers_in)})
+        return self._replace(arrays={name: self.arrays[name] for name in names})
+
+
+def are_named(keys: Iterable[str]) -> bool:
+    """Whether they are those of a Dict, and not a Tuple's places or the one key of a plain space."""
+    return any(key != PLAIN and not re.fullmatch(r"[\d.]*", key) for key in keys)
 
 
 def abridged(names: list[str]) -> str:
@@ -133,22 +136,21 @@ def our_actions(part: Part, translator: Translator) -> np.ndarray:
     return clipped
 
 
-def guessed_translator(obs: list[Part], actions: list[Part], action_space: str) -> Translator:
-    """From the columns of every file. The members of an HDF5 group or a Parquet struct are a Dict's entries."""
-    part = obs[0]
-    if all("/" in name and not part.suffixes[name].isdecimal() for name in part.arrays):
-        entries = {part.suffixes[name].replace("/", "."): _box(array) for name, array in part.arrays.items()}
+def guessed_translator(obs: Part, actions: list[Part], action_space: str) -> Translator:
+    """`actions` are those of every file. The members of an HDF5 group or a Parquet struct are a Dict's entries."""
+    if all("/" in name and obs.suffixes[name] and not obs.suffixes[name].isdecimal() for name in obs.arrays):
+        entries = {obs.suffixes[name].replace("/", "."): _box(array) for name, array in obs.arrays.items()}
         observation: spaces.Space = spaces.Dict(entries)
     else:
-        observation = _box(next(iter(part.arrays.values())) if len(part.arrays) == 1 else part.flat())
+        observation = _box(next(iter(obs.arrays.values())) if len(obs.arrays) == 1 else obs.flat())
     for other in actions:
-        other.split({PLAIN: (actions[0].width,)}, "action")
+        other.check_width(actions[0].width, "action")
     action = _guessed_actions(np.concatenate([other.flat() for other in actions]).astype(np.float64), action_space)
     note(f"The action space is guessed to be {action}. With --env, the spaces are the environment's.")
     return Translator.of(observation, action)
 
 
-def _box(array: np.ndarray) -> spaces.Box:
+def _box(array: np.ndarray) -> spaces.Space:
     if array.dtype == np.uint8 and array.ndim > 2:
         return spaces.Box(0, 255, array.shape[1:], np.uint8)
     return spaces.Box(-np.inf, np.inf, array.shape[1:] or (1,))
@@ -206,7 +208,3 @@ def _leaves(value: Any) -> Arrays:
     leaves: Arrays = {}
     _mapped(value, leaves.__setitem__)
     return leaves
-
-
-def _numbers_in(name: str) -> list[int]:
-    return [int(digits) for digits in re.findall(r"\d+", name)]

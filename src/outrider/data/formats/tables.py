@@ -24,6 +24,8 @@ _FORMATS = {
 }
 FORMATS = tuple(_FORMATS)
 _DELIMITERS = ",;\t|"
+_LIST = re.compile(r"\[|\(.*,[ )]")
+"""How Python prints a list, an array or a tuple. A number alone in round brackets may be a negative one."""
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 
 
@@ -95,7 +97,7 @@ def open_table(path: Path, format: str, decimal_comma: bool = False) -> Iterator
             yield _Arrays(path, "HDF5", _datasets_in(path, file))
     elif format == "npz":
         with _reading(path, "NPZ"):
-            archive = np.lib.npyio.NpzFile(path, allow_pickle=False)
+            archive = np.lib.npyio.NpzFile(path, allow_pickle=False)  # type: ignore[arg-type]
         with archive:
             yield _Arrays(path, "NPZ", archive)
     else:
@@ -141,7 +143,10 @@ class _ArrowTable(Table):
         self._compute = require("pyarrow.compute", "tables")
 
     def labels(self, name: str) -> np.ndarray:
-        labels = np.asarray(self._column(name).to_numpy(zero_copy_only=False), str)
+        cells = self._column(name)
+        if self._is_text(cells):
+            cells = self._compute.utf8_normalize(cells.fill_null(""), "NFKC")  # a no-break space is a space
+        labels = np.asarray(cells.to_numpy(zero_copy_only=False), str)
         if (labels == "").any():
             raise self._fault(name, int((labels == "").argmax()), "is empty")
         return labels
@@ -155,7 +160,7 @@ class _ArrowTable(Table):
     def _numbers(self, name: str) -> np.ndarray:
         cells = self._column(name)
         shape = [len(cells)]
-        if self._is_text(cells) and len(cells) and (cells[0].as_py() or "").startswith(("[", "(")):
+        if self._is_text(cells) and len(cells) and _LIST.match(cells[0].as_py() or ""):
             cells = self._compute.utf8_trim(cells, "[]() ,\r\n")
             cells = self._compute.split_pattern_regex(cells, r"[\[\](),\s]+")
         while True:
@@ -251,8 +256,10 @@ class _CSV(_ArrowTable):
         except self._arrow.ArrowInvalid:
             if (row := self._ragged_row) is None:
                 raise
-        cells = f"{row.actual_columns} cells, but the first row has {row.expected_columns}"
-        raise InputError(f"{self.path}, row {row.number:,}: it has {cells}.{self.advice}")
+        raise InputError(
+            f"{self.path}, row {row.number:,}: its cells do not match those of the first row, which begins "
+            f"{self.names[0][:40]!r} and has {row.expected_columns}.{self.advice}"
+        )
 
     def _on_ragged(self, row: Any) -> str:
         if row.text.strip(" " + _DELIMITERS):
