@@ -1,6 +1,7 @@
 """`deckard`: planning, correcting a guide, and training sub-policies on the way."""
 
 import json
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -234,4 +235,19 @@ def test_minecraft_with_a_vpt_base_against_the_stand_in(monkeypatch):
 def test_bad_input_is_refused_before_anything_is_kept(settings, fault):
     with pytest.raises(outrider.InputError, match=fault):
         explore(out="run", **settings)
+    assert not Path("run").exists()
+
+
+def test_the_small_preset_fits_itself_to_a_world_of_the_users_own():
+    world = f"{Path(__file__).parents[3]}/examples/quarry.py:Quarry"
+    brief = {"skills": {"steps": 64, "count": 2}, "base.steps": 1, "eval.validation_episodes": 1}
+    result = outrider.train("deckard", preset="small", env=world, target="mallet", out="run", **QUICK | brief)
+    assert result["verified"]["mallet"]["how"] == "2 wood" and "wood" in result["sub_policies"]
+    stored = tomllib.loads(Path("run/config.toml").read_text())
+    assert (stored["explore"]["goal_steps"], stored["skills"]["episode_steps"]) == (100, 100)
+
+
+def test_the_small_preset_says_how_to_make_a_world_before_it_trains_a_base():
+    with pytest.raises(outrider.InputError, match=r"needs a world .* outrider\.World"):
+        outrider.train("deckard", preset="small", env="CartPole-v1", out="run", quiet=True)
     assert not Path("run").exists()

@@ -1,6 +1,7 @@
 """`finetune`: what it trains, what it leaves alone, and what it can start from."""
 
 import json
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -186,3 +187,12 @@ def test_a_base_with_the_users_code_must_be_trusted():
     with pytest.raises(outrider.InputError, match="--trust"):
         outrider.load("run")
     assert outrider.load("run", trust=[encoder]).act(np.zeros(4, np.float32)) in (0, 1)
+
+
+def test_the_small_preset_asks_for_a_base_and_fits_both_stages_to_the_task():
+    settings = TINY | {"preset": "small", "env": "CartPole-v1", "env.max_episode_steps": 20, "steps": 16, "out": "run"}
+    with pytest.raises(outrider.InputError, match=r"--base RUN.*--base\.preset small"):
+        outrider.train("finetune", **settings)
+    outrider.train("finetune", base={"preset": "small", "steps": 1}, **settings)
+    for folder in ("run", "run/stages/ppo"):
+        assert tomllib.loads(Path(folder, "config.toml").read_text())["ppo"]["gamma"] == 0.95
