@@ -179,6 +179,17 @@ def test_a_folder_may_hold_an_episode_in_each_file_with_its_final_observation():
     assert episodes(Dataset("data")) == CUT
 
 
+def test_files_may_number_their_episodes_alike_but_not_swap_their_columns():
+    Path("logs").mkdir()
+    write("logs/a.csv", "obs_x,obs_y,next_obs_y,next_obs_x,action,reward,episode\n1,2,4,3,0,0,0\n")
+    write("logs/b.csv", "obs_x,obs_y,next_obs_y,next_obs_x,action,reward,episode\n3,4,6,5,0,0,0\n")
+    datasets.import_data("logs", "data")
+    assert episodes(Dataset("data")) == [([1, 3], False), ([3, 5], False)]
+    write("logs/b.csv", "obs_y,obs_x,next_obs_y,next_obs_x,action,reward,episode\n4,3,6,5,0,0,0\n")
+    with pytest.raises(outrider.InputError, match="differ in their columns"):
+        datasets.info("logs")
+
+
 @pytest.mark.parametrize(
     ("actions", "settings", "expected"),
     [

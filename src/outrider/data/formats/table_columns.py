@@ -42,7 +42,11 @@ def find_columns(table: Table, settings: TableSettings) -> Columns:
         if not columns[part] and not (part == "reward" and part in stated):
             remedy = f"Name it with --{part}" + (f", or add --reward {ABSENT}" if part == "reward" else "")
             raise InputError(f"{table.path} has no column such as {USUAL_NAMES[part][0]}. {remedy}. {_listed(table)}")
-    return {part: found for part, found in columns.items() if found}
+    # Columns that are named, and not numbered, may stand in another order for the next observation.
+    places = {plain_name(suffix): place for place, suffix in enumerate(columns["obs"].values())}
+    if set(map(plain_name, columns["next_obs"].values())) == places.keys():
+        columns["next_obs"] = dict(sorted(columns["next_obs"].items(), key=lambda pair: places[plain_name(pair[1])]))
+    return {part: columns[part] for part in vars(settings) if columns.get(part)}
 
 
 def columns_of_entry(key: str, suffixes: dict[str, str]) -> list[str]:
@@ -72,8 +76,8 @@ def _stated(table: Table, part: str, text: str) -> dict[str, str]:
         elif matches := _members(table, pattern, table.names, [pattern]) or _matching(table.names, pattern):
             found |= matches
         else:
-            flag = part.replace("_", "-")
-            raise InputError(f"{table.path} has no column {pattern!r} for --{flag}. {suggest(pattern, table.names)}")
+            hint = suggest(pattern, filter(None, table.names))
+            raise InputError(f"{table.path} has no column {pattern!r} for {_flag(part)}. {hint}")
     if len(found) > 1 and part not in _OF_SEVERAL_COLUMNS:
         raise InputError(f"--{part} takes one column, but {text} names {len(found)}.")
     return found
@@ -94,8 +98,7 @@ def _usual(table: Table, part: str, names: list[str]) -> dict[str, str]:
     for stem in USUAL_NAMES[part]:
         whole = [name for name in dict.fromkeys(names) if plain_name(name) in (stem, f"{stem}s")]
         if len(whole) > 1:
-            flag = part.replace("_", "-")
-            raise InputError(f"{table.path} has both {whole[0]} and {whole[1]}. Choose one with --{flag}.")
+            raise InputError(f"{table.path} has both {whole[0]} and {whole[1]}. Choose one with {_flag(part)}.")
         if whole:
             return {whole[0]: ""}
         if part in _OF_SEVERAL_COLUMNS and (members := _members(table, stem, names, [stem, f"{stem}s"])):
@@ -120,6 +123,10 @@ def _members(table: Table, stem: str, names: list[str], spellings: list[str]) ->
             f"{table.path}: a number is missing or repeated among {listed}. If that is meant, list those columns."
         )
     return {name: str(number) for number, name in numbered}
+
+
+def _flag(part: str) -> str:
+    return "--" + part.replace("_", "-")
 
 
 def _listed(table: Table) -> str:

@@ -23,7 +23,7 @@ class Episodes(NamedTuple):
 
 def find_episodes(marks: Arrays, obs: Arrays, next_obs: Arrays, time_limit: int) -> Episodes:
     """`marks` holds [N] for `file`, and for any of `FLAGS`, `LABELS` and `step`. A `time_limit` of 0 is unknown."""
-    group = _groups([marks[name] for name in LABELS if name in marks] or [marks["file"]])
+    group = _groups([marks[name] for name in ("file", *LABELS) if name in marks])
     order = _order(group, marks.get("step") if "episode" in marks else None)
     marks = {name: column[order] for name, column in marks.items()}
     terminal, timeout, done, first = (marks.get(name, np.zeros(len(order), bool)) for name in FLAGS)
@@ -43,7 +43,9 @@ def find_episodes(marks: Arrays, obs: Arrays, next_obs: Arrays, time_limit: int)
         if "timeout" not in marks:
             timeout = _lengths_so_far(last) == time_limit
             if not time_limit:
-                note("Every `done` is taken as terminal. With --env, those at its time limit would not be.")
+                note(
+                    "Every `done` is taken as terminal, since there is no column of timeouts and no --env with a limit."
+                )
         terminal = done & ~timeout
     return Episodes(order, np.flatnonzero(last) + 1, terminal[last], (timeout | ~terminal)[last])
 

@@ -133,8 +133,12 @@ def _with_final_observation(log: Log, steps: int) -> Log:
 def _check_parts(logs: list[Log], settings: TableSettings) -> None:
     first = logs[0]["obs"].table.path
     for log in logs:
-        if differing := sorted(log.keys() ^ logs[0].keys()):
-            raise InputError(f"Only one of {first} and {log['obs'].table.path} has a column for {differing[0]}.")
+        for part in sorted(log.keys() | logs[0].keys()):
+            if part not in log or part not in logs[0] or list(log[part].arrays) != list(logs[0][part].arrays):
+                raise InputError(
+                    f"{first} and {log['obs'].table.path} differ in their columns for {part}, or in their order. "
+                    "Name those to read with flags."
+                )
     marks_ends = logs[0].keys() & {*FLAGS, "episode", "step", "next_obs"} or len(logs) > 1
     if not marks_ends and not settings.terminal:
         raise InputError(

@@ -58,7 +58,10 @@ class Table(ABC):
         """[rows, ...], all finite."""
         array = self._numbers(name)
         if array.dtype.kind not in "fiub" or not array.ndim:
-            raise InputError(f"{self.path}: {name} is {array.dtype} {list(array.shape)}, and not rows of numbers.")
+            raise InputError(
+                f"{self.path}: {name} is {array.dtype} {list(array.shape)}, and not rows of numbers. "
+                "To leave it out, name the other columns with a flag such as --obs."
+            )
         if array.dtype.kind == "f":
             self.refuse(name, array, ~(np.abs(array) <= np.finfo(np.float32).max), "is not a finite number")
         return array
@@ -109,14 +112,15 @@ def _reading(path: Path, what: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, KeyError, EOFError, RuntimeError, csv.Error, zipfile.BadZipFile, zlib.error) as error:
-        raise DamagedFile(f"{path} cannot be read as {what}: {str(error).splitlines()[0].rstrip('.')}.") from error
+        reason = str(error).partition("\n")[0].rstrip(".") or "it is cut short"
+        raise DamagedFile(f"{path} cannot be read as {what}: {reason}.") from error
 
 
 def _datasets_in(path: Path, file: Any) -> dict[str, Any]:
     names: list[str] = []
     with _reading(path, "HDF5"):
         file.visit(names.append)
-        return {name: file[name] for name in names if hasattr(file[name], "shape")}
+        return {name: file[name] for name in names if isinstance(name, str) and hasattr(file[name], "shape")}
 
 
 class _Arrays(Table):
