@@ -8,6 +8,7 @@ import pytest
 import outrider
 from outrider import registry
 from outrider.cli.main import main
+from outrider.collection.episodes import EpisodeStatistics
 from outrider.core.imports import resolve
 from outrider.envs.backends.gym_envs import GymEnvs
 from outrider.learners.dqn import DQN
@@ -110,6 +111,14 @@ def test_sac_controllers_open_a_lock_with_a_dial_once_they_have_learnt():
     assert success(result) == 1
     assert "dqn.batch_size, dqn.gamma, dqn.lr, dqn.tau have no effect" in Path("run/log.txt").read_text()
     assert success(train(steps=50, **DIAL)) == 0
+
+
+def test_every_environment_reports_the_users_own_quantity(monkeypatch):
+    episodes = []
+    spy(monkeypatch, EpisodeStatistics, "add", lambda _, episode: episodes.append(episode))
+    train(steps=100, **{"env.count": 3, "log.info": "lives"})
+    assert len({frozenset(episode) for episode in episodes if episode["length"]}) == 1
+    assert any("lives" in name for name in episodes[0])
 
 
 def test_workers_give_the_same_run():

@@ -20,13 +20,14 @@ def derive_sac(config: OffPolicyConfig, task: TaskProfile) -> dict[str, Any]:
 
 
 def _derive(config: OffPolicyConfig, task: TaskProfile, learner: str) -> dict[str, Any]:
-    settings = network_settings(task) | {
+    of_pictures = network_settings(task)
+    settings = of_pictures | {
         f"{learner}.gamma": task.discount,
         # Longer sums carry a reward back faster, at a bias that a short episode does not repay.
         f"{learner}.n_step": 3 if task.episode_steps > _LONG_EPISODE else 1,
         f"{learner}.anneal_updates": max(planned_updates(config), 0),
     }
-    if task.has_images:
+    if of_pictures:
         settings[f"{learner}.batch_size"] = 32
         settings[f"{learner}.lr"] = 5e-4
     return settings

@@ -22,7 +22,8 @@ def separate_envs(config: SubgoalsConfig, run: Run) -> list[Envs]:
     single = replace(config.env, count=1)
     batches = [training_envs(replace(config, env=single), run)]
     for slot in range(1, config.env.count):
-        batches.append(run.closing_after_training(make_envs(single, derive(config.seed, "environment", slot))))
+        envs = make_envs(single, derive(config.seed, "environment", slot), logged=config.log.info)
+        batches.append(run.closing_after_training(envs))
     first, *others = map(innermost, batches)
     for other in others:
         if isinstance(first, GymEnvs) and isinstance(other, GymEnvs):
