@@ -7,6 +7,7 @@ from tests.support import BRIEF, smoke, world
 
 ON_POLICY = {"env.count": 2, "ppo": {"rollout_steps": 8, "epochs": 1, "minibatches": 1}}
 OFF_POLICY = {"steps": 16, "env.count": 2, "net.hidden": 8, "explore.random_steps": 8}
+BELIEF = {"pictures": 0, "net.hidden": 8, "vae.updates": 1, "dqn.batch_size": 4, "sac.batch_size": 4}
 ONE_UPDATE = {
     "ppo": ON_POLICY | {"net.hidden": 8},
     "rnd": ON_POLICY | {"net.hidden": 8, "bonus": {"width": 8, "warmup_steps": 2}},
@@ -23,6 +24,10 @@ ONE_UPDATE = {
         "update.batch_size": 2,
     },
     "subgoals": OFF_POLICY | {"env.count": 1, "goals": world("NEVER"), "dqn.batch_size": 4},
+    "borel": BELIEF
+    | {"train_tasks": 3, "collect": {"random_trials": 1, "iterations": 1, "trials": 1, "updates": 1}}
+    | {"mix": "none"},
+    "varibad": BELIEF | {"env.count": 2, "explore.random_steps": 1, "online": {"updates": 1, "pool": 2}},
     "finetune": ON_POLICY | {"tune.factor": 4},
     "deckard": {"base": {"preset": "smoke", "steps": 1}},
 }
@@ -33,11 +38,11 @@ _GRID_NAVI = {"preset": "smoke", "env": "GridNavi", "env.max_episode_steps": 2, 
 OWN_TASK = {
     "skipper": _LAVA,
     "leap": _LAVA,
-    "borel": _GRID_NAVI | {"collect": {"iterations": 1, "updates": 1}},
+    "borel": _GRID_NAVI | {"mix": "relabel"},
     "varibad": _GRID_NAVI | {"steps": 128, "explore.random_steps": 1, "online.updates": 1},
     "deckard": {"preset": "smoke", "env": "outrider/Inventory-v0", "steps": 128, "skills": {"steps": 1, "most": 1}},
 }
-"""For the methods that take no ordinary environment."""
+"""For the methods that take no ordinary environment, or have a faster way of their own."""
 
 
 def one_update(method, *, env, out=None, **changes):

@@ -34,8 +34,8 @@ TAKES = {
     "finetune": Takes(OBSERVATIONS, ACTIONS),
     "skipper": Takes(refusal="need a state space"),
     "leap": Takes(refusal="need a state space"),
-    "borel": Takes(refusal="family"),
-    "varibad": Takes(refusal="family"),
+    "borel": Takes(OBSERVATIONS, ACTIONS[:-1], "neither takes mixed actions"),
+    "varibad": Takes(OBSERVATIONS, ACTIONS[:-1], "neither takes mixed actions"),
     "deckard": Takes(refusal="has no items"),
 }
 

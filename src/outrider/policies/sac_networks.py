@@ -54,7 +54,7 @@ class SquashedPolicy(Module):
         self.encoder = Encoder(spec, settings)
         self.memory = make_memory(self.encoder.width, _memory_of(settings))
         self.head = orthogonal(nn.Linear((self.memory or self.encoder).width, 2 * spec.action.width), gain=0.01)
-        self._low, self._high = _finite_bounds(np.array(spec.action.low), np.array(spec.action.high), settings.reach)
+        self._low, self._high = finite_bounds(np.array(spec.action.low), np.array(spec.action.high), settings.reach)
         for name, value in {"centre": self._high + self._low, "radius": self._high - self._low}.items():
             self.register_buffer(name, torch.tensor(value / 2, dtype=torch.float32), persistent=False)
 
@@ -127,7 +127,7 @@ def _memory_of(settings: FeedForwardSACSettings) -> MemorySettings:
     return settings.memory if isinstance(settings, SACNetworkSettings) else MemorySettings()
 
 
-def _finite_bounds(low: np.ndarray, high: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
+def finite_bounds(low: np.ndarray, high: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
     """Some environments write the largest float for no bound at all."""
     has_low = np.abs(low) < 1e30
     has_high = np.abs(high) < 1e30

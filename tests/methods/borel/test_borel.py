@@ -203,7 +203,6 @@ def test_other_methods_run_on_the_families(method):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"env": "CartPole-v1"}, "no family of tasks"),
         ({"env": "SparsePointRobot"}, "has no cells"),
         ({"env": "AntDir", "model.reward_decoder": "squared"}, "do not follow from its observations"),
         ({"env.feedback": True}, "Leave env.feedback"),
@@ -211,7 +210,8 @@ def test_other_methods_run_on_the_families(method):
         ({"pretrained": "nowhere"}, "holds no vae"),
         ({"collect.env": "EscapeRoom"}, "collect.env must have"),
         ({"mix.attempts": 5}, "5 cannot be mixed"),
-        ({"mix.remedy": "replay"}, "Only relabelling can go on"),
+        ({"mix.tasks": [3, 21]}, "The logs have 21 tasks"),
+        ({"relabelled": True}, "relabelled needs a --dataset"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(settings, message):
@@ -222,4 +222,4 @@ def test_bad_input_is_refused_before_any_work(settings, message):
 
 @pytest.mark.parametrize("method", ["borel", "varibad"])
 def test_every_preset_names_a_family(method):
-    assert all(registry.configure(method, preset).env.id for preset in registry.presets(method))
+    assert all(registry.configure(method, name).env.id for name in registry.presets(method) if name != "small")

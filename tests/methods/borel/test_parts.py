@@ -54,7 +54,9 @@ def test_beliefs_and_losses_are_the_originals(reference_data, kind, reward_loss,
     arrays, vae = golden(reference_data, kind)
     obs, action = np.concatenate([arrays["obs"][:1], arrays["next_obs"]]), arrays["actions"]
     parts = [obs, action.argmax(2) if kind == "grid" else action, arrays["rewards"][..., 0]]
-    logs = TrialLogs(*(part.swapaxes(0, 1) for part in [*parts, parts[2], parts[2]]), np.zeros(3, int))
+    logs = TrialLogs(
+        *(part.swapaxes(0, 1) for part in [*parts, parts[2], np.ones_like(parts[2], bool)]), np.zeros(3, int)
+    )
     beliefs = vae.encoder(vae.steps(logs)).detach()
     np.testing.assert_allclose(beliefs, np.concatenate([arrays["mean"], arrays["logvar"]], axis=2), atol=1e-5)
     terms = vae.losses(logs, VAESettings(), noise=0)
@@ -180,9 +182,9 @@ def test_relabelling_until_found_keeps_all_that_follows_the_first_attempt_to_rea
 
 
 def test_replaying_takes_first_attempts_that_were_played_in_the_same_task():
-    logs, replays = (random_logs("WindPointRobot", 80, seed=seed)[1] for seed in (0, 1))
+    (tasks, logs), (_, replays) = (random_logs("WindPointRobot", 80, seed=seed) for seed in (0, 1))
     replays = replace(replays, obs=replays.obs + 100 * (1 + replays.task[:, None, None]))
-    mixed = mixing.replayed(logs, replays, MixSettings(share=1), RNG(0))
+    mixed = mixing.replayed(logs, replays, tasks, tasks.tasks, MixSettings(share=1), RNG(0))
     assert (np.rint(mixed.obs[:, :26, 0] / 100) == 1 + logs.task[:, None]).all()
     assert np.array_equal(mixed.obs[:, 26:], logs.obs[:, 26:])
 

@@ -10,7 +10,7 @@ import torch
 from outrider.core import archive
 from outrider.core.errors import InputError
 from outrider.core.settings import as_table, overlay
-from outrider.envs.tasks.family import TaskFamily
+from outrider.methods.borel.families import Family
 from outrider.methods.borel.mixing import trials_of
 from outrider.methods.borel.settings import BeliefRewardSettings, ModelSettings, VAESettings
 from outrider.methods.borel.trial_logs import TrialLogs
@@ -33,8 +33,8 @@ class VAELearner:
         decoded = None
         if count := self._settings.task_steps:
             others = trials_of(logs.task, np.tile(logs.task[trials], (count, 1)), self._rng)
-            decoded = self._vae.steps(logs, (others, self._rng.integers(logs.length, size=others.shape)))
-        terms = self._vae.losses(logs[trials], self._settings, decoded)
+            decoded = self._vae.steps(logs, (others, self._rng.integers(logs.lengths(others))))
+        terms = self._vae.losses(logs[trials].trimmed(), self._settings, decoded)
         norm = self.optimiser.step(total_loss(terms, self._settings))
         return {f"vae/{name}": term.detach() for name, term in terms.items()} | {"vae/grad_norm": norm}
 
@@ -47,7 +47,7 @@ class VAELearner:
 
 
 @torch.no_grad()
-def with_beliefs(logs: TrialLogs, vae: VAE, family: TaskFamily, rewards: BeliefRewardSettings) -> TrialLogs:
+def with_beliefs(logs: TrialLogs, vae: VAE, family: Family, rewards: BeliefRewardSettings) -> TrialLogs:
     """Each observation followed by the belief held on seeing it. The encoder always reads the reward that was paid."""
     steps = vae.steps(logs)
     reward = logs.reward
@@ -56,7 +56,7 @@ def with_beliefs(logs: TrialLogs, vae: VAE, family: TaskFamily, rewards: BeliefR
         held = beliefs[:-1] if rewards.belief == "before" else beliefs[1:]
         reward = array(vae.expected_rewards(held, steps, rewards.samples)).T
     elif rewards.source == "oracle":
-        reward = family.expected_rewards(logs.obs, logs.reward)  # type: ignore[attr-defined]
+        reward = family.expected_rewards(logs.obs, logs.reward)  # type: ignore[union-attr]
     return replace(logs, obs=np.concatenate([logs.obs, array(beliefs).swapaxes(0, 1)], axis=2), reward=reward)
 
 
@@ -71,7 +71,7 @@ def read_vae(path: Path) -> tuple[ModelSettings, Tensors]:
     return overlay(ModelSettings(), state["model"]), state["vae"]
 
 
-def built_vae(settings: ModelSettings, weights: Tensors, family: TaskFamily) -> VAE:
+def built_vae(settings: ModelSettings, weights: Tensors, family: Family) -> VAE:
     """Without its task decoder, which only training uses."""
     vae = VAE(family, settings, np.zeros((1, 1)))
     if "task" in vae.decoders:
@@ -80,5 +80,5 @@ def built_vae(settings: ModelSettings, weights: Tensors, family: TaskFamily) -> 
         vae.load_state_dict({name: weights[name] for name in vae.state_dict()})
     except (KeyError, RuntimeError) as error:
         fault = " ".join(str(error).split())[:300]
-        raise InputError(f"The trained VAE does not fit {type(family).__name__}: {fault}") from None
+        raise InputError(f"The trained VAE does not fit this environment: {fault}") from None
     return vae

@@ -5,16 +5,17 @@ import torch
 from torch import Tensor, nn
 
 from outrider.core.protocols import Carry, Decision
-from outrider.core.spec import Spec
+from outrider.core.spec import MASK, Spec
 from outrider.core.step import Step
 from outrider.envs.spaces import PLAIN
 from outrider.learners.dqn import DQN, DQNSettings
 from outrider.learners.sac import SAC, SACSettings
 from outrider.learners.value_learning import Learner
+from outrider.methods.borel.flat import Flat, as_observation
 from outrider.methods.borel.settings import CollectSettings
 from outrider.nets.layers import Module, Tensors, array
 from outrider.nets.stacked import StackedMLP
-from outrider.ops.sampling import uniform_actions
+from outrider.ops.sampling import choose, uniform_actions
 from outrider.policies.sac_networks import LOG_STD_RANGE
 
 
@@ -25,7 +26,8 @@ class Collectors(Module):
 
     def __init__(self, spec: Spec, count: int, settings: CollectSettings) -> None:
         super().__init__()
-        self._spec = spec
+        self._flat = Flat(spec)
+        spec = self._spec = self._flat.spec
         self._count = count
         self._settings = settings
         self._is_box = spec.action.kind == "box"
@@ -51,17 +53,19 @@ class Collectors(Module):
     def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
         assert rng is not None
         count = len(step.first)
-        obs = torch.from_numpy(step.obs[PLAIN]).to(self.device).unflatten(0, (-1, self._count)).transpose(0, 1)
+        rows = self._flat.rows(step.obs)
+        mask = as_observation(rows, self._spec).get(MASK)
+        obs = torch.from_numpy(rows).to(self.device).unflatten(0, (-1, self._count)).transpose(0, 1)
         outputs = array(self.network(obs)).swapaxes(0, 1).reshape(count, -1)
         if self._is_box:
             mean, log_std = np.split(outputs, 2, axis=1)
             action = np.tanh(mean + np.exp(log_std.clip(*LOG_STD_RANGE)) * rng.standard_normal(mean.shape, np.float32))
         else:
-            action = outputs.argmax(1)
+            action = choose(outputs, self._spec.action, mask)
         if self.epsilon:
             is_random = rng.random(count) < self.epsilon
-            action[is_random] = uniform_actions(self._spec.action, count, None, rng)[is_random]
-        return Decision(action, carry, {})
+            action[is_random] = uniform_actions(self._spec.action, count, mask, rng)[is_random]
+        return Decision(self._flat.own_actions(action), carry, {})
 
     def learner(self) -> Learner:
         """The loss is a mean over the agents, and Adam undoes that scale: each learns as it would alone."""

@@ -12,6 +12,7 @@ from outrider.envs.spaces import PLAIN
 from outrider.learners.dqn import DQN
 from outrider.learners.sac import SAC
 from outrider.learners.value_learning import Learner, ValueSettings
+from outrider.methods.borel.flat import Flat, as_observation
 from outrider.methods.borel.settings import BeliefConfig, NetSettings
 from outrider.methods.borel.vae import Encoder, as_read
 from outrider.nets.layers import Module, array, tensors
@@ -24,6 +25,8 @@ class BeliefPolicy(Module):
 
     def __init__(self, config: BeliefConfig, spec: Spec) -> None:
         super().__init__()
+        self._flat = Flat(spec)
+        spec = self._flat.spec
         self.encoder = Encoder(spec, config.model)
         self.spec = hyper_spec(spec, config.model.latent)
         net = config.net
@@ -42,15 +45,18 @@ class BeliefPolicy(Module):
 
     @torch.no_grad()
     def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
-        seen = tensors({"obs": step.obs[PLAIN], "reward": step.reward, "goes_on": ~step.first[:, None]}, self.device)
+        rows = self._flat.rows(step.obs)
+        seen = tensors({"obs": rows, "reward": step.reward, "goes_on": ~step.first[:, None]}, self.device)
         memory = self.encoder.advance(carry["memory"], carry["action"], seen["obs"], seen["reward"]) * seen["goes_on"]
-        hyper_state = np.hstack([step.obs[PLAIN], array(self.encoder.belief(memory))])
-        action = self.actor.act({}, replace(step, obs={PLAIN: hyper_state}), rng).action
+        hyper_state = np.hstack([rows, array(self.encoder.belief(memory))])
+        decision = self.actor.act({}, replace(step, obs=as_observation(hyper_state, self.spec)), rng)
+        action = self._flat.own_actions(decision.action)
         return Decision(action, self.record_action({"memory": memory}, action), {})
 
     def record_action(self, carry: Carry, action: np.ndarray) -> Carry:
         """The carry, had this action been taken."""
-        return carry | {"action": torch.from_numpy(as_read(action, self.spec.action)).to(self.device)}
+        read = as_read(self._flat.actions(action), self.spec.action)
+        return carry | {"action": torch.from_numpy(read).to(self.device)}
 
 
 def hyper_spec(spec: Spec, latent: int) -> Spec:

@@ -9,8 +9,9 @@ from outrider.collection.collector import Collector
 from outrider.core import seeds
 from outrider.core.errors import InputError
 from outrider.envs.make import make_envs
+from outrider.envs.tasks.family import TaskFamily
 from outrider.evaluation.evaluator import Evaluator
-from outrider.methods.borel.families import family_of, trial_length
+from outrider.methods.borel.families import Family, family_of, start_tasks, trial_length
 from outrider.methods.borel.pictures import draw_trial
 from outrider.methods.borel.policy import BeliefPolicy
 from outrider.methods.borel.references import references
@@ -21,22 +22,26 @@ from outrider.runtime import signals
 from outrider.runtime.run import Result, Run
 
 
-def finish(config: BeliefConfig, run: Run, evaluator: Evaluator, policy: BeliefPolicy, vae: VAE) -> Result:
+def finish(
+    config: BeliefConfig, run: Run, evaluator: Evaluator, policy: BeliefPolicy, vae: VAE, family: Family
+) -> Result:
     result = evaluator.finish()
     env = replace(config.env, count=max(config.pictures, 1))
     with signals.immediate(), closing(make_envs(env, config.seed, "test")) as envs:
-        family = family_of(envs)
-        if not config.env.trial.steps or config.env.trial.steps == "auto":
-            result["references"] = references(family)
-        # Evenly spaced along the list, not picked for how they look.
-        family.assigned = (np.arange(envs.count) * 2 + 1) * len(family.tasks) // (2 * envs.count)
         collector = Collector(envs, policy, None if config.eval.greedy else seeds.stream(config.seed, "pictures"))
-        logs = TrialLogs.played(collector, trial_length(family, env), family.index)
+        numbers = np.zeros(envs.count, np.int64)
+        if isinstance(family, TaskFamily):
+            family = family_of(envs)
+            if not config.env.trial.steps or config.env.trial.steps == "auto":
+                result["references"] = references(family)
+            # Evenly spaced along the list, not picked for how they look.
+            numbers = (np.arange(envs.count) * 2 + 1) * len(family.tasks) // (2 * envs.count)
+            start_tasks(collector, family, numbers)
+        logs = TrialLogs.played(collector, trial_length(family, env), numbers)
         try:
             for number in range(config.pictures):
-                draw_trial(
-                    run.folder.path / "pictures" / f"trial-{number + 1}.png", logs[number : number + 1], family, vae
-                )
+                path = run.folder.path / "pictures" / f"trial-{number + 1}.png"
+                draw_trial(path, logs[number : number + 1].trimmed(), family, vae)
         except InputError as error:  # the score is worth more than the pictures
             run.say(f"No pictures: {error}")
     return result

@@ -26,10 +26,12 @@ class ModelSettings:
     reward_embedding: int = setting(16, "0 hides the reward from it", least=0)
     waves: int = setting(0, "an observation is embedded from so many random Fourier features; 0 from itself", least=0)
     wave_scale: float = setting(1.0, "the distance beyond which those features tell observations apart", above=0)
+    rescale: bool = setting(False, "observations and rewards are read as shares of the range seen so far")
+    harmonics: int = setting(0, "each number of an observation is also read as so many cosines", least=0, most=64)
     reward_gain: float = setting(0.0, "the encoder scales a step's embedding by 1 + this times its reward", least=0)
     quick_start: bool = setting(False, "start with a long memory, narrow beliefs, and decoders that expect no reward")
-    reward_decoder: Literal["squared", "bernoulli", "cells", "none"] = setting(
-        "squared", "predict the reward, or whether it is 1, or that for every cell at once"
+    reward_decoder: Literal["squared", "bernoulli", "cells", "factored", "none"] = setting(
+        "squared", "predict the reward, or whether it is 1, or that for every cell, or its share of the range"
     )
     reward_inputs: tuple[Literal["next_state", "action", "state"], ...] = setting(
         ("next_state",), "what the reward decoder sees besides the latent, unless it has cells"
@@ -43,6 +45,12 @@ class ModelSettings:
             raise InputError("The encoder would see nothing. Give one of model's embeddings a size above 0.")
         if self.reward_decoder == self.task_decoder == "none" and not self.state_decoder:
             raise InputError("Nothing would train the belief. Set model.reward_decoder, state_decoder or task_decoder.")
+        if not self.rescale and (self.harmonics or self.reward_decoder == "factored"):
+            raise InputError("model.harmonics and the factored reward decoder need ranges. Add --model.rescale true.")
+        if self.rescale and self.reward_decoder == "cells":
+            raise InputError("Cells are read off observations as they are. Add --model.rescale false.")
+        if self.reward_decoder == "factored" and not self.reward_inputs:
+            raise InputError("The factored reward decoder needs at least one of model.reward_inputs.")
         if not self.decoder_hidden:
             raise InputError("model.decoder_hidden needs at least one layer.")
 
@@ -114,17 +122,23 @@ class MixSettings:
     copies: int = setting(1, "of each trial, each mixed anew", least=1, most=1_000)
     policies: int = setting(20, "replay: collectors that are run in each task", least=1)
     trials: int = setting(10, "replay: trials of each of them there", least=1)
+    epsilon: Literal["auto"] | float = setting(
+        "auto", "replay: chance of a random action; auto is what the collectors ended with", least=0, most=1
+    )
     replays: str = setting("", "replay: a dataset of such trials, if there are no collectors to run", file=True)
     first_trials: int = setting(0, "use only so many of each task's trials, the earliest; 0 for all", least=0)
+    first_tasks: int = setting(0, "use only so many of the logs' tasks, the first; 0 for all", least=0)
+    tasks: tuple[int, ...] = setting((), "use only the tasks at these places in the logs' list, from 0", least=0)
 
     def __post_init__(self) -> None:
-        if self.remedy == "replay" and self.attempts == "until_found":
-            raise InputError("Only relabelling can go on until the goal is found. Set mix.attempts to auto.")
+        if self.first_tasks and self.tasks:
+            raise InputError("mix.first_tasks and mix.tasks both choose the tasks. Leave out one of them.")
 
 
 @dataclass(frozen=True)
 class BeliefConfig(TrainConfig):
-    goal_terminals: bool = setting(True, "values count only up to the next arrival at the goal")
+    train_tasks: int = setting(80, "seeds that are trained on, unless a TaskFamily lists tasks", least=1, most=10**6)
+    goal_terminals: bool = setting(True, "values count only up to the next arrival at a TaskFamily's goal")
     pictures: int = setting(2, "test trials to draw at the end, with the path and the belief", least=0, most=100)
     model: ModelSettings = group(ModelSettings(), "the belief's encoder and decoders")
     vae: VAESettings = group(VAESettings(), "their training")
@@ -149,7 +163,7 @@ class BeliefConfig(TrainConfig):
 @dataclass(frozen=True)
 class BorelConfig(BeliefConfig):
     revisable = (
-        *("until", "pretrained", "meta_batch", "pictures", "compile", "cuda_graphs"),
+        *("until", "pretrained", "relabelled", "meta_batch", "pictures", "compile", "cuda_graphs"),
         *("mix", "model", "vae", "belief_reward", "net", "dqn", "sac", "eval"),
     )
 
@@ -157,6 +171,9 @@ class BorelConfig(BeliefConfig):
     dataset: str = setting("", "training logs to learn from, in place of the stage collect", file=True)
     pretrained: str = setting(
         "", "a trained VAE, in place of the stage vae; it brings its own model settings", file=True
+    )
+    relabelled: bool = setting(
+        False, "the dataset's states hold the beliefs of the pretrained VAE: use them as they are"
     )
     until: Literal["collect", "vae", "relabel", "offline"] = setting("offline", "the last stage to run")
     meta_batch: int = setting(0, "tasks drawn for each hundred offline updates; 0 draws from all steps", least=0)
@@ -169,8 +186,15 @@ class BorelConfig(BeliefConfig):
         super().__post_init__()
         if self.record:
             raise InputError("borel always keeps what it collects, in stages/collect/dataset. Leave out --record.")
-        if self.mix.remedy == "replay" and self.dataset and not self.mix.replays:
+        if self.relabelled and not (self.dataset and self.pretrained):
+            raise InputError("relabelled needs a --dataset, and as --pretrained the VAE whose beliefs it holds.")
+        if self.mix.remedy == "replay" and self.dataset and not (self.mix.replays or self.relabelled):
             raise InputError("A dataset has no collectors to replay. Add --mix.replays PATH, or choose --mix none.")
+
+    def ignored_settings(self) -> dict[str, str]:
+        of_mixing = ("remedy", "share", "attempts", "copies", "policies", "trials", "epsilon", "replays")
+        skipped = ["belief_reward", *(f"mix.{name}" for name in of_mixing)] if self.relabelled else []
+        return super().ignored_settings() | dict.fromkeys(skipped, "the dataset is relabelled already")
 
 
 @dataclass(frozen=True)
@@ -187,6 +211,7 @@ class OnlineSettings:
 
 @dataclass(frozen=True)
 class VaribadConfig(BeliefConfig):
+    train_tasks: int = setting(1_000, "seeds that are trained on, unless a TaskFamily lists tasks", least=1, most=10**6)
     log: LogSettings = group(LogSettings(every=20_000), "logs")
     env: EnvSettings = group(EnvSettings(count=25), "the environment; an iteration plays one trial in each slot")
     eval: EvalSettings = group(EvalSettings(validation_episodes=20, greedy=True), "validation and test")

@@ -1,7 +1,8 @@
 """The belief's encoder, its decoders, and their loss (Zintgraf et al. 2020, arXiv 1910.08348). Time comes first."""
 
+from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -12,10 +13,12 @@ from outrider.core.errors import InputError
 from outrider.core.spec import ActionSpec, Spec
 from outrider.envs.spaces import PLAIN
 from outrider.envs.tasks.family import TaskFamily
+from outrider.methods.borel.families import Family
 from outrider.methods.borel.settings import ModelSettings, VAESettings
 from outrider.methods.borel.trial_logs import TrialLogs
 from outrider.nets.gru import gru_states
 from outrider.nets.layers import Module, orthogonal
+from outrider.nets.mlp import MLP
 
 
 class Steps(NamedTuple):
@@ -47,7 +50,48 @@ class _Waves(nn.Module):
         return linear(obs, self.frequencies, self.phases).cos_()
 
 
+class _Harmonics(nn.Module):
+    """Numbers between 0 and 1, followed by each one's cosines: the uncoupled Fourier basis of Konidaris et al. 2011."""
+
+    frequencies: Tensor
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.register_buffer("frequencies", torch.pi * torch.arange(1, count + 1), persistent=False)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return torch.cat([obs, (obs[..., None] * self.frequencies).cos_().flatten(-2)], dim=-1)
+
+
+class _Range(nn.Module):
+    """Maps the least value seen so far to 0, and the greatest to 1."""
+
+    low: Tensor
+    high: Tensor
+    is_set: Tensor
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.register_buffer("low", torch.zeros(shape))
+        self.register_buffer("high", torch.zeros(shape))
+        self.register_buffer("is_set", torch.tensor(False))
+
+    def forward(self, values: Tensor) -> Tensor:
+        """What lies far outside is clipped. Until a number has varied, its range is 1 wide."""
+        span = self.high - self.low
+        return ((values - self.low) / span.where(span > 0, 1)).clamp_(-1, 2)
+
+    def widen(self, values: np.ndarray) -> None:
+        low, high = (self.low.new_tensor(bound) for bound in (values.min(axis=0), values.max(axis=0)))
+        self.low.copy_(self.low.minimum(low) if self.is_set else low)
+        self.high.copy_(self.high.maximum(high) if self.is_set else high)
+        self.is_set.fill_(True)
+
+
 def _embedding(kind: str, inputs: int, size: int, settings: ModelSettings) -> nn.Module:
+    if kind == "state" and settings.harmonics:
+        rest = _embedding(kind, inputs * (1 + settings.harmonics), size, replace(settings, harmonics=0))
+        return nn.Sequential(_Harmonics(settings.harmonics), rest)
     if kind == "state" and settings.waves:
         return nn.Sequential(_Waves(inputs, settings), nn.Linear(settings.waves, size))
     return nn.Linear(inputs, size)
@@ -71,6 +115,19 @@ class Encoder(Module):
             (nn.init.orthogonal_ if name.startswith("weight") else nn.init.zeros_)(parameter)
         self.mean, self.log_variance = (nn.Linear(settings.memory, settings.latent) for _ in range(2))
         self._reward_gain = settings.reward_gain
+        self.obs_range = _Range(spec.obs[PLAIN].size) if settings.rescale else None
+        self.reward_range = _Range() if settings.rescale else None
+
+    def widen_ranges(self, logs: TrialLogs) -> None:
+        if self.obs_range and self.reward_range:
+            self.obs_range.widen(logs.obs.reshape(-1, logs.obs.shape[2]))
+            self.reward_range.widen(logs.reward[logs.is_real])
+
+    def rescaled(self, steps: Steps) -> Steps:
+        """As the decoders read them. Rewards stay as they were paid."""
+        if not self.obs_range:
+            return steps
+        return steps._replace(obs=self.obs_range(steps.obs), next_obs=self.obs_range(steps.next_obs))
 
     def forward(self, steps: Steps) -> Tensor:
         """Beliefs [T + 1, B, 2 * latent]: before the first step, and after each. Nothing resets them in a trial."""
@@ -84,25 +141,39 @@ class Encoder(Module):
         return torch.cat([self.mean(memory), self.log_variance(memory)], dim=-1)
 
     def _inputs(self, action: Tensor, next_obs: Tensor, reward: Tensor) -> Tensor:
+        if self.obs_range and self.reward_range:
+            next_obs = self.obs_range(next_obs)
+            reward = self.reward_range(reward).clamp_(0, 1)
         parts = {"action": action, "state": next_obs, "reward": reward[..., None]}
         embedded = torch.cat([embed(parts[name]) for name, embed in self.embed.items()], dim=-1).relu_()
         return embedded * (1 + self._reward_gain * parts["reward"]) if self._reward_gain else embedded
 
 
-class Decoder(nn.Module):
-    """An MLP on a latent and the embedded `inputs` of a step. Both observations share one embedding."""
+class _StepEmbedding(nn.ModuleDict):
+    """Of the `inputs` of a step. Both observations share one embedding."""
 
-    def __init__(self, spec: Spec, settings: ModelSettings, inputs: tuple[str, ...], outputs: int) -> None:
-        super().__init__()
+    def __init__(self, spec: Spec, settings: ModelSettings, inputs: tuple[str, ...]) -> None:
         shapes = {
             "state": (spec.obs[PLAIN].size, settings.state_embedding or 32),
             "action": (spec.action.width, settings.action_embedding or 16),
         }
-        self._inputs = {name: name.removeprefix("next_") for name in inputs}
-        self.embed = nn.ModuleDict(
-            {kind: _embedding(kind, *shapes[kind], settings) for kind in shapes if kind in self._inputs.values()}
-        )
-        width = settings.latent + sum(shapes[kind][1] for kind in self._inputs.values())
+        kinds = {name: name.removeprefix("next_") for name in inputs}
+        super().__init__({kind: _embedding(kind, *shapes[kind], settings) for kind in shapes if kind in kinds.values()})
+        self._kinds = kinds
+        self.width = sum(shapes[kind][1] for kind in kinds.values())
+
+    def forward(self, steps: Steps) -> Tensor:
+        parts = {"next_state": steps.next_obs, "action": steps.action, "state": steps.obs}
+        return torch.cat([self[kind](parts[name]) for name, kind in self._kinds.items()], dim=-1).relu_()
+
+
+class Decoder(nn.Module):
+    """An MLP on a latent and the embedded `inputs` of a step."""
+
+    def __init__(self, spec: Spec, settings: ModelSettings, inputs: tuple[str, ...], outputs: int) -> None:
+        super().__init__()
+        self.embed = _StepEmbedding(spec, settings, inputs)
+        width = settings.latent + self.embed.width
         self.layers = nn.ModuleList(nn.Linear(*shape) for shape in pairwise((width, *settings.decoder_hidden)))
         self.output = nn.Linear(settings.decoder_hidden[-1], outputs)
 
@@ -111,11 +182,8 @@ class Decoder(nn.Module):
         weight, bias = self.layers[0].parameters()
         size = latent.shape[-1]
         x = linear(latent, weight[:, :size], bias)
-        if self._inputs:
-            assert steps is not None
-            parts = {"next_state": steps.next_obs, "action": steps.action, "state": steps.obs}
-            embedded = torch.cat([self.embed[kind](parts[name]) for name, kind in self._inputs.items()], dim=-1)
-            x = x + linear(embedded.relu_(), weight[:, size:])
+        if self.embed.width:
+            x = x + linear(self.embed(steps), weight[:, size:])
         shape = x.shape[:-1]
         x = x.flatten(0, -2).relu()
         for layer in list(self.layers)[1:]:
@@ -123,8 +191,30 @@ class Decoder(nn.Module):
         return self.output(x).view(*shape, -1)
 
 
+class FactoredDecoder(nn.Module):
+    """One number: the inner product of features of the latent and features of the step.
+
+    Each latent and each step passes through its network once, so all pairs of them cost one matrix product.
+    """
+
+    def __init__(self, spec: Spec, settings: ModelSettings, inputs: tuple[str, ...]) -> None:
+        super().__init__()
+        rank = settings.decoder_hidden[-1]
+        self.embed = _StepEmbedding(spec, settings, inputs)
+        self.of_step = MLP((self.embed.width, rank), "relu", activate_output=True)
+        self.of_latent = MLP((settings.latent, *settings.decoder_hidden), "relu", activate_output=True)
+        self.mixer = orthogonal(nn.Linear(rank, rank), gain=0.1)
+        self.output = nn.Linear(rank, 1)
+
+    def forward(self, latent: Tensor, steps: Steps) -> Tensor:
+        """As `Decoder`."""
+        of_step = self.of_step(self.embed(steps))
+        product = torch.einsum("...r,...r->...", self.mixer(self.of_latent(latent)), of_step[None])
+        return product[..., None] + self.output(of_step)
+
+
 class VAE(Module):
-    def __init__(self, family: TaskFamily, settings: ModelSettings, tasks: np.ndarray) -> None:
+    def __init__(self, family: Family, settings: ModelSettings, tasks: np.ndarray) -> None:
         """`tasks` [K, P] are those that the logs number, for the task decoder."""
         super().__init__()
         self.settings = settings
@@ -139,7 +229,9 @@ class VAE(Module):
             self.decoders["reward"] = Decoder(spec, settings, (), family.cells)
         elif settings.reward_decoder != "none":
             inputs = tuple(name for name in ("next_state", "action", "state") if name in settings.reward_inputs)
-            self.decoders["reward"] = Decoder(spec, settings, inputs, 1)
+            is_factored = settings.reward_decoder == "factored"
+            decoder = FactoredDecoder(spec, settings, inputs) if is_factored else Decoder(spec, settings, inputs, 1)
+            self.decoders["reward"] = decoder
         if settings.state_decoder:
             self.decoders["state"] = Decoder(spec, settings, ("state", "action"), family.width)
         if settings.task_decoder != "none":
@@ -163,26 +255,39 @@ class VAE(Module):
         """
         steps = self.steps(logs)
         beliefs = self.encoder(steps)
-        terms = {"kl": divergences(beliefs, settings).sum(0).mean()}
         moments, count = beliefs.shape[:2]
         device = self.device
+        lengths = torch.from_numpy(logs.lengths()).to(device)
+        is_padded = bool((lengths < logs.length).any())
         times = torch.arange(moments, device=device)[:, None].expand(-1, count)
+        weights = (times <= lengths).float()
+        kl = divergences(beliefs, settings)
+        terms = {"kl": (kl * weights[-len(kl) :]).sum(0).mean()}
         if 0 < settings.beliefs < moments:
             times = torch.randint(moments, (settings.beliefs, count), device=device)
+            if is_padded:
+                times = (torch.rand(times.shape, device=device) * (lengths + 1)).long().minimum(lengths)
+            weights = (lengths + 1) / moments
             beliefs = beliefs.take_along_dim(times[..., None], dim=0)
-        errors = self._errors(sample(beliefs, noise), times if settings.only_past else None, decoded or steps, logs)
-        return terms | {name: error.mean() * moments for name, error in errors.items()}
+        ends = times if settings.only_past else lengths[None] if is_padded and not decoded else None
+        errors = self._errors(sample(beliefs, noise), ends, self.encoder.rescaled(decoded or steps), logs)
+        return terms | {name: (error * weights).mean() * moments for name, error in errors.items()}
 
     @torch.no_grad()
     def expected_rewards(self, beliefs: Tensor, steps: Steps, samples: int) -> Tensor:
         """What beliefs [T, B, 2 * latent] expect each step to pay, [T, B]."""
-        outputs = self.decoders["reward"](sample(beliefs.expand(samples, *beliefs.shape)), steps)
-        if self.settings.reward_decoder == "squared":
-            return outputs.mean(0).squeeze(-1)
-        if self.settings.reward_decoder == "cells":
+        form = self.settings.reward_decoder
+        latent = sample(beliefs.expand(samples, *beliefs.shape))
+        outputs = self.decoders["reward"](latent, self.encoder.rescaled(steps))
+        if form == "cells":
             outputs = outputs.take_along_dim(self._cells(steps)[None, ..., None], dim=-1)
-        low, high = self._family.reward_levels
-        return low + (high - low) * outputs.sigmoid().mean(0).squeeze(-1)
+        span = self.encoder.reward_range
+        if form == "squared":
+            low, high = (span.low, span.high) if span else (0.0, 1.0)
+        else:
+            low, high = (span.low, span.high) if span and form == "factored" else self._family.reward_levels
+            outputs = outputs.sigmoid()
+        return low + (high - low) * outputs.mean(0).squeeze(-1)
 
     @torch.no_grad()
     def _start_quickly(self) -> None:
@@ -195,14 +300,16 @@ class VAE(Module):
         for name, layer in self.decoders.named_modules():
             if ".layers." in name and isinstance(layer, nn.Linear):
                 orthogonal(layer)
-        if self.settings.reward_decoder in ("cells", "bernoulli"):
+        if self.settings.reward_decoder in ("cells", "bernoulli", "factored"):
             self.decoders.get_parameter("reward.output.bias").sub_(4.0)
 
     def _errors(self, latent: Tensor, times: Tensor | None, steps: Steps, logs: TrialLogs) -> dict[str, Tensor]:
         """Each decoder's loss [M, B] for latents [M, B, L], on all steps or on those before `times` [M, B]."""
         form = self.settings.reward_decoder
         errors = {}
-        paid = (steps.reward == 1).float()
+        span = self.encoder.reward_range
+        reward = span(steps.reward) if span else steps.reward
+        paid = reward.clamp(0, 1) if form == "factored" else (steps.reward == 1).float()
 
         def over_steps(each: Tensor) -> Tensor:
             if times is None:
@@ -219,7 +326,7 @@ class VAE(Module):
             output = self.decoders["reward"](latent[:, None], steps).squeeze(-1)
             output = output.expand(-1, len(paid), -1)
             errors["reward"] = over_steps(
-                (output - steps.reward).square()
+                (output - reward).square()
                 if form == "squared"
                 else binary_cross_entropy_with_logits(output, paid.expand_as(output), reduction="none")
             )
@@ -235,7 +342,9 @@ class VAE(Module):
         return errors
 
     def _cells(self, steps: Steps) -> Tensor:
-        return torch.from_numpy(self._family.cell_of(steps.next_obs.numpy(force=True))).to(self.device)
+        return torch.from_numpy(cast(TaskFamily, self._family).cell_of(steps.next_obs.numpy(force=True))).to(
+            self.device
+        )
 
 
 def total_loss(terms: dict[str, Tensor], settings: VAESettings) -> Tensor:

@@ -13,11 +13,20 @@ from outrider.exploration.replayed import PAID
 from outrider.exploration.trial_bonus import TrialBonus
 from outrider.methods.borel.beliefs import VAELearner, with_beliefs
 from outrider.methods.borel.buffer import TrialBuffer
-from outrider.methods.borel.families import checked_family, family_of, trial_length, with_terminals
+from outrider.methods.borel.families import (
+    checked_family,
+    family_of,
+    start_tasks,
+    trial_length,
+    with_boundary,
+    with_terminals,
+)
 from outrider.methods.borel.mixing import trials_of
 from outrider.methods.borel.policy import BeliefPolicy, make_learner
 from outrider.methods.borel.report import finish
+from outrider.methods.borel.seeded import SeededFamily
 from outrider.methods.borel.settings import VaribadConfig
+from outrider.methods.borel.small import derive_varibad
 from outrider.methods.borel.trial_logs import TrialLogs, TrialStore
 from outrider.methods.borel.vae import VAE
 from outrider.nets.denormals import FlushingDenormals
@@ -29,11 +38,12 @@ from outrider.training.replay_trainer import ReplayTrainer
 
 
 def train(config: VaribadConfig, run: Run) -> Result:
+    config = with_boundary(config)
     online = config.online
-    length = trial_length(checked_family(config), config.env)
+    family = checked_family(config)
+    length = trial_length(family, config.env)
     run.closing(FlushingDenormals())
     envs = training_envs(config, run)
-    family = family_of(envs)
     rng = run.rng("replay")
     vae = VAE(family, config.model, family.tasks).to(run.device)
     policy = BeliefPolicy(config, envs.spec).to(run.device)
@@ -47,10 +57,20 @@ def train(config: VaribadConfig, run: Run) -> Result:
     encoded = None if online.fresh_beliefs else TrialBuffer(online.capacity)
     pool = TrialStore(policy.spec)
     trainer = ReplayTrainer(learner, settings, pool, Uniform(pool, rng), policy.actor.normaliser, run.device)
-    bonus = None if config.bonus.kind == "none" else TrialBonus(envs.spec, config.bonus, run.device, run.rng("bonus"))
+    seen = replace(family.spec, masked=False)
+    bonus = None if config.bonus.kind == "none" else TrialBonus(seen, config.bonus, run.device, run.rng("bonus"))
     evaluator = Evaluator.beside(envs, config, run, policy)
     run.track(vae=vae_learner, learner=learner, explorer=explorer, collector=collector, played=played, encoded=encoded)
     run.track(intrinsic=bonus)
+
+    def play() -> TrialLogs:
+        """A `TaskFamily` draws its own tasks."""
+        if isinstance(family, SeededFamily):
+            numbers = run.rng("tasks").integers(len(family.tasks), size=envs.count)
+            start_tasks(collector, family, numbers)
+            return TrialLogs.played(collector, length, numbers, stops_early=False)
+        logs = TrialLogs.played(collector, length, family_of(envs).index)
+        return with_terminals(logs, family, family.tasks, config.goal_terminals)
 
     def encode(logs: TrialLogs) -> TrialLogs:
         is_due = run.env_steps >= online.belief_reward_from
@@ -62,20 +82,21 @@ def train(config: VaribadConfig, run: Run) -> Result:
         if not bonus:
             return hyper_logs
         trials = _trajectories(played.logs[drawn], config.bonus.gate)
-        reward = hyper_logs.reward + bonus.rewards(trials).reshape(hyper_logs.reward.shape)
+        reward = hyper_logs.reward.copy()
+        reward[hyper_logs.is_real] += bonus.rewards(trials)
         for begin in range(0, len(trials), config.vae.batch_size):
             run.log(bonus.learn(trials[begin : begin + config.vae.batch_size]))
         return replace(hyper_logs, reward=reward)
 
     for _ in run.iterations(config.steps):
-        logs = TrialLogs.played(collector, length, family.index)
-        logs = with_terminals(logs, family, family.tasks, config.goal_terminals)
+        logs = play()
+        vae.encoder.widen_ranges(logs)
         played.add(logs)
         if encoded:
             encoded.add(encode(logs))
         if bonus:
             run.log(bonus.observe_experience(_trajectories(logs, config.bonus.gate), is_warm_up=not run.updates))
-        run.count(logs.reward.size)
+        run.count(int(logs.lengths().sum()))
         if run.env_steps >= config.explore.random_steps:
             with run.timer("learning"):
                 recent = played.newest(online.vae_capacity)
@@ -84,7 +105,7 @@ def train(config: VaribadConfig, run: Run) -> Result:
                 for _ in range(vae_updates):
                     run.log(vae_learner.update(played.logs, _draw(played, recent, tasks, config.vae.batch_size, rng)))
                 drawn = _draw(played, played.newest(online.capacity), tasks, online.pool, rng)
-                pool.hold(with_bonus(encoded.logs[drawn] if encoded else encode(played.logs[drawn]), drawn))
+                pool.hold(with_bonus(encoded.logs[drawn] if encoded else encode(played.logs[drawn].trimmed()), drawn))
                 policy.actor.normaliser.update({PLAIN: pool.obs[PLAIN]})
                 trainer.updates(online.updates, run.env_steps)
             run.count(updates=vae_updates + online.updates)
@@ -92,14 +113,15 @@ def train(config: VaribadConfig, run: Run) -> Result:
         run.show(collector.scores.metrics() | {"explore/epsilon": explorer.epsilon})
         evaluator.after_iteration()
 
-    return finish(config, run, evaluator, policy, vae)
+    return finish(config, run, evaluator, policy, vae, family)
 
 
 def _trajectories(logs: TrialLogs, is_gated: bool) -> list[Trajectory]:
     """As a bonus reads them."""
     trials = []
-    for obs, action, reward in zip(logs.obs, logs.action, logs.reward, strict=True):
-        steps = {"action": action, "reward": reward}
+    for trial, length in enumerate(logs.lengths().tolist()):
+        obs = logs.obs[trial, : length + 1]
+        steps = {"action": logs.action[trial, :length], "reward": logs.reward[trial, :length]}
         if is_gated:
             _, first_visits = np.unique(obs, axis=0, return_index=True)
             steps[PAID] = np.isin(np.arange(1, len(obs)), first_visits)
@@ -116,4 +138,4 @@ def _draw(
     return among[trials_of(buffer.logs.task[among], np.resize(tasks, count), rng)]
 
 
-METHOD = Method(VaribadConfig, train, BeliefPolicy, reports=("references",))
+METHOD = Method(VaribadConfig, train, BeliefPolicy, reports=("references",), derive=derive_varibad)

@@ -1,0 +1,78 @@
+"""What the preset `small` derives from the task. Sizes are kept in steps, so long trials come in smaller numbers."""
+
+from typing import Any
+
+from outrider.envs.profile import TaskProfile
+from outrider.envs.spaces import PLAIN
+from outrider.methods.borel.families import is_task_family
+from outrider.methods.borel.flat import Flat
+from outrider.methods.borel.settings import BeliefConfig, BorelConfig, VaribadConfig
+
+_STEPS_PER_ITERATION = 3_000
+_STEPS_PER_ROUND = 6_000
+_STEPS_PER_VAE_UPDATE = 2_000
+_STEPS_PER_POOL = 16_000
+_NUMBERS_KEPT = 100_000_000
+_WIDEST_WITH_HARMONICS = 64
+_LONG_TRIAL = 200
+
+
+def derive_varibad(config: VaribadConfig, task: TaskProfile) -> dict[str, Any]:
+    length = task.episode_steps
+    count = _within(_STEPS_PER_ITERATION // length, 2, 256)
+    updates = _within(config.online.updates * count * length // _STEPS_PER_ITERATION, 10, 1_000)
+    learning_steps = max(config.steps - config.explore.random_steps, 0)
+    capacity = _within(_NUMBERS_KEPT // (length * _width(task)), 2 * count, config.online.capacity)
+    settings = _derive(config, task, learning_steps * updates // (count * length)) | {
+        "env.count": count,
+        "online.updates": updates,
+        "online.pool": _within(_STEPS_PER_POOL // length, 8, min(capacity, 1_024)),
+        "online.capacity": capacity,
+        "online.pretrain_updates": _fewer_if_long(config.online.pretrain_updates, task),
+        "vae.updates": _fewer_if_long(max(config.vae.updates * updates // config.online.updates, 2), task),
+        "explore.epsilon_steps": learning_steps // 2,
+    }
+    if not is_task_family(config.env):
+        settings["train_tasks"] = _within(config.steps // (20 * length), 20, 5_000)  # twenty trials of each
+    return settings
+
+
+def derive_borel(config: BorelConfig, task: TaskProfile) -> dict[str, Any]:
+    settings = _derive(config, task, config.steps) | {"vae.updates": _fewer_if_long(config.vae.updates, task)}
+    settings["collect.gamma"] = _discount(task.attempt_steps)
+    if not is_task_family(config.env):
+        settings["train_tasks"] = _within(_STEPS_PER_ROUND // task.episode_steps, 8, 100)
+    return settings
+
+
+def _derive(config: BeliefConfig, task: TaskProfile, updates: int) -> dict[str, Any]:
+    """`updates` are those of the policy in the whole run."""
+    learner = "sac" if task.spec.action.kind == "box" else "dqn"
+    settings: dict[str, Any] = {
+        f"{learner}.gamma": _discount(task.episode_steps),
+        f"{learner}.anneal_updates": updates,
+        "vae.batch_size": _within(_STEPS_PER_VAE_UPDATE // task.episode_steps, 8, 128),
+    }
+    if _width(task) > _WIDEST_WITH_HARMONICS:
+        settings["model.harmonics"] = 0
+    if task.attempts != 1 and not is_task_family(config.env):
+        settings["env.trial.marks"] = True
+    return settings
+
+
+def _discount(steps: int) -> float:
+    """Its horizon is a third of the steps, but at least 10 and at most 100."""
+    return round(1 - 1 / _within(steps // 3, 10, 100), 3)
+
+
+def _fewer_if_long(updates: int, task: TaskProfile) -> int:
+    """The encoder reads a trial step by step, so an update takes longer however small its batch."""
+    return _within(updates * _LONG_TRIAL // task.episode_steps, min(updates, 1), updates)
+
+
+def _width(task: TaskProfile) -> int:
+    return Flat(task.spec).spec.obs[PLAIN].size
+
+
+def _within(value: int, least: int, most: int) -> int:
+    return min(max(value, least), most)
