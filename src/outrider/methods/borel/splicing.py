@@ -33,8 +33,8 @@ def put_attempt(logs: TrialLogs, trials: np.ndarray, attempt: int, new: TrialLog
     start, old_stop = _span(logs, trials, attempt)
     keeps_end = shows_end | (old_stop == logs.lengths(trials))
     stop = np.minimum(start + new.lengths(), logs.length)
-    for row in np.flatnonzero(stop != old_stop):
-        _move_rest(logs, trials[row], old_stop[row], stop[row])
+    for resized in np.flatnonzero(stop != old_stop):
+        _move_rest(logs, trials[resized], old_stop[resized], stop[resized])
     row, step = np.nonzero(np.arange(new.length) < (stop - start)[:, None])
     for name in ("obs", *STEP_FIELDS):
         getattr(logs, name)[trials[row], start[row] + step] = getattr(new, name)[row, step]

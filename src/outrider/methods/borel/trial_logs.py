@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from outrider.collection.collector import Collector
-from outrider.collection.rollout import Rollout
+from outrider.collection.rollout import Move, Rollout
 from outrider.core.notes import warn
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays, select
@@ -91,7 +91,7 @@ class TrialLogs:
         """
         task = task.copy()
         carry = collector.carry
-        moves = []
+        moves: list[Move] = []
         has_ended = np.zeros(len(task), bool)
         while len(moves) < length and not (stops_early and has_ended.all()):
             moves.append(collector.move())
