@@ -54,7 +54,14 @@ def train(config: DeckardConfig, run: Run) -> Result:
         needed = explorer.picked_up + (graph.raw_materials(config.target) if config.target in verified else [])
         return [item for item in needed if item not in skills.skilled]
 
-    for _ in run.iterations(config.steps, until=lambda: config.target in verified and not untrained()):
+    def is_finished() -> bool:
+        return config.target in verified and not untrained()
+
+    def steps_of_stages() -> int:
+        """Without them, the time that a sub-policy takes would pass for slow exploration."""
+        return sum(result["env_steps"] for result in trained.values())
+
+    for _ in run.iterations(config.steps, until=is_finished, uncounted=steps_of_stages):
         if not untrained():
             count = len(verified)
             run.count(len(list(collector.moves(config.explore.collect_steps))) * envs.count)
