@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from outrider.core.protocols import Decision, Envs, Policy
     from outrider.core.spec import ActionSpec, ObsSpec, Spec
     from outrider.core.step import Step
+    from outrider.envs.backends.compiled import CompiledTask
     from outrider.envs.gym_trials import GymTrials
     from outrider.envs.states.space import StateSpace
     from outrider.envs.tasks.family import TaskFamily
@@ -30,6 +31,7 @@ __all__ = [
     "ActionSpec",
     "Agent",
     "Bonus",
+    "CompiledTask",
     "Decision",
     "Envs",
     "GymTrials",
@@ -70,6 +72,7 @@ _HOMES = {
     "core.protocols": ["Decision", "Envs", "Policy"],
     "core.spec": ["ActionSpec", "ObsSpec", "Spec"],
     "core.step": ["Step"],
+    "envs.backends.compiled": ["CompiledTask"],
     "envs.gym_trials": ["GymTrials"],
     "envs.states.space": ["StateSpace"],
     "envs.tasks.family": ["TaskFamily"],

@@ -56,7 +56,7 @@ def pipeline(config, run):
     return {"inner": result["env_steps"], "loaded": (folder / "policy.safetensors").exists()}
 
 
-after(Optimiser, "step", lambda self, loss: note("weights", self._weights, self._first, self._second))
+after(Optimiser, "step", lambda self, loss: note("weights", self.weights, self._first, self._second))
 after(Optimiser, "step", lambda self, loss: note("losses", loss.detach()))
 after(RunningMoments, "update", lambda self, batch: note("statistics", self.moments))
 after(Run, "count", after_counting)

@@ -14,7 +14,8 @@ from outrider.core.spec import Spec
 from outrider.envs import tasks
 from outrider.envs.backends import atari, procgen
 from outrider.envs.backends.catalogue import gymnasium_factory
-from outrider.envs.backends.classic import ClassicEnvs
+from outrider.envs.backends.classic import classic_envs
+from outrider.envs.backends.compiled import CompiledEnvs, CompiledTask
 from outrider.envs.backends.gym_envs import GymEnvs
 from outrider.envs.backends.pool_envs import PoolEnvs
 from outrider.envs.backends.workers import WorkerEnvs
@@ -147,8 +148,13 @@ def _simulate(settings: EnvSettings, seed: int, split: Split, render: bool) -> E
     if settings.task.spec and is_batched:
         raise InputError("env.task needs a world of items, such as outrider/Crafter-v0, on the gymnasium back end.")
     task = tasks.find(settings.id) or tasks.own(settings.id)
-    if task or is_batched:
-        _check_batched(settings, has_no_twin=bool(task) or procgen.is_game(settings.id))
+    compiled = tasks.own(settings.id, CompiledTask)
+    if task or compiled or is_batched:
+        _check_batched(settings, has_no_twin=bool(task or compiled) or procgen.is_game(settings.id))
+    if compiled:
+        if Rules().changed(settings.trial).is_trial or settings.task.spec:
+            raise InputError(f"{settings.id} is a CompiledTask, which takes neither env.trial nor env.task.")
+        return CompiledEnvs(compiled, settings, seed)
     if task:
         return Trials.of(task, settings, seed, split, render)
     if procgen.is_game(settings.id):
@@ -158,7 +164,7 @@ def _simulate(settings: EnvSettings, seed: int, split: Split, render: bool) -> E
     if settings.backend != "gymnasium" and Rules().changed(settings.trial).is_trial:
         raise InputError("This back end cannot repeat a task, which a trial needs. Add --env.backend gymnasium.")
     if settings.backend == "batched":
-        return ClassicEnvs(settings, seed)
+        return classic_envs(settings, seed)
     if settings.backend == "envpool":
         if names_code(settings.id) or settings.id in atari.FIRST_ROOM:
             raise InputError("EnvPool runs only its own environments. Add --env.backend gymnasium.")

@@ -94,6 +94,17 @@ class Update(NamedTuple):
     """`value` [T, E, streams], `advantage` and `entropy` [T, E], as they stood before the update."""
 
 
+class Passes(NamedTuple):
+    """What the gradient steps on one rollout came to."""
+
+    metrics: list[float]
+    """The means of `_STEP_METRICS`."""
+    log_ratio: Tensor
+    """Of every sample of every step."""
+    entropy: np.ndarray
+    """[T, E], from before the first."""
+
+
 ExtraLoss = Callable[[Minibatch, Tensor], Tensor]
 """From a minibatch and the policy's current distribution parameters to a term that is added to the loss."""
 
@@ -119,9 +130,8 @@ class PPO:
 
     def update(self, rollout: Rollout, streams: Sequence[Stream], env_steps: int = 0) -> Update:
         """Several passes over one rollout. `env_steps`, those before it, place it in the schedule."""
-        policy = self._policy
-        obs = tensors(rollout.obs, policy.device)
-        values, next_values = map(array, rollout_values(policy, rollout, obs))
+        obs = self._prepared(rollout)
+        values, next_values = self._values(rollout, obs)
         value = values[:-1]
         by_stream = [
             self._advantage(rollout, stream, values[..., i], next_values[..., i]) for i, stream in enumerate(streams)
@@ -131,32 +141,44 @@ class PPO:
         advantage = (advantages * weights).sum(-1)
         target = advantages + value
 
-        obs = rows(obs, slice(-1))
-        extras = {key: extra for key, extra in rollout.extras.items() if key != "value"}
-        samples = tensors({"action": rollout.action, "advantage": advantage, "target": target} | extras, policy.device)
-        samples["log_prob"], entropy = policy.score(samples.pop("distribution"), obs.get(MASK), samples["action"])
-        first = torch.from_numpy(rollout.first[:-1]).to(policy.device)
-        whole = Minibatch(_flat(obs), first, rollout.carry, _flat(samples))
-
         self._optimiser.lr = self._settings.lr_at(env_steps)
-        steps = [self._compiled_step(whole, index) for index in self._minibatches(first)]
-        step_metrics, log_ratios = zip(*steps, strict=True)
-        policy.update_statistics(rollout.acted_obs)  # only now, so that acting and learning saw the same inputs
+        passes = self._passes(rollout, obs, advantage, target)
+        self._policy.update_statistics(rollout.acted_obs)  # only now, so that acting and learning saw the same inputs
 
-        metrics = dict(zip(_STEP_METRICS, torch.stack(step_metrics).mean(0).tolist(), strict=True))
-        metrics |= self._ratio_metrics(torch.cat(log_ratios))
+        metrics = dict(zip(_STEP_METRICS, passes.metrics, strict=True))
+        metrics |= self._ratio_metrics(passes.log_ratio)
         metrics |= _mean_and_std("advantage", advantage)
         for i, stream in enumerate(streams):
             metrics |= _mean_and_std(f"{stream.name}/return", target[..., i])
             metrics |= _mean_and_std(f"{stream.name}/value", value[..., i])
             metrics[f"{stream.name}/explained_variance"] = explained_variance(value[..., i], target[..., i])
-        return Update(metrics, {"value": value, "advantage": advantage, "entropy": array(entropy)})
+        return Update(metrics, {"value": value, "advantage": advantage, "entropy": passes.entropy})
 
     def state_dict(self) -> dict[str, Any]:
         return {"optimiser": self._optimiser.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._optimiser.load_state_dict(state["optimiser"])
+
+    def _prepared(self, rollout: Rollout) -> Any:
+        """The rollout's observations as `_values` and `_passes` take them."""
+        return tensors(rollout.obs, self._policy.device)
+
+    def _values(self, rollout: Rollout, obs: Any) -> tuple[np.ndarray, np.ndarray]:
+        values, next_values = rollout_values(self._policy, rollout, obs)
+        return array(values), array(next_values)
+
+    def _passes(self, rollout: Rollout, obs: Any, advantage: np.ndarray, target: np.ndarray) -> Passes:
+        policy = self._policy
+        obs = rows(obs, slice(-1))
+        extras = {key: extra for key, extra in rollout.extras.items() if key != "value"}
+        samples = tensors({"action": rollout.action, "advantage": advantage, "target": target} | extras, policy.device)
+        samples["log_prob"], entropy = policy.score(samples.pop("distribution"), obs.get(MASK), samples["action"])
+        first = torch.from_numpy(rollout.first[:-1]).to(policy.device)
+        whole = Minibatch(_flat(obs), first, rollout.carry, _flat(samples))
+        steps = [self._compiled_step(whole, index) for index in self._minibatches(first)]
+        metrics, log_ratios = zip(*steps, strict=True)
+        return Passes(torch.stack(metrics).mean(0).tolist(), torch.cat(log_ratios), array(entropy))
 
     def _advantage(self, rollout: Rollout, stream: Stream, values: np.ndarray, next_values: np.ndarray) -> np.ndarray:
         """A time limit cuts the trace but bootstraps from the final observation; a termination does neither."""
@@ -173,13 +195,16 @@ class PPO:
         """A memory needs whole sequences. Otherwise a minibatch is made of single steps."""
         return self._policy.is_recurrent or not self._settings.shuffle
 
+    def _orders(self, steps: int, count: int) -> list[np.ndarray]:
+        """For each epoch, of the rollout's steps or of its environments."""
+        settings = self._settings
+        size = count if self._batches_whole_environments else steps * count
+        return [self._rng.permutation(size) if settings.shuffle else np.arange(size) for _ in range(settings.epochs)]
+
     def _minibatches(self, first: Tensor) -> Iterator[Tensor]:
         """The index of each minibatch of each epoch."""
-        settings = self._settings
-        size = first.shape[1] if self._batches_whole_environments else first.numel()
-        orders = [self._rng.permutation(size) if settings.shuffle else np.arange(size) for _ in range(settings.epochs)]
-        for order in torch.from_numpy(np.array(orders)).to(first.device):
-            yield from order.tensor_split(settings.minibatches)
+        for order in torch.from_numpy(np.array(self._orders(*first.shape))).to(first.device):
+            yield from order.tensor_split(self._settings.minibatches)
 
     def _select(self, whole: Minibatch, index: Tensor) -> Minibatch:
         first = whole.first

@@ -19,17 +19,17 @@ class RunningMoments(nn.Module):
 
     def __init__(self, shape: tuple[int, ...] = (), clip: float = 10.0, pooled: bool = True) -> None:
         super().__init__()
-        self._clip = clip
+        self.clip = clip
         self._pooled = pooled
         self.moments = np.repeat([[1e-4], [0.0], [1.0]], math.prod(shape), axis=1)
         self.register_buffer("mean", torch.zeros(shape), persistent=False)
         self.register_buffer("inverse_std", torch.ones(shape), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean).mul_(self.inverse_std).clamp_(-self._clip, self._clip)
+        return (x - self.mean).mul_(self.inverse_std).clamp_(-self.clip, self.clip)
 
     def on_host(self, x: np.ndarray) -> np.ndarray:
-        return ((x - host.view(self.mean)) * host.view(self.inverse_std)).clip(-self._clip, self._clip)
+        return ((x - host.view(self.mean)) * host.view(self.inverse_std)).clip(-self.clip, self.clip)
 
     def update(self, batch: np.ndarray) -> None:
         """Take in a batch [..., *shape], and those of the other ranks if pooled."""

@@ -10,8 +10,8 @@ from torch._subclasses import FakeTensor
 from outrider.core import ranks
 from outrider.ops.strides import memory_order
 
-_BETA1 = 0.9
-_BETA2 = 0.999
+BETA1 = 0.9
+BETA2 = 0.999
 
 
 class Optimiser:
@@ -37,15 +37,15 @@ class Optimiser:
         self._max_norm = max_norm
         self._weight_decay = weight_decay
         self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
-        self._weights = self._parameters[0].new_empty(sum(parameter.numel() for parameter in self._parameters))
-        self._gradient = torch.zeros_like(self._weights)
-        self._first = torch.zeros_like(self._weights)
-        self._second = torch.zeros_like(self._weights)
-        self._steps = self._weights.new_zeros(())
+        self.weights = self._parameters[0].new_empty(sum(parameter.numel() for parameter in self._parameters))
+        self._gradient = torch.zeros_like(self.weights)
+        self._first = torch.zeros_like(self.weights)
+        self._second = torch.zeros_like(self.weights)
+        self._steps = self.weights.new_zeros(())
         self._lr = lr
-        self._lr_tensor = self._weights.new_full((), lr)  # a compiled step reads the tensor
+        self._lr_tensor = self.weights.new_full((), lr)  # a compiled step reads the tensor
         self._gradient_views = self._views(self._gradient)
-        self._weight_views = self._views(self._weights)
+        self._weight_views = self._views(self.weights)
         for parameter, view in zip(self._parameters, self._weight_views, strict=True):
             parameter.data = view.copy_(parameter.data)
 
@@ -58,6 +58,10 @@ class Optimiser:
         if lr != self._lr:
             self._lr = lr
             self._lr_tensor.fill_(lr)
+
+    def offset_of(self, parameter: Tensor) -> int:
+        """Where it begins in `weights`."""
+        return (parameter.data_ptr() - self.weights.data_ptr()) // self.weights.element_size()
 
     def step(self, loss: Tensor) -> Tensor:
         """Lower `loss`. Returns the gradient's norm before clipping."""
@@ -87,15 +91,15 @@ class Optimiser:
         self._steps += 1
         # The kernel behind torch.optim.AdamW(fused=True), whose Python wrapper costs more than a small step.
         torch._fused_adamw_(
-            [self._weights],
+            [self.weights],
             [self._gradient],
             [self._first],
             [self._second],
             [],
             [self._steps],
             lr=self._lr,
-            beta1=_BETA1,
-            beta2=_BETA2,
+            beta1=BETA1,
+            beta2=BETA2,
             weight_decay=self._weight_decay,
             eps=self._eps,
             amsgrad=False,
@@ -112,12 +116,12 @@ class Optimiser:
             gradient = gradient * self._clip_coef(norm)
         steps = self._steps.add_(1)
         lr = self._lr_tensor
-        first = self._first.lerp_(gradient, 1 - _BETA1)
-        second = self._second.lerp_(gradient.square(), 1 - _BETA2)
+        first = self._first.lerp_(gradient, 1 - BETA1)
+        second = self._second.lerp_(gradient.square(), 1 - BETA2)
         # Stacked, or the compiler would take the powers again for every weight.
-        step_size, bias_correction = torch.stack([lr / (1 - _BETA1**steps), (1 - _BETA2**steps).rsqrt()])
+        step_size, bias_correction = torch.stack([lr / (1 - BETA1**steps), (1 - BETA2**steps).rsqrt()])
         move = step_size * first / (second.sqrt() * bias_correction + self._eps)
-        self._weights.sub_(move + lr * self._weight_decay * self._weights if self._weight_decay else move)
+        self.weights.sub_(move + lr * self._weight_decay * self.weights if self._weight_decay else move)
         return norm
 
     def _clip_coef(self, norm: Tensor) -> Tensor:

@@ -49,6 +49,11 @@ def is_wanted(asked: Literal["auto"] | bool, small_updates: int) -> bool:
     return asked
 
 
+def repays_native(updates: int, weights: int) -> bool:
+    """The kernels are compiled once for an installation. With more weights, torch's calls cost little."""
+    return updates >= 2_000 and weights <= 500_000
+
+
 def missing_compiler() -> str | None:
     """A phrase that says so, if there is none."""
     compiler = os.environ.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++")

@@ -81,6 +81,7 @@ class Run:
         self._is_resumed = folder.is_created()
         self._row_wanted = False
         self._is_data_parallel = False
+        self._is_native_declined = False
         self._has_saved = False
         self._is_announced = False
         self._inexact: list[str] = []
@@ -117,12 +118,28 @@ class Run:
         self._is_data_parallel = True
         return self._seed
 
+    def is_native(self, updates: int, weights: int, obstacle: str) -> bool:
+        """Whether to take the native path, for so many gradient steps on so many weights. `obstacle` names what the run
+        has that the path lacks, if anything. Ask before `compiler`. The first yes is stored, and holds for good."""
+        asked = self.config.compile
+        if asked == "native" and obstacle:
+            notes.note(f"This run takes the plain path, since the native one does not cover {obstacle}.")
+            self._is_native_declined = True
+        if obstacle or not (asked == "native" or (asked == "auto" and compiling.repays_native(updates, weights))):
+            return False
+        self._store_compile("native")
+        return True
+
     def compiler(self, small_updates: int) -> Compiler:
         """For a learner. `small_updates` is how many gradient steps the budget holds, or 0 if the network is so large
         that its arithmetic is what costs. The first answer is stored in the settings, and holds for good."""
         if self.config.cuda_graphs and self.device.type != "cuda":
             raise InputError(f"cuda_graphs needs a CUDA device, and this run is on {self.device}.")
         asked = self.config.compile
+        if asked == "native":
+            if not self._is_native_declined:
+                notes.note("This run takes the plain path, since the native one covers only ppo, rnd and dqn.")
+            return plain
         is_on = compiling.is_wanted(asked, small_updates)
         if is_on and (reason := compiling.missing_compiler()):
             self._do_without_compiler(reason, was_chosen_by_user=asked is True)
@@ -252,9 +269,9 @@ class Run:
             remedy = "" if names_code(self.method) else " For a first result in minutes, start with --preset small."
             self.say(f"At this speed, the run will take about {hours:,.0f} more hours on this CPU.{remedy}")
 
-    def _store_compile(self, is_on: bool) -> None:
-        if is_on != self.config.compile:
-            self.config = replace(self.config, compile=is_on)
+    def _store_compile(self, choice: Literal["native"] | bool) -> None:
+        if choice != self.config.compile:
+            self.config = replace(self.config, compile=choice)
             if self.is_writer and not self.folder.is_finished():
                 self.folder.write_config(self.method, self.config)
 

@@ -35,7 +35,10 @@ class RunConfig:
     steps: int = setting(1_000_000, "the budget; training stops at the first iteration that reaches it", least=1)
     device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps")
     threads: int = setting(1, "torch's CPU threads; more pay only for convolutions", least=1, most=1024)
-    compile: Literal["auto"] | bool = setting("auto", "compile whole updates; auto is yes if the run will repay it")
+    compile: Literal["auto", "native"] | bool = setting(
+        "auto",
+        "compile whole updates, by torch or, for a small MLP, as native kernels; auto is what the run will repay",
+    )
     cuda_graphs: bool = setting(False, "on CUDA, capture each compiled update as a graph")
     log: LogSettings = group(LogSettings(), "logs")
     checkpoint: CheckpointSettings = group(CheckpointSettings(), "checkpoints")

@@ -1,7 +1,7 @@
 """The built-in tasks by name. Importing this registers each with Gymnasium, as `outrider/NAME-v0`."""
 
 import importlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium
 
@@ -50,12 +50,12 @@ def find(env_id: str) -> type[Task] | None:
     return None
 
 
-def own(env_id: str) -> type[Task] | None:
-    """The user's own family, named as `file.py:Class`. This runs the user's code, which `find` never does."""
+def own(env_id: str, base: type = Task) -> Any:
+    """The user's own subclass, named as `file.py:Class`. This runs the user's code, which `find` never does."""
     if not names_code(env_id) or "-" in env_id.rpartition(":")[2]:
         return None
     found = resolve(env_id)
-    return found if isinstance(found, type) and issubclass(found, Task) else None
+    return found if isinstance(found, type) and issubclass(found, base) else None
 
 
 gymnasium.register(gymnasium_id("MontezumaRoom"), "outrider.envs.backends.montezuma:MontezumaRoom")

@@ -6,6 +6,7 @@ from outrider.collection.collector import Collector, RolloutCollector
 from outrider.collection.episodes import EpisodeStatistics
 from outrider.config import Method
 from outrider.core import ranks
+from outrider.core.protocols import Envs
 from outrider.core.spec import Spec
 from outrider.envs.make import make_envs
 from outrider.evaluation.evaluator import Evaluator
@@ -15,6 +16,7 @@ from outrider.methods.ppo.overlap import OverlappedCollector
 from outrider.methods.ppo.rare_episodes import RareEpisodes
 from outrider.methods.ppo.settings import PPOConfig, RNDConfig
 from outrider.methods.ppo.small import derive
+from outrider.native.coverage import obstacle
 from outrider.nets.encoders import has_images
 from outrider.policies.actor_critic import ActorCritic
 from outrider.runtime.run import Result, Run
@@ -35,15 +37,7 @@ def train(config: PPOConfig, run: Run) -> Result:
     else:
         envs = training_envs(config, run, seed)
     policy = make_policy(config, envs.spec).to(run.device)
-    is_small = not (has_images(envs.spec) or policy.is_recurrent)
-    compiler = run.compiler(config.planned_updates if is_small else 0)
-    collector: RolloutCollector
-    if config.overlap:
-        collector = OverlappedCollector(config, run, policy, make_policy, seed)
-        compiler = collector.lending_a_thread(compiler)
-    else:
-        collector = Collector(envs, policy, run.rng("acting"), run.timer)
-    learner = PPO(policy, config.ppo, run.rng("minibatches"), compiler=compiler)
+    learner, collector = _learner_and_collector(config, run, envs, policy, seed)
     balance = policy.shift if isinstance(policy.shift, ActionBalance) else None
     bonuses = OnPolicyBonuses(config.bonus, config.ppo, run, envs.spec, config.env.count, balance)
     rare_episodes = RareEpisodes(run.folder.path / "episodes", config.env.count) if config.keep_episodes else None
@@ -58,6 +52,29 @@ def train(config: PPOConfig, run: Run) -> Result:
 
     rooms = _rooms(collector.scores)
     return evaluator.finish() | ({"rooms": rooms} if rooms else {})
+
+
+def _learner_and_collector(
+    config: PPOConfig, run: Run, envs: Envs, policy: ActorCritic, seed: int
+) -> tuple[PPO, RolloutCollector]:
+    lacking = {"a memory": policy.is_recurrent, "residual heads": config.net.residual_heads, "overlap": config.overlap}
+    weights = sum(parameter.numel() for parameter in policy.trained_parameters())
+    if run.is_native(config.planned_updates, weights, obstacle(envs.spec, config.net, policy, lacking)):
+        from outrider.native.ppo import NativeCollector, NativePPO
+
+        native = NativePPO(policy, envs.spec, config.ppo, run.rng("minibatches"))
+        if policy.shift:  # action balance's own networks act in torch
+            return native, Collector(envs, policy, run.rng("acting"), run.timer)
+        return native, NativeCollector(envs, native, run.rng("acting"), run.timer)
+    is_small = not (has_images(envs.spec) or policy.is_recurrent)
+    compiler = run.compiler(config.planned_updates if is_small else 0)
+    collector: RolloutCollector
+    if config.overlap:
+        collector = OverlappedCollector(config, run, policy, make_policy, seed)
+        compiler = collector.lending_a_thread(compiler)
+    else:
+        collector = Collector(envs, policy, run.rng("acting"), run.timer)
+    return PPO(policy, config.ppo, run.rng("minibatches"), compiler=compiler), collector
 
 
 def _rooms(scores: EpisodeStatistics) -> list[int]:

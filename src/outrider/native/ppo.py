@@ -1,0 +1,176 @@
+"""PPO's learner and collector on the native path. They keep the state of the classes that they extend."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from outrider.collection.collector import Collector
+from outrider.collection.rollout import Move, Rollout
+from outrider.core.clock import Stopwatch
+from outrider.core.protocols import Carry, Decision, Envs
+from outrider.core.spec import Spec
+from outrider.core.step import Arrays, Step, concatenate
+from outrider.envs.spaces import PLAIN
+from outrider.learners.ppo import PPO, Passes, PPOSettings
+from outrider.native import layers, ppo_kernels
+from outrider.native.network import Reader, Tree, make_adam, make_net
+from outrider.native.playing import WholeSteps, compiled_envs
+from outrider.native.ppo_kernels import Heads, Loss, Samples
+from outrider.nets.heads import CategoricalHead, GaussianHead
+from outrider.policies.actor_critic import ActorCritic
+
+
+class NativePPO(PPO):
+    """It is a policy too, for training: one that always samples, from the weights as they were at the last `pack`."""
+
+    def __init__(self, policy: ActorCritic, spec: Spec, settings: PPOSettings, rng: np.random.Generator) -> None:
+        super().__init__(policy, settings, rng)
+        self.policy = policy
+        self._action = spec.action
+        self._reader = Reader(spec)
+        self._normalised = policy.normaliser.on_host
+        tree, self.heads = self._described(policy)
+        self.net = make_net(tree, self._reader, self._optimiser)
+        self._adam = make_adam(self._optimiser, settings.adam_eps, settings.max_grad_norm)
+        self._loss = Loss(settings.clip, settings.value_coef, settings.entropy_coef, settings.normalise_advantage)
+
+    def pack(self) -> None:
+        layers.pack(self.net)
+
+    def initial(self, count: int) -> Carry:
+        return {}
+
+    def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
+        assert rng is not None
+        noise, distribution, action = self.room_for_draws((len(step.first),), rng)
+        inputs = self._reader.inputs(self._normalised(step.obs))
+        ppo_kernels.act(self.net, self.heads, inputs, self._reader.mask(step.obs), noise, distribution, action)
+        return Decision(self.typed(action), carry, {"distribution": distribution})
+
+    def room_for_draws(self, shape: tuple[int, ...], rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        """The noise, as the torch path draws it, and empty arrays for the distributions and the actions."""
+        spec = self._action
+        logits = sum(spec.sizes)
+        axes = len(spec.low)
+        noise = rng.gumbel(size=(*shape, logits))
+        if axes:
+            noise = np.concatenate([noise, rng.standard_normal((*shape, axes), np.float32)], axis=-1)
+        distribution = np.empty((*shape, logits + 2 * axes), np.float32)
+        return noise, distribution, np.empty((*shape, len(spec.sizes) + axes), np.float32)
+
+    def typed(self, action: np.ndarray) -> np.ndarray:
+        """The kernels' actions in the spec's type and shape."""
+        return action.astype(self._action.dtype, copy=False).reshape(*action.shape[:-1], *self._action.shape)
+
+    def _prepared(self, rollout: Rollout) -> Arrays:
+        """The observations [(T + 1) * E, ...] and then the final ones, normalised."""
+        self.pack()
+        obs = {key: array.reshape(-1, *array.shape[2:]) for key, array in rollout.obs.items()}
+        return self._normalised(concatenate([obs, rollout.final_obs]) if rollout.final_obs else obs)
+
+    def _values(self, rollout: Rollout, obs: Arrays) -> tuple[np.ndarray, np.ndarray]:
+        inputs = self._reader.inputs(obs)
+        every = np.empty((len(inputs.dense), self.policy.value_head.out_features), np.float32)
+        ppo_kernels.evaluate(self.net, self.heads, inputs, every)
+        values = every[: rollout.first.size].reshape(*rollout.first.shape, -1)
+        next_values = values[1:].copy()
+        next_values[rollout.last] = every[rollout.first.size :]
+        return values, next_values
+
+    def _passes(self, rollout: Rollout, obs: Arrays, advantage: np.ndarray, target: np.ndarray) -> Passes:
+        def rows(array: np.ndarray) -> np.ndarray:
+            return np.ascontiguousarray(array, np.float32).reshape(advantage.size, -1)
+
+        extras = rollout.extras
+        samples = Samples(
+            inputs=self._reader.inputs(obs),
+            mask=self._reader.mask(obs),
+            shift=rows(extras["shift"]) if "shift" in extras else np.empty((0, 0), np.float32),
+            action=rows(rollout.action),
+            distribution=rows(extras["distribution"]),
+            advantage=rows(advantage).ravel(),
+            target=rows(target),
+        )
+        steps, count = advantage.shape
+        parts = self._settings.minibatches
+        batches = [batch for order in self._orders(steps, count) for batch in np.array_split(order, parts)]
+        if self._batches_whole_environments:
+            batches = [(np.arange(steps)[:, None] * count + slots).ravel() for slots in batches]
+        order = np.concatenate(batches)
+        metrics = np.empty((len(batches), 5))
+        log_ratio = np.empty(len(order), np.float32)
+        entropy = np.empty(advantage.size, np.float32)
+        update = self.net, self._adam, self._optimiser.lr, self.heads, self._loss, samples
+        ppo_kernels.learn(*update, order, np.cumsum(list(map(len, batches))), metrics, log_ratio, entropy)
+        return Passes(metrics.mean(0).tolist(), torch.from_numpy(log_ratio), entropy.reshape(steps, count))
+
+    def _described(self, policy: ActorCritic) -> tuple[Tree, Heads]:
+        tree = Tree()
+        features = tree.add_hidden(policy.actor.encoder.dense, 0)
+        logits = mean = log_std = 0
+        scale = np.zeros((2, len(self._action.low)), np.float32)
+        scale[1] = 1
+        for head in policy.head.modules():
+            if isinstance(head, CategoricalHead):
+                logits = tree.add(head.logits, features)
+            elif isinstance(head, GaussianHead):
+                mean = tree.add(head.mean, features)
+                log_std = self._optimiser.offset_of(head.log_std)
+                if head.scale.centre_and_radius is not None:
+                    scale = head.scale.centre_and_radius.numpy()
+        if policy.critic:
+            features = tree.add_hidden(policy.critic.encoder.dense, 0)
+        value = tree.add(policy.value_head, features)
+        return tree, Heads(logits, mean, value, log_std, np.cumsum((0, *self._action.sizes)), *scale)
+
+
+class NativeCollector(Collector):
+    """On a compiled task a rollout is one call. Elsewhere only the acting is native."""
+
+    def __init__(self, envs: Envs, learner: NativePPO, rng: np.random.Generator, timer: Stopwatch) -> None:
+        super().__init__(envs, learner, rng, timer)
+        self._learner = learner
+        self._whole = WholeSteps(self, ppo_kernels.play) if compiled_envs(envs) else None
+        self._timer = timer
+
+    def moves(self, steps: int) -> Iterator[Move]:
+        self._learner.pack()
+        return super().moves(steps)
+
+    def collect(self, steps: int) -> Rollout:
+        if not self._whole:
+            return super().collect(steps)
+        learner = self._learner
+        learner.pack()
+        assert self._rng is not None
+        before = self.step
+        with self._timer("acting"):
+            noise, distribution, action = learner.room_for_draws((steps, self.envs.count), self._rng)
+            acting = learner.net, learner.heads, before.obs[PLAIN].copy(), self._normaliser()
+            outcomes, episodes = self._whole.play(steps, *acting, noise, distribution, action)
+        return Rollout(
+            obs={PLAIN: np.concatenate([before.obs[PLAIN][None], outcomes.obs])},
+            first=np.concatenate([before.first[None], outcomes.last]),
+            action=learner.typed(action),
+            reward=outcomes.reward,
+            last=outcomes.last,
+            terminal=outcomes.terminal,
+            final_obs={PLAIN: outcomes.reached[outcomes.last]} if episodes else {},
+            extras={"distribution": distribution},
+            infos=[{}] * steps,
+            facts=[{}] * steps,
+            episodes=episodes,
+            carry={},
+        )
+
+    def _normaliser(self) -> np.ndarray:
+        """[3, inputs]: the mean, the inverse std and the bound."""
+        rows = np.repeat(np.array([[0], [1], [np.inf]], np.float32), self.envs.spec.obs[PLAIN].size, axis=1)
+        moments: Any
+        for moments in self._learner.policy.normaliser.moments:
+            rows[0] = moments.mean.numpy()
+            rows[1] = moments.inverse_std.numpy()
+            rows[2] = moments.clip
+        return rows
