@@ -1,6 +1,6 @@
 """Numba kernels, which are cached on disk wherever that is possible."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -21,12 +21,3 @@ def kernel(*signature: Any, **options: Any) -> Callable[[Callable], Any]:
             return numba.njit(*signature, **options)(function)
 
     return decorate
-
-
-def compiled_for(function: Any, leading_types: Sequence[Any], arguments: Sequence[Any]) -> Callable:
-    """The kernel for first arguments of these types, and further ones like those given.
-
-    Left to itself, Numba would compile a kernel that is handed functions anew for each of them, and in each process.
-    The result checks no types, so it must only ever be given arguments of the same kinds.
-    """
-    return function.compile((*leading_types, *map(numba.typeof, arguments)))

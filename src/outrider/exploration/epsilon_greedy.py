@@ -78,6 +78,20 @@ class EpsilonGreedy:
             return Decision(random_actions, carry, {})
         return override(self._policy, self._ask_policy(carry, step, rng, is_random), is_random, random_actions)
 
+    def draw_ahead(self, steps: int, rng: np.random.Generator) -> np.ndarray:
+        """The random actions of the next steps, [steps, slots], and -1 where the policy is to choose.
+
+        It is for a choice without a mask, under the linear schedule, with no action held.
+        """
+        settings = self._settings
+        count = len(self._held)
+        elapsed = self.steps + count * np.arange(steps) - settings.random_steps
+        done = np.minimum(elapsed / settings.epsilon_steps, 1) if settings.epsilon_steps else 0
+        epsilon = np.where(elapsed < 0, 1, settings.epsilon + (settings.final_epsilon - settings.epsilon) * done)
+        chance, choice = rng.random((2, steps, count))
+        self.steps += steps * count
+        return np.where(chance < epsilon[:, None], (choice * self._spec.width).astype(np.int64), -1)
+
     def state_dict(self) -> dict[str, Any]:
         return {"steps": self.steps, "episodes": self._episodes, "held": self._held, "remaining": self._remaining}
 

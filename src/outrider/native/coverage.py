@@ -1,5 +1,7 @@
 """Which runs the native path covers."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import nn
 
@@ -8,7 +10,7 @@ from outrider.core.spec import Spec
 from outrider.nets.encoders import Encoder, EncoderSettings
 
 
-def obstacle(spec: Spec, settings: EncoderSettings, policy: nn.Module, others: dict[str, object]) -> str:
+def obstacle(spec: Spec, settings: EncoderSettings, policy: nn.Module, others: Mapping[str, object]) -> str:
     """What the run has that the native path lacks, or nothing. `others` are the method's own such things."""
     encoders = [module for module in policy.modules() if isinstance(module, Encoder)]
     found = {
@@ -19,4 +21,4 @@ def obstacle(spec: Spec, settings: EncoderSettings, policy: nn.Module, others: d
         f"the activation {settings.activation}": any(one.dense.activation in ("elu", "silu") for one in encoders),
         "bf16": settings.bf16 is True,
     }
-    return next((name for name, is_there in (found | others).items() if is_there), "")
+    return next((name for name, is_there in {**found, **others}.items() if is_there), "")

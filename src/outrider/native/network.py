@@ -68,7 +68,7 @@ class Reader:
 def make_net(tree: Tree, reader: Reader, optimiser: Optimiser, weights: np.ndarray | None = None) -> Net:
     """On the optimiser's own weights, unless others of the same layout are given."""
     table = np.zeros(len(tree.layers) + 1, LAYER).view(np.recarray)
-    table.outputs = [reader.dense, *(dense.linear.out_features for dense in tree.layers)]
+    table.outputs = np.array([reader.dense, *(dense.linear.out_features for dense in tree.layers)])
     table.width = -(-table.outputs // LANES) * LANES
     for number, (linear, source, activation) in enumerate(tree.layers, 1):
         layer = table[number]

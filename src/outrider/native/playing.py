@@ -1,6 +1,5 @@
 """Many steps of a compiled task in one call, with all the books that a `Collector` keeps step by step."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,37 +7,33 @@ import numpy as np
 from outrider.collection.collector import Collector
 from outrider.collection.episodes import Episode
 from outrider.core.errors import NonFiniteError
-from outrider.core.jit import compiled_for
 from outrider.core.protocols import Envs
-from outrider.envs.backends.compiled import RULE_TYPES, CompiledEnvs, Outcomes
+from outrider.envs.backends.compiled import CompiledEnvs, Outcomes
 from outrider.envs.spaces import PLAIN
 from outrider.envs.wrappers.common import Finite
 from outrider.native.jit import entry
 
 
-def compiled_envs(envs: Envs) -> CompiledEnvs | None:
-    """Those of a compiled task, unless a wrapper has to see each of their steps."""
-    return envs.envs if type(envs) is Finite and isinstance(envs.envs, CompiledEnvs) else None
+def is_compiled(envs: Envs) -> bool:
+    """Whether they are those of a compiled task, with no wrapper that has to see each of their steps."""
+    return isinstance(envs, Finite) and isinstance(envs.envs, CompiledEnvs)
 
 
 class WholeSteps:
-    """`kernel` takes the task's rules, generator and slots, the outcomes to fill in, and then arguments of its own."""
+    """`kernel` takes the task's rules and slots, the outcomes to fill in, and then arguments of its own."""
 
     def __init__(self, collector: Collector, kernel: Any) -> None:
         self._collector = collector
         self._checked: Any = collector.envs
         self._envs: CompiledEnvs = self._checked.envs
         self._kernel = kernel
-        self._compiled: Callable | None = None
 
     def play(self, steps: int, *own: Any) -> tuple[Outcomes, list[tuple[int, Episode]]]:
         """Also gives the episodes that ended, each with its last step."""
         envs = self._envs
         collector = self._collector
         outcomes = Outcomes.empty(steps, envs.count, envs.spec.obs[PLAIN].size)
-        arguments = envs.rng, envs.slots, outcomes, *own
-        self._compiled = self._compiled or compiled_for(self._kernel, RULE_TYPES, arguments)
-        self._compiled(*envs.rules, *arguments)
+        self._kernel(envs.rules, envs.slots, outcomes, *own)
         self._check(outcomes)
         collector.step = outcomes.step(-1)
         totals = collector.tally.state_dict()

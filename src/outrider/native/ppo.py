@@ -16,7 +16,7 @@ from outrider.envs.spaces import PLAIN
 from outrider.learners.ppo import PPO, Passes, PPOSettings
 from outrider.native import layers, ppo_kernels
 from outrider.native.network import Reader, Tree, make_adam, make_net
-from outrider.native.playing import WholeSteps, compiled_envs
+from outrider.native.playing import WholeSteps, is_compiled
 from outrider.native.ppo_kernels import Heads, Loss, Samples
 from outrider.nets.heads import CategoricalHead, GaussianHead
 from outrider.policies.actor_critic import ActorCritic
@@ -132,7 +132,7 @@ class NativeCollector(Collector):
     def __init__(self, envs: Envs, learner: NativePPO, rng: np.random.Generator, timer: Stopwatch) -> None:
         super().__init__(envs, learner, rng, timer)
         self._learner = learner
-        self._whole = WholeSteps(self, ppo_kernels.play) if compiled_envs(envs) else None
+        self._whole = WholeSteps(self, ppo_kernels.play) if is_compiled(envs) else None
         self._timer = timer
 
     def moves(self, steps: int) -> Iterator[Move]:

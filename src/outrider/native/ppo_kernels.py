@@ -91,10 +91,7 @@ def act(
 
 @entry
 def play(
-    reset: Any,
-    step: Any,
-    observe: Any,
-    rng: Any,
+    rules: Any,
     slots: Slots,
     outcomes: Outcomes,
     net: Net,
@@ -114,7 +111,7 @@ def play(
                 standard = (obs[slot, place] - normaliser[0, place]) * normaliser[1, place]
                 inputs.dense[slot, place] = min(max(standard, -normaliser[2, place]), normaliser[2, place])
         act(net, heads, inputs, no_mask, noise[time], rows[time], action[time])
-        advance(reset, step, observe, rng, slots, action[time], outcomes, time)
+        advance(rules, slots, action[time], outcomes, time)
         obs = outcomes.obs[time]
 
 

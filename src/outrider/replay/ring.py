@@ -1,5 +1,7 @@
 """Replay: one [time, environment] ring of named arrays, with each frame stored once."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -29,8 +31,8 @@ class Ring(Store):
         self.spec = spec
         self.stride = count
         self.padding = padding
-        self._times = max(capacity // count, 1)
-        rows = (self._times + max(entry.frames for entry in spec.obs.values())) * count
+        self.times = max(capacity // count, 1)
+        rows = (self.times + max(entry.frames for entry in spec.obs.values())) * count
         columns = {"action": (spec.action.shape, spec.action.dtype), "age": ((), "int32")}
         columns |= dict.fromkeys(("reward", *extras), ((), "float32")) | dict.fromkeys(
             ("last", "terminal"), ((), "bool")
@@ -42,30 +44,24 @@ class Ring(Store):
             {key: np.zeros((rows, *shape), kind) for key, (shape, kind) in part.items()} for part in layouts
         )
         self._final_obs: dict[int, Arrays] = {}
-        self._added = 0  # steps of each environment, ever
+        self.added = 0  # steps of each environment, ever
         self._chunk_rows = max(min(_CHUNK_BYTES // row_bytes, rows // _FEWEST_CHUNKS) // count, 1) * count
         self._chunks: dict[int, Chunk] = {}  # those that have not been written to since they were saved
 
     @property
     def size(self) -> int:
-        return min(self._added, self._times) * self.stride
+        return min(self.added, self.times) * self.stride
 
     def index(self, rank: np.ndarray) -> np.ndarray:
-        return (rank + (self._added * self.stride - self.size)) % self.rows
+        return (rank + (self.added * self.stride - self.size)) % self.rows
 
     def rank(self, index: np.ndarray) -> np.ndarray:
-        return (index - (self._added * self.stride - self.size)) % self.rows
+        return (index - (self.added * self.stride - self.size)) % self.rows
 
     def add(self, before: Step, action: np.ndarray, after: Step, **extras: np.ndarray) -> None:
         """One step of every environment. `extras` fills the further columns, and may replace `reward`."""
         columns = self.columns
-        here = self._rows_at(self._added)
-        if not self._added:
-            self._write_observation(here, before.obs, 0)
-        elif np.count_nonzero(before.first):  # the episode need not be the one that followed the last step stored
-            if (abandoned := before.first & (columns["age"][here] > 0)).any():
-                self._cut(abandoned)
-            self._write_observation(here, before.obs, np.where(before.first, 0, columns["age"][here]))
+        here = self._begin_step(before)
         columns["action"][here] = action
         columns["reward"][here] = after.reward
         columns["last"][here] = after.last
@@ -75,21 +71,38 @@ class Ring(Store):
         if after.final_obs:
             self._keep_finals(here.start + np.flatnonzero(after.last), newest_frames(after.final_obs, self.spec))
         self._touch(here)
-        self._added += 1
-        following = self._rows_at(self._added)
+        self.added += 1
+        following = self._rows_at(self.added)
         age = columns["age"][here] + 1
         self._forget_finals(following)
         self._write_observation(following, after.obs, np.where(after.last, 0, age) if after.final_obs else age)
 
+    @contextmanager
+    def written_in_place(self, before: Step, steps: int, reached: Arrays) -> Iterator[None]:
+        """For a kernel that writes so many steps into the arrays as `add` would, but for the final observations.
+
+        It puts where each step led into `reached`, which has the ring's rows.
+        """
+        self._begin_step(before)
+        written = (self.added * self.stride + np.arange(min((steps + 1) * self.stride, self.rows))) % self.rows
+        for row in written[self.columns["last"][written]].tolist():
+            del self._final_obs[row]
+        yield
+        self.added += steps
+        ends = written[self.columns["last"][written]]
+        self._keep_finals(ends, select(reached, ends))
+        for start in set((written - written % self._chunk_rows).tolist()):
+            self._chunks.pop(start, None)
+
     def state_dict(self) -> dict[str, Any]:
         """In chunks, so that a checkpoint writes only those that have changed."""
-        used = min((self._added + 1) * self.stride, self.rows)
+        used = min((self.added + 1) * self.stride, self.rows)
         for start in range(0, used, self._chunk_rows):
             self._chunks.setdefault(start, Chunk(partial(self._read_chunk, start)))
-        return {"added": self._added, "chunks": [[start, self._chunks[start]] for start in sorted(self._chunks)]}
+        return {"added": self.added, "chunks": [[start, self._chunks[start]] for start in sorted(self._chunks)]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._added = state["added"]
+        self.added = state["added"]
         self._chunks = {}
         self._final_obs = {}
         for start, chunk in state["chunks"]:
@@ -109,6 +122,18 @@ class Ring(Store):
         start = time * self.stride % self.rows
         return slice(start, start + self.stride)
 
+    def _begin_step(self, before: Step) -> slice:
+        """The rows of the next step, which then hold what is acted on."""
+        here = self._rows_at(self.added)
+        age = self.columns["age"][here]
+        if not self.added:
+            self._write_observation(here, before.obs, 0)
+        elif np.count_nonzero(before.first):  # the episode need not be the one that followed the last step stored
+            if (abandoned := before.first & (age > 0)).any():
+                self._cut(abandoned)
+            self._write_observation(here, before.obs, np.where(before.first, 0, age))
+        return here
+
     def _write_observation(self, rows: slice, obs: Arrays, age: np.ndarray | int) -> None:
         for key, array in self.obs.items():
             array[rows] = obs[key][..., -array.shape[-1] :]
@@ -117,8 +142,8 @@ class Ring(Store):
 
     def _cut(self, abandoned: np.ndarray) -> None:
         """Episodes that were left without an end, as by an inexact resume, end in a time limit."""
-        previous = self._rows_at(self._added - 1)
-        here = self._rows_at(self._added)
+        previous = self._rows_at(self.added - 1)
+        here = self._rows_at(self.added)
         slots = np.flatnonzero(abandoned)
         self.columns["last"][previous.start + slots] = True
         self._keep_finals(previous.start + slots, select(self.obs, here.start + slots))

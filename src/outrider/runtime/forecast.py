@@ -7,9 +7,10 @@ _LONG_SECONDS = 2 * 3600
 
 
 class Forecast:
-    """It takes the faster of two windows in a row, so that compiling or a validation does not pass for slowness."""
+    """It takes the best of the last two windows and the whole run, so that a pause does not pass for slowness."""
 
     def __init__(self, now: float, done: float) -> None:
+        self._start = now, done
         self._since = now
         self._done = done
         self._last_speed = math.inf
@@ -20,7 +21,8 @@ class Forecast:
         if self._is_told or now - self._since < _WINDOW_SECONDS or done <= self._done:
             return None
         speed = (done - self._done) / (now - self._since)
-        seconds = (budget - done) / max(speed, self._last_speed)
+        overall = (done - self._start[1]) / (now - self._start[0])
+        seconds = (budget - done) / max(speed, self._last_speed, overall)
         self._since = now
         self._done = done
         self._last_speed = speed

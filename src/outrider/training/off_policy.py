@@ -29,7 +29,7 @@ from outrider.training.envs import training_envs
 from outrider.training.hindsight import make_hindsight
 from outrider.training.offline import OfflineConfig, observations_in_parts, offline_loop, open_offline
 from outrider.training.online_replay import Replay
-from outrider.training.replay_trainer import ReplayTrainer, SequenceTrainer, replay_compiler
+from outrider.training.replay_trainer import NativeTrainer, ReplayTrainer, SequenceTrainer, replay_compiler
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,8 @@ class OffPolicyAgent(NamedTuple):
     memory: ReplayedMemorySettings
     explores_greedily: bool
     """Whether, in training, the steps that are not random take the policy's best action or a sample."""
+    is_native: bool = False
+    """If so the learner is a `NativeDQN`, which also does the acting of training."""
 
 
 def train_off_policy(config: OffPolicyConfig, run: Run, build: Callable[[Spec], OffPolicyAgent]) -> Result:
@@ -89,7 +91,8 @@ def update_compiler(config: OffPolicyConfig, run: Run, spec: Spec, memory: Repla
 def _train_online(config: OffPolicyConfig, run: Run, build: Callable[[Spec], OffPolicyAgent]) -> Result:
     envs = training_envs(config, run)
     agent = build(envs.spec)
-    explorer = EpsilonGreedy(agent.policy, envs.spec.action, envs.count, config.explore, agent.explores_greedily)
+    actor: Any = agent.learner if agent.is_native else agent.policy
+    explorer = EpsilonGreedy(actor, envs.spec.action, envs.count, config.explore, agent.explores_greedily)
     info = config.hindsight.info if config.hindsight.kind != "none" else ()
     replay = Replay(run, envs.spec, config.env, config.replay, config.bonus, info)
     hindsight = make_hindsight(config.hindsight, config.env, run, replay.ring, envs)
@@ -99,23 +102,32 @@ def _train_online(config: OffPolicyConfig, run: Run, build: Callable[[Spec], Off
     evaluator = Evaluator.beside(envs, config, run, agent.policy)
     run.track(learner=agent.learner, explorer=explorer, collector=collector, replay=replay, intrinsic=replay.intrinsic)
     steps_per_round = config.collect_steps * envs.count
-    frames_per_round = steps_per_round * frames_per_step(config.env)
+    rounds = rounds_per_iteration(steps_per_round)
+    whole = _whole_rounds(config, run, agent, collector, explorer, replay) if not hindsight else None
+
+    def play_round(is_warm_up: bool) -> None:
+        moves = list(collector.moves(config.collect_steps))
+        replay.add(moves, is_warm_up)
+        for move in moves:
+            _update_normaliser(agent, move.before.obs, hindsight)
+        run.count(steps_per_round, frames=steps_per_round * frames_per_step(config.env))
+        if is_warm_up:
+            return
+        with run.timer("learning"):
+            for index in trainer.updates(config.updates, run.env_steps):
+                if replay.bonus:
+                    run.log(replay.bonus.learn(index))
+        run.count(updates=config.updates)
 
     for _ in run.iterations(config.steps):
-        for _ in range(rounds_per_iteration(steps_per_round)):
-            is_warm_up = run.env_steps < config.explore.random_steps
-            moves = list(collector.moves(config.collect_steps))
-            replay.add(moves, is_warm_up)
-            for move in moves:
-                _update_normaliser(agent, move.before.obs, hindsight)
-            run.count(steps_per_round, frames=frames_per_round)
-            if is_warm_up:
-                continue
+        warm_up_rounds = min(max(-((run.env_steps - config.explore.random_steps) // steps_per_round), 0), rounds)
+        if whole:
             with run.timer("learning"):
-                for index in trainer.updates(config.updates, run.env_steps):
-                    if replay.bonus:
-                        run.log(replay.bonus.learn(index))
-            run.count(updates=config.updates)
+                whole.play(rounds, warm_up_rounds, config.collect_steps, config.updates)
+            run.count(rounds * steps_per_round, (rounds - warm_up_rounds) * config.updates)
+        else:
+            for number in range(rounds):
+                play_round(is_warm_up=number < warm_up_rounds)
         run.log(trainer.take_metrics())
         run.show(collector.scores.metrics() | {"explore/epsilon": explorer.epsilon, "replay/steps": replay.ring.size})
         evaluator.after_iteration()
@@ -124,6 +136,27 @@ def _train_online(config: OffPolicyConfig, run: Run, build: Callable[[Spec], Off
     if not config.replay.keep:
         run.discard("replay")
     return result
+
+
+def _whole_rounds(
+    config: OffPolicyConfig, run: Run, agent: Any, collector: Collector, explorer: EpsilonGreedy, replay: Replay
+) -> Any:
+    """The native path's whole loop, unless the task or some part of the run needs Python at every step."""
+    explore = config.explore
+    needs_python = (
+        config.replay.prioritised,
+        replay.bonus,
+        agent.policy.normaliser.moments,
+        explore.schedule != "linear" or explore.max_hold > 1,
+    )
+    if not agent.is_native or any(needs_python):
+        return None
+    from outrider.native.dqn import WholeRounds
+    from outrider.native.playing import is_compiled
+
+    if not is_compiled(collector.envs):
+        return None
+    return WholeRounds(agent.learner, collector, explorer, replay.ring, run.rng("acting"), run.rng("replay"))
 
 
 def _train_on_dataset(config: OffPolicyConfig, run: Run, build: Callable[[Spec], OffPolicyAgent]) -> Result:
@@ -155,7 +188,7 @@ def _trainer(
 ) -> ReplayTrainer:
     parts = (agent.learner, agent.settings, store, sampler, agent.policy.normaliser, run.device, rewards)
     if agent.memory.kind == "none":
-        return ReplayTrainer(*parts, hindsight)
+        return (NativeTrainer if agent.is_native else ReplayTrainer)(*parts, hindsight)
     if hindsight:
         raise InputError("Hindsight relabels single steps, and a memory learns from sequences. Use --net.memory none.")
     return SequenceTrainer(agent.memory, *parts)

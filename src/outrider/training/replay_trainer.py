@@ -81,18 +81,39 @@ class ReplayTrainer:
             batch = gathered.converted(itemgetter(slice(start, start + size))) if more else gathered
             td_errors = self._learn(batch)
         if is_prioritised:
-            self._sampler.update_priorities(index, array(td_errors))
+            self._sampler.update_priorities(index, self._on_host(td_errors))
         return indices
 
     def _on_device(self, batch: Batch, weight: np.ndarray | None) -> Batch:
         batch = Batch(batch.obs, batch.action, batch.n_step_targets, weight)
         return batch.converted(self._tensor).with_observations(self._normaliser.forward)
 
-    def _learn(self, batch: Batch) -> torch.Tensor:
+    def _on_host(self, td_errors: Any) -> np.ndarray:
+        return array(td_errors)
+
+    def _learn(self, batch: Batch) -> Any:
         metrics, td_errors = self._learner.update(batch)
         for name, value in metrics.items():
             self._metrics[name].append(value)
         return td_errors
+
+
+class NativeTrainer(ReplayTrainer):
+    """For a `NativeDQN`, which takes arrays, and itself normalises them and adds up its metrics."""
+
+    _learner: Any
+
+    def take_metrics(self) -> Metrics:
+        return self._learner.take_metrics()
+
+    def _on_device(self, batch: Batch, weight: np.ndarray | None) -> Batch:
+        return batch._replace(weight=weight)
+
+    def _on_host(self, td_errors: np.ndarray) -> np.ndarray:
+        return td_errors
+
+    def _learn(self, batch: Batch) -> np.ndarray:
+        return self._learner.learn(batch)
 
 
 class SequenceTrainer(ReplayTrainer):

@@ -1,7 +1,6 @@
 """Tasks whose rules are Numba functions. Such a task is stepped as a batch, and the native path plays whole rollouts
 of it without returning to Python."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
@@ -9,10 +8,11 @@ import numba
 import numpy as np
 from gymnasium import spaces
 from numba import types
+from numba.experimental import structref
 
 from outrider.core import seeds
 from outrider.core.errors import InputError
-from outrider.core.jit import compiled_for, kernel
+from outrider.core.jit import kernel
 from outrider.core.step import Step
 from outrider.envs.settings import EnvSettings
 from outrider.envs.spaces import PLAIN, Translator
@@ -25,7 +25,23 @@ _SIGNATURES = {
     "step": types.Tuple((types.float64, types.boolean))(_STATE, _ROW, _GENERATOR),
     "observe": types.none(_STATE, _ROW),
 }
-RULE_TYPES = tuple(map(types.FunctionType, _SIGNATURES.values()))
+_FIELDS = [*((name, types.FunctionType(signature)) for name, signature in _SIGNATURES.items()), ("rng", _GENERATOR)]
+
+
+class Rules(structref.StructRefProxy):
+    """A task's functions and its generator, as kernels take them.
+
+    Its type is the same for all tasks, so one cached kernel serves them. As separate arguments they cost 0.2 ms a call.
+    """
+
+
+@structref.register
+class _RulesType(types.StructRef):
+    pass
+
+
+structref.define_boxing(_RulesType, Rules)
+_RULES = _RulesType(_FIELDS)
 
 
 class CompiledTask:
@@ -100,24 +116,20 @@ class CompiledEnvs:
         self.translator = Translator.of(task.observation_space, task.action_space)
         self.spec = self.translator.spec
         self.time_limit = settings.max_episode_steps or task.time_limit
-        self.rules = tuple(_compiled_rule(getattr(task, name), name, settings.id) for name in _SIGNATURES)
-        """Its reset, step and observe."""
+        self._functions = [_compiled_rule(getattr(task, name), name, settings.id) for name in _SIGNATURES]
         self.rng = seeds.stream(seed, "starts")
+        self.rules = _bundled.compile(tuple(kind for _, kind in _FIELDS))(*self._functions, self.rng)
         action = self.spec.action
         low = np.array((0,) * len(action.sizes) + action.low, np.float32)
         high = np.array(tuple(size - 1 for size in action.sizes) + action.high, np.float32)
         self.states = np.zeros((self.count, task.state_size))
         self.slots = Slots(self.states, np.zeros(self.count, np.int64), self.time_limit, low, high, low.copy())
         self._width = self.spec.obs[PLAIN].size
-        self._advance: Callable | None = None
 
     def reset(self) -> Step:
-        reset, _, observe = self.rules
         obs = np.empty((self.count, self._width), np.float32)
         self.slots.ages[:] = 0
-        for state, row in zip(self.states, obs, strict=True):
-            reset(state, self.rng)
-            observe(state, row)
+        _begin(self.rules, self.states, obs)
         return Step.start({PLAIN: obs})
 
     def step(self, actions: np.ndarray) -> Step:
@@ -125,9 +137,7 @@ class CompiledEnvs:
             raise InputError(f"Actions must have shape {(self.count, *self.spec.action.shape)}, not {actions.shape}.")
         outcomes = Outcomes.empty(1, self.count, self._width)
         rows = np.array(actions, np.float32, order="C").reshape(self.count, -1)
-        arguments = self.rng, self.slots, rows, outcomes, 0
-        self._advance = self._advance or compiled_for(advance, RULE_TYPES, arguments)
-        self._advance(*self.rules, *arguments)
+        advance(self.rules, self.slots, rows, outcomes, 0)
         return outcomes.step(0)
 
     def render(self) -> None:
@@ -146,26 +156,42 @@ class CompiledEnvs:
 
 
 @kernel()
-def advance(
-    reset: Any, step: Any, observe: Any, rng: Any, slots: Slots, actions: np.ndarray, outcomes: Outcomes, time: int
-) -> None:
+def _bundled(reset: Any, step: Any, observe: Any, rng: Any) -> Any:
+    rules = structref.new(_RULES)
+    rules.reset = reset
+    rules.step = step
+    rules.observe = observe
+    rules.rng = rng
+    return rules
+
+
+@kernel()
+def _begin(rules: Any, states: np.ndarray, obs: np.ndarray) -> None:
+    for slot in range(len(states)):
+        rules.reset(states[slot], rules.rng)
+        rules.observe(states[slot], obs[slot])
+
+
+@kernel()
+def advance(rules: Any, slots: Slots, actions: np.ndarray, outcomes: Outcomes, time: int) -> None:
     """One step of every slot, under the episode contract."""
     action = slots.action
+    rng = rules.rng
     for slot in range(len(actions)):
         state = slots.states[slot]
         for column in range(len(action)):
             action[column] = min(max(actions[slot, column], slots.low[column]), slots.high[column])
-        reward, terminal = step(state, action, rng)
+        reward, terminal = rules.step(state, action, rng)
         slots.ages[slot] += 1
         last = terminal or slots.ages[slot] == slots.limit
         outcomes.reward[time, slot] = reward
         outcomes.terminal[time, slot] = terminal
         outcomes.last[time, slot] = last
-        observe(state, outcomes.reached[time, slot])
+        rules.observe(state, outcomes.reached[time, slot])
         if last:
             slots.ages[slot] = 0
-            reset(state, rng)
-            observe(state, outcomes.obs[time, slot])
+            rules.reset(state, rng)
+            rules.observe(state, outcomes.obs[time, slot])
         else:
             for place in range(outcomes.obs.shape[2]):
                 outcomes.obs[time, slot, place] = outcomes.reached[time, slot, place]

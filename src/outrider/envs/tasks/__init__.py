@@ -1,12 +1,14 @@
 """The built-in tasks by name. Importing this registers each with Gymnasium, as `outrider/NAME-v0`."""
 
 import importlib
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import gymnasium
 
 from outrider.core.imports import names_code, resolve
 from outrider.envs.trials import Task
+
+Base = TypeVar("Base")
 
 
 class Entry(NamedTuple):
@@ -50,7 +52,7 @@ def find(env_id: str) -> type[Task] | None:
     return None
 
 
-def own(env_id: str, base: type = Task) -> Any:
+def own(env_id: str, base: type[Base] = Task) -> type[Base] | None:  # type: ignore[assignment]
     """The user's own subclass, named as `file.py:Class`. This runs the user's code, which `find` never does."""
     if not names_code(env_id) or "-" in env_id.rpartition(":")[2]:
         return None

@@ -7,9 +7,16 @@ from outrider.core.settings import group, setting
 from outrider.core.spec import Spec
 from outrider.learners.dqn import DQN, DQNSettings
 from outrider.methods.offpolicy.small import derive_dqn
+from outrider.native.coverage import obstacle
 from outrider.policies.q_network import QPolicy, RecurrentQNetworkSettings
 from outrider.runtime.run import Result, Run
-from outrider.training.off_policy import OffPolicyAgent, OffPolicyConfig, train_off_policy, update_compiler
+from outrider.training.off_policy import (
+    OffPolicyAgent,
+    OffPolicyConfig,
+    planned_updates,
+    train_off_policy,
+    update_compiler,
+)
 
 
 @dataclass(frozen=True)
@@ -26,8 +33,23 @@ def make_policy(config: DQNConfig, spec: Spec) -> QPolicy:
 def train(config: DQNConfig, run: Run) -> Result:
     def build(spec: Spec) -> OffPolicyAgent:
         policy = make_policy(config, spec).to(run.device)
-        learner = DQN(policy.network, config.dqn, update_compiler(config, run, spec, config.net.memory))
-        return OffPolicyAgent(policy, learner, config.dqn, config.net.memory, explores_greedily=True)
+        lacking = {
+            "a memory": config.net.memory.kind != "none",
+            "histograms of values": config.net.atoms,
+            "the conservative penalty": config.dqn.cql,
+        }
+        weights = sum(parameter.numel() for parameter in policy.parameters())
+        is_native = run.is_native(planned_updates(config), weights, obstacle(spec, config.net, policy, lacking))
+        learner: DQN
+        if is_native:
+            from outrider.native.dqn import NativeDQN
+
+            learner = NativeDQN(policy, spec, config.dqn)
+        else:
+            learner = DQN(policy.network, config.dqn, update_compiler(config, run, spec, config.net.memory))
+        return OffPolicyAgent(
+            policy, learner, config.dqn, config.net.memory, explores_greedily=True, is_native=is_native
+        )
 
     return train_off_policy(config, run, build)
 

@@ -1,0 +1,174 @@
+"""DQN's learner on the native path, and the two ways to feed it. They keep the state of the torch path."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from outrider.collection.collector import Collector
+from outrider.core.protocols import Carry, Decision, Metrics
+from outrider.core.spec import Spec
+from outrider.core.step import Step, concatenate
+from outrider.envs.spaces import PLAIN
+from outrider.exploration.epsilon_greedy import EpsilonGreedy
+from outrider.learners.dqn import DQN, DQNSettings
+from outrider.native import dqn_kernels, layers
+from outrider.native.dqn_kernels import Learner, Plan, Replay, Transitions
+from outrider.native.layers import Inputs
+from outrider.native.network import Reader, Tree, make_adam, make_net
+from outrider.native.playing import WholeSteps
+from outrider.policies.q_network import QPolicy
+from outrider.replay.batches import Batch
+from outrider.replay.ring import Ring
+
+_METRICS = ("q/mean", "loss/total", "q/grad_norm")
+_NO_WEIGHTS = np.empty(0, np.float32)
+
+
+class NativeDQN(DQN):
+    """It learns from arrays. It is a policy too, for training: the greedy one."""
+
+    def __init__(self, policy: QPolicy, spec: Spec, settings: DQNSettings) -> None:
+        super().__init__(policy.network, settings)
+        self.settings = settings
+        self._reader = Reader(spec)
+        self._normalised = policy.normaliser.on_host
+        tree = Tree()
+        features = tree.add_hidden(policy.network.encoder.dense, 0)
+        streams: Any = policy.network.head.advantage, policy.network.head.value
+        advantage, value = (tree.add(one[1], tree.add_hidden(one[0], features)) if one else 0 for one in streams)
+        self.kernel = Learner(
+            online=make_net(tree, self._reader, self._optimiser),
+            target=make_net(tree, self._reader, self._optimiser, self._flat_target()),
+            adam=make_adam(self._optimiser, settings.adam_eps, settings.max_grad_norm),
+            advantage=advantage,
+            value=value,
+            is_double=settings.double,
+            is_huber=settings.loss == "huber",
+            tau=float(settings.tau),
+            target_every=settings.target_every,
+            sums=np.zeros(len(_METRICS)),
+        )
+        self._summed = 0
+        self._is_packed = False
+
+    def initial(self, count: int) -> Carry:
+        return {}
+
+    def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
+        kernel = self._packed()
+        action = np.empty(len(step.first), np.int64)
+        inputs = self._reader.inputs(self._normalised(step.obs))
+        dqn_kernels.act(kernel.online, kernel.advantage, inputs, self._reader.mask(step.obs), action)
+        return Decision(action, carry, {})
+
+    def learn(self, batch: Batch) -> np.ndarray:
+        """One update on a batch of arrays that have not been normalised. Returns each transition's absolute error."""
+        targets: Any = batch.n_step_targets
+        reached = targets[0].obs if len(targets) == 1 else concatenate([target.obs for target in targets])
+        transitions = Transitions(
+            inputs=self._reader.inputs(self._normalised(batch.obs)),  # type: ignore[arg-type]
+            action=np.ascontiguousarray(batch.action, np.int64),
+            weight=_NO_WEIGHTS if batch.weight is None else batch.weight,
+            reward=np.array([target.reward for target in targets], np.float32),
+            discount=np.array([target.discount for target in targets], np.float32),
+            reached=self._reader.inputs(self._normalised(reached)),
+            mask=self._reader.mask(reached),
+        )
+        td_errors = np.empty(len(batch.action), np.float32)
+        done, [lr] = self.schedule(1)
+        dqn_kernels.learn(self.kernel, lr, done + 1, transitions, td_errors)
+        return td_errors
+
+    def schedule(self, updates: int) -> tuple[int, list[float]]:
+        """Counts updates that a kernel is about to make. Returns how many came before, and their step sizes."""
+        self._packed()
+        done = self._updates
+        self._updates += updates
+        self._summed += updates
+        return done, [float(self.settings.lr_at(number)) for number in range(done, self._updates)]
+
+    def take_metrics(self) -> Metrics:
+        """The means since the last call."""
+        means = dict(zip(_METRICS, (self.kernel.sums / self._summed).tolist(), strict=True)) if self._summed else {}
+        self.kernel.sums[:] = 0
+        self._summed = 0
+        return means
+
+    def _packed(self) -> Learner:
+        """Not before the first use, since a checkpoint may be loaded until then."""
+        if not self._is_packed:
+            layers.pack(self.kernel.online)
+            layers.pack(self.kernel.target)
+            self._is_packed = True
+        return self.kernel
+
+    def _flat_target(self) -> np.ndarray:
+        """Makes the target's parameters views of one vector, laid out as the optimiser's is."""
+        flat = torch.empty_like(self._optimiser.weights)
+        for online, target in zip(self._network.parameters(), self.target.network.parameters(), strict=True):
+            view = flat.narrow(0, self._optimiser.offset_of(online), online.numel()).view_as(online)
+            target.data = view.copy_(target.data)
+        return flat.numpy()
+
+
+class WholeRounds:
+    """Rounds of steps and updates on a compiled task as one call, with uniform replay."""
+
+    def __init__(
+        self,
+        learner: NativeDQN,
+        collector: Collector,
+        explorer: EpsilonGreedy,
+        ring: Ring,
+        acting: np.random.Generator,
+        drawing: np.random.Generator,
+    ) -> None:
+        self._learner = learner
+        self._collector = collector
+        self._explorer = explorer
+        self._ring = ring
+        self._acting = acting
+        self._drawing = drawing
+        self._steps = WholeSteps(collector, dqn_kernels.play)
+        self._replay: Replay | None = None
+        self._horizons = np.array(learner.settings.n_step)
+        self._batch = _empty_batch(learner.settings.batch_size, len(self._horizons), ring.spec)
+
+    def play(self, rounds: int, warm_up_rounds: int, steps: int, updates: int) -> None:
+        """Each round has `steps` of every environment and, after the first `warm_up_rounds`, `updates`."""
+        ring = self._ring
+        settings = self._learner.settings
+        replay = self._replay = self._replay or self._arrays()
+        learning = rounds - warm_up_rounds
+        sizes = np.minimum(ring.added + steps * np.arange(warm_up_rounds + 1, rounds + 1), ring.times) * ring.stride
+        done, lr = self._learner.schedule(learning * updates)
+        plan = Plan(
+            random_actions=self._explorer.draw_ahead(rounds * steps, self._acting).reshape(rounds, steps, -1),
+            first_learning_round=warm_up_rounds,
+            ranks=self._drawing.integers(sizes[:, None, None], size=(learning, updates, settings.batch_size)),
+            lr=np.reshape(lr, (learning, updates)),
+            gamma=float(settings.gamma),
+            horizons=self._horizons,
+        )
+        with ring.written_in_place(self._collector.step, rounds * steps, {PLAIN: replay.reached}):
+            self._steps.play(rounds * steps, self._learner.kernel, replay, plan, self._batch, ring.added, done)
+
+    def _arrays(self) -> Replay:
+        ring = self._ring
+        reached = np.zeros_like(ring.obs[PLAIN])
+        held = ring.index(np.arange(ring.size))
+        reached[held] = ring.next_observations(held)[PLAIN]
+        columns = [ring.columns[name] for name in ("action", "reward", "last", "terminal", "age")]
+        return Replay(ring.obs[PLAIN], reached, *columns, ring.times)  # type: ignore[call-arg, arg-type]
+
+
+def _empty_batch(size: int, horizons: int, spec: Spec) -> Transitions:
+    def inputs(rows: int) -> Inputs:
+        return Inputs(np.empty((rows, spec.obs[PLAIN].size), np.float32), np.empty((rows, 0), np.int32))
+
+    reward, discount = np.empty((2, horizons, size), np.float32)
+    no_mask = np.empty((0, spec.action.width), bool)
+    return Transitions(
+        inputs(size), np.empty(size, np.int64), _NO_WEIGHTS, reward, discount, inputs(horizons * size), no_mask
+    )
