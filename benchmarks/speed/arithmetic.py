@@ -3,10 +3,13 @@
 import time
 from itertools import pairwise
 
+import numba
+import numpy as np
 import torch
 
 from outrider.envs.backends.atari import AtariEnv, game_of
 from outrider.envs.settings import AtariSettings
+from outrider.native.products import matrix, multiply
 from outrider.nets.convolutions import NATURE
 
 SIZES = {"CartPole-v1": (4, 2), "Pendulum-v1": (3, 1)}
@@ -55,10 +58,20 @@ def least_seconds(action, repeats):
     return min(times)
 
 
-def operations_per_second(side=1024):
+@numba.njit
+def products(memory, repeats):
+    out, left, right = matrix(0, 64, 1), matrix(256, 64, 1), matrix(512, 64, 1)
+    for _ in range(repeats):
+        multiply(memory, out, out, left, right, np.int64(4), np.int64(64), np.int64(64))
+
+
+def operations_per_second(side=1024, repeats=50_000):
+    """In float32. MKL does not reach an AMD processor's peak; a product that never leaves the nearest cache does."""
     torch.set_num_threads(1)
-    matrix = torch.randn(side, side)
-    return 2 * side**3 / least_seconds(lambda: matrix @ matrix, 20)
+    square = torch.randn(side, side)
+    memory = torch.zeros(512 + 64 * 64).numpy()
+    of_torch = 2 * side**3 / least_seconds(lambda: square @ square, 10)
+    return max(of_torch, repeats * 2 * 4 * 64 * 64 / least_seconds(lambda: products(memory, repeats), 10))
 
 
 def emulator_seconds(env_id):

@@ -1,8 +1,8 @@
-"""Outrider beside Stable-Baselines3 and SBX on the same work: one thread, interleaved, in steps per CPU-second.
+"""Outrider beside rejax, Stable-Baselines3 and SBX on the same work: one thread, interleaved, in steps per CPU-second.
 
 The peers are installed into .venv-peers on first use. Our speed includes logs and checkpoints. Imports, set-up and
-compiling are shown apart, as start-up. Beside a ratio of medians stands its range over the rounds.
-It exits with 1 if our scores are clearly below a peer's.
+compiling are shown apart, as start-up, and are part of the whole command's time. Beside a ratio of medians stands its
+range over the rounds. It exits with 1 if our scores are clearly below a peer's.
 """
 
 import argparse
@@ -14,25 +14,30 @@ from functools import partial
 from pathlib import Path
 
 import arithmetic
+import learning
 from measuring import run, train
 
 HERE = Path(__file__).resolve().parent
 PEERS = HERE.parents[1] / ".venv-peers"
 PACKAGES = ("stable-baselines3==2.9.2", "sbx-rl==0.28.0", "ale-py", "opencv-python-headless")
+PACKAGES += ("rejax==0.1.3", "gymnax==0.0.9", "jax==0.10.2")  # rejax fails on later versions of gymnax
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"}
+LIBRARIES = {"rejax": "rejax", "sb3": "SB3", "sbx": "SBX"}
 GYMNASIUM = {"on Gymnasium's task": ("--env.backend", "gymnasium")}
-UNCOMPILED = {"on Gymnasium's task, not compiled": ("--env.backend", "gymnasium", "--compile", "false")}
+IN_TORCH = {"on Gymnasium's task, in plain torch": ("--env.backend", "gymnasium", "--compile", "false")}
 WORKS = {
-    "ppo-cartpole": (("sb3", "sbx"), GYMNASIUM | UNCOMPILED),
-    "dqn-cartpole": (("sb3", "sbx"), GYMNASIUM),
-    "sac-pendulum": (("sb3", "sbx"), {}),
+    "ppo-cartpole": (("rejax", "sb3", "sbx"), GYMNASIUM | IN_TORCH),
+    "dqn-cartpole": (("rejax", "sb3", "sbx"), GYMNASIUM | IN_TORCH),
+    "sac-pendulum": (("rejax", "sb3", "sbx"), {}),
     "ppo-pong": (("sb3",), {}),
 }
 """The peers of each, and our variants."""
+CHEAP = ("ppo-cartpole", "dqn-cartpole")
+"""On these, we and rejax can afford many seeds."""
 
 
 def install_peers():
-    if not list(PEERS.glob("lib/*/site-packages/sbx")):
+    if not list(PEERS.glob("lib/*/site-packages/rejax")):
         subprocess.run([sys.executable, "-m", "venv", PEERS], check=True)
         pip = [PEERS / "bin" / "pip", "install", "--quiet", "--constraint", HERE.parents[1] / "constraints.txt"]
         subprocess.run([*pip, "torch==2.13.0"], check=True)
@@ -43,9 +48,10 @@ def ours(method, file, flags, seed):
     return train(method, "--config", file, "--seed", seed, *flags)
 
 
-def theirs(peer, file, seed):
-    figures, _, peak = run(PEERS / "bin" / "python", HERE / "peers.py", peer, file, seed, **ONE_THREAD)
-    return figures | {"peak": peak}
+def theirs(peer, file, *seeds):
+    script = ("rejax_runs.py",) if peer == "rejax" else ("peers.py", peer)
+    figures, seconds, peak = run(PEERS / "bin" / "python", HERE / script[0], *script[1:], file, *seeds, **ONE_THREAD)
+    return figures | {"peak": peak, "whole": seconds - figures.get("repeated", 0), "score": figures["scores"][0]}
 
 
 def falls_short(our_scores, their_scores):
@@ -53,13 +59,16 @@ def falls_short(our_scores, their_scores):
     return max(our_scores) < min(their_scores) - 0.1 * abs(min(their_scores))
 
 
-def compare(name, repeats):
-    file, (peers, variants) = HERE / f"{name}.toml", WORKS[name]
+def compare(name, repeats, libraries):
+    file = HERE / f"{name}.toml"
+    peers, variants = WORKS[name]
+    peers = {LIBRARIES[peer]: peer for peer in peers if peer in libraries}
     work = tomllib.loads(file.read_text())
     flags = {"Outrider": ()} | {f"Outrider, {label}": variant for label, variant in variants.items()}
     sides = {side: partial(ours, work["method"], file, variant) for side, variant in flags.items()}
-    sides |= {peer.upper(): partial(theirs, peer, file) for peer in peers}
-    runs, limits = {side: [] for side in sides}, []
+    sides |= {side: partial(theirs, peer, file) for side, peer in peers.items()}
+    runs = {side: [] for side in sides}
+    limits = []
     for seed in range(repeats):
         limits.append(arithmetic.limit(work))
         for side, measure in sides.items():
@@ -68,28 +77,51 @@ def compare(name, repeats):
     def median(side, figure):
         return statistics.median(one[figure] for one in runs[side])
 
+    def times(side, peer):
+        if peer not in runs or side == peer:
+            return ""
+        ratios = [one["speed"] / other["speed"] for one, other in zip(runs[side], runs[peer], strict=True)]
+        return f"{median(side, 'speed') / median(peer, 'speed'):.2f} ({min(ratios):.1f} to {max(ratios):.1f})"
+
     scores = {side: [one["score"] for one in ones] for side, ones in runs.items()}
     for side in sides:
         speed = median(side, "speed")
-        ratios = [one["speed"] / sb3["speed"] for one, sb3 in zip(runs[side], runs["SB3"], strict=True)]
-        spread = "" if side == "SB3" else f" ({min(ratios):.1f} to {max(ratios):.1f})"
-        speeds = (
-            f"{speed:,.0f} | {speed / median('SB3', 'speed'):.2f}{spread} | {speed / statistics.median(limits):.0%}"
-        )
-        costs = f"{median(side, 'start'):.0f} s | {median(side, 'peak'):.2f} GB"
-        print(f"| `{name}` | {side} | {speeds} | {costs} | {', '.join(f'{x:.0f}' for x in scores[side])} |", flush=True)
-    return [f"{name}: we score below {p}" for p in peers if falls_short(scores["Outrider"], scores[p.upper()])]
+        cells = [f"`{name}`", side, f"{speed:,.0f}", times(side, "rejax"), times(side, "SB3")]
+        cells += [f"{speed / statistics.median(limits):.0%}", f"{median(side, 'start'):.1f} s"]
+        cells += [f"{median(side, 'whole'):.1f} s", f"{median(side, 'peak'):.2f} GB"]
+        print(f"| {' | '.join(cells)} | {', '.join(f'{x:.0f}' for x in scores[side])} |", flush=True)
+    return [f"{name}: we score below {peer}" for peer in peers if falls_short(scores["Outrider"], scores[peer])]
+
+
+def compare_learning(name):
+    file = HERE / f"{name}.toml"
+    our_scores = learning.our_scores(tomllib.loads(file.read_text())["method"], file)
+    their_scores = theirs("rejax", file, *learning.SEEDS)["scores"]
+    chance = learning.chance_of_falling_so_short(our_scores, their_scores)
+    means = [
+        f"{statistics.mean(x):.0f} ± {statistics.stdev(x) / len(x) ** 0.5:.0f}" for x in (our_scores, their_scores)
+    ]
+    print(f"| `{name}` | {len(our_scores)} | {' | '.join(means)} | {chance:.3f} |", flush=True)
+    return [f"{name}: over many seeds we score below rejax"] if chance < 0.01 else []
+
+
+def header(*columns):
+    print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(WORKS), default=list(WORKS))
+    parser.add_argument("--peers", nargs="+", choices=list(LIBRARIES), default=list(LIBRARIES))
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     install_peers()
-    print("| Work | Library | Steps per CPU-second | Times SB3 | Of the limit | Start-up | Peak memory | Returns |")
-    print("|---" * 8 + "|")
-    faults = [fault for name in options.only for fault in compare(name, options.repeats)]
+    speeds = "Steps per CPU-second", "Times rejax", "Times SB3", "Of the limit"
+    header("Work", "Library", *speeds, "Start-up", "Whole command", "Peak memory", "Returns")
+    faults = [fault for name in options.only for fault in compare(name, options.repeats, options.peers)]
+    if cheap := [name for name in options.only if name in CHEAP and "rejax" in options.peers]:
+        header("Work", "Seeds", "Outrider's return", "rejax's return", "Chance of falling so short")
+        faults += [fault for name in cheap for fault in compare_learning(name)]
     sys.exit("\n".join(faults) or 0)
 
 

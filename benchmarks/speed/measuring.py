@@ -40,5 +40,6 @@ def train(*arguments, program=("-m", "outrider")):
         "start": imports + first["time/cpu_seconds"] - first[paced] * cpu / (last[paced] - first[paced]),
         "shares": {phase: seconds / wall for phase, seconds in spent.items() if seconds},
         "score": result["eval"]["test"]["return_mean"],
+        "whole": seconds,
         "peak": peak,
     }

@@ -77,7 +77,7 @@ def main():
     episodes = work["eval"]["episodes"]
     score, _ = evaluate_policy(model, make_envs(name, min(episodes, 8), seed + 1000), episodes, not is_atari)
     learnt = mark.steps - work.get("explore", {}).get("random_steps", 0)
-    print(json.dumps({"speed": speed, "start": mark.seconds - learnt / speed, "score": float(score)}))
+    print(json.dumps({"speed": speed, "start": mark.seconds - learnt / speed, "scores": [float(score)]}))
 
 
 if __name__ == "__main__":

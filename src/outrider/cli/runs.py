@@ -1,7 +1,10 @@
 """The commands `train`, `resume` and `eval`."""
 
 import argparse
+import gc
+import importlib
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -115,10 +118,20 @@ def _evaluate(options: argparse.Namespace, rest: list[str]) -> None:
 
 def _show_run(work: Callable[[], dict[str, Any]], options: argparse.Namespace) -> None:
     with signals.deferred():  # already while torch loads
+        _load_libraries()
         if "LOCAL_RANK" in os.environ and os.environ.get("RANK", "0") != "0":  # under torchrun, rank 0 prints
             work()
         else:
             show(work, options.json, describe_result)
+
+
+def _load_libraries() -> None:
+    """Imports make half a million objects that all stay. Looking for garbage among them takes a fifth of the start."""
+    if "torch" not in sys.modules:
+        gc.disable()
+        importlib.import_module("outrider.api")
+        gc.freeze()
+        gc.enable()
 
 
 def _given(options: argparse.Namespace, *names: str) -> dict[str, Any]:
