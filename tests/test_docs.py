@@ -103,3 +103,9 @@ def test_links_lead_to_files_and_headings(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+def test_the_example_compiled_task_is_learnt(capfd):
+    Path("walk.py").write_text(blocks("speed.md", "python")[0])
+    assert main(shlex.split(blocks("speed.md", "")[0])[1:]) == 0
+    assert float(re.search(r"test: return (\S+)", capfd.readouterr().out)[1]) > -30  # random play: -55

@@ -25,11 +25,12 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "XLA_FLAGS": "--xla_cpu_multi_thread_eigen
 LIBRARIES = {"rejax": "rejax", "sb3": "SB3", "sbx": "SBX"}
 GYMNASIUM = {"on Gymnasium's task": ("--env.backend", "gymnasium")}
 IN_TORCH = {"on Gymnasium's task, in plain torch": ("--env.backend", "gymnasium", "--compile", "false")}
+FLOAT32 = {"in float32": ("--net.bf16", "false")}
 WORKS = {
     "ppo-cartpole": (("rejax", "sb3", "sbx"), GYMNASIUM | IN_TORCH),
     "dqn-cartpole": (("rejax", "sb3", "sbx"), GYMNASIUM | IN_TORCH),
-    "sac-pendulum": (("rejax", "sb3", "sbx"), {}),
-    "ppo-pong": (("sb3",), {}),
+    "sac-pendulum": (("rejax", "sb3", "sbx"), FLOAT32),
+    "ppo-pong": (("sb3",), FLOAT32),
 }
 """The peers of each, and our variants."""
 CHEAP = ("ppo-cartpole", "dqn-cartpole")

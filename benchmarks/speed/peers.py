@@ -46,7 +46,7 @@ def make_envs(name, count, seed):
 def arguments(work):
     """Our settings under their names."""
     own = work[work["method"]]
-    network = {"policy_kwargs": {"net_arch": work["net"]["hidden"]}} if "net" in work else {}
+    network = {"policy_kwargs": {"net_arch": work["net"]["hidden"]}} if "hidden" in work["net"] else {}
     if work["method"] == "ppo":
         batch = work["env"]["count"] * own["rollout_steps"] // own["minibatches"]
         return network | {"n_steps": own["rollout_steps"], "batch_size": batch, "n_epochs": own["epochs"]}

@@ -13,13 +13,15 @@ from safetensors.numpy import load_file
 import outrider
 from outrider import datasets
 from outrider.collection.collector import Collector
+from outrider.core.spec import ActionSpec, ObsSpec, Spec
+from outrider.exploration.networks import Embedding, action_planes
 from outrider.learners.critic_values import rollout_values
 from outrider.learners.ppo import PPO
 from outrider.nets.layers import tensors
 from outrider.policies.actor_critic import ActorCritic, ActorCriticSettings
 from outrider.runtime import compiling
 from outrider.training import replay_trainer
-from tests.support import assert_same_run, same_weights, world
+from tests.support import BRIEF, assert_same_run, rows, same_weights, world
 
 QUICK = {"quiet": True, "preset": "smoke", "eval.every": 0, "eval.episodes": 1, "eval.max_steps": 20}
 ANNEALED_PPO = {"steps": 512, "env.count": 4, "ppo.rollout_steps": 32, "ppo.anneal_steps": 512, "net.normalise": True}
@@ -175,3 +177,24 @@ def test_overlap_lends_the_player_a_thread_and_passes_its_errors_on(monkeypatch)
     with pytest.raises(outrider.OutriderError, match="is nan"):
         outrider.train("ppo", overlap=True, threads=2, **settings | {"ppo.epochs": 2, "ppo.minibatches": 4})
     assert threads == 2 * [1, 1, 1, 1, 1, 2, 2, 2]
+
+
+@pytest.mark.parametrize(("side", "actions"), [(84, 18), (45, 2), (39, 39)])
+def test_recomputing_an_actions_band_equals_convolving_the_whole_image(side, actions):
+    spec = Spec({"obs": ObsSpec("image", (side, side, 1))}, ActionSpec("discrete", (actions,)))
+    target = Embedding(spec, [8], False, actions, action_planes(actions, side)).requires_grad_(False)
+    image, every = [0.02 * torch.randn(2, side, side, 1)], torch.eye(actions).expand(2, -1, -1)
+    one_by_one = torch.cat([target(image, every[:, [action]]) for action in range(actions)], dim=1)
+    assert torch.allclose(target(image, every), one_by_one, atol=1e-6)
+    target.planes.zero_()
+    assert not torch.allclose(target(image, every[:, :1]), one_by_one[:, :1], atol=1e-5)
+
+
+def test_bf16_is_chosen_by_the_processor_once_and_for_good(monkeypatch):
+    settings = {"preset": "smoke", "quiet": True, "explore.random_steps": 50, "net.critic_hidden": "16,16"} | BRIEF
+    for out, is_fast, steps in (("half", True, 1), ("half", False, 101), ("whole", False, 101)):
+        monkeypatch.setattr("outrider.core.processor.multiplies_bf16", lambda is_fast=is_fast: is_fast)
+        outrider.train("sac", out=out, steps=steps, **settings | {"net.bf16": "auto"})
+    assert [outrider.load(out).config.net.bf16 for out in ("half", "whole")] == [True, False]
+    half, whole = (rows(out)[0]["q/mean"] for out in ("half", "whole"))
+    assert half != whole

@@ -48,9 +48,13 @@ class StateNovelty(TargetAndPredictor):
         super().__init__(spec, settings)
         self._dynamics = settings.kind == "dynamics"
         self.action_features = action_features(spec.action)
-        self.target = Embedding(spec, [settings.width], all_frames=False).requires_grad_(False)
+        self.target = Embedding(spec, [settings.width], all_frames=False, bf16=settings.bf16).requires_grad_(False)
         self.predictor = Embedding(
-            spec, [settings.width] * 3, all_frames=self._dynamics, actions=spec.action.width * self._dynamics
+            spec,
+            [settings.width] * 3,
+            all_frames=self._dynamics,
+            actions=spec.action.width * self._dynamics,
+            bf16=settings.bf16,
         )
 
     def targets(self, batch: Transitions, index: np.ndarray | slice) -> Tensor:

@@ -1,6 +1,7 @@
 """The networks that RND, the dynamics bonus and action balance distil, and their whitened inputs."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import pairwise
 
@@ -11,10 +12,11 @@ from torch.nn.functional import linear
 
 from outrider.core.spec import ObsSpec, Spec
 from outrider.core.step import Arrays
-from outrider.nets import convolutions
-from outrider.nets.layers import Module, Tensors, array, flat_features, orthogonal
+from outrider.nets import bands, convolutions
+from outrider.nets.layers import Bf16, Module, Tensors, array, flat_features, in_bf16, orthogonal
 from outrider.nets.moments import RunningMoments
 
+_PLANE = 0.01
 _leaky = partial(nn.LeakyReLU, 0.2, inplace=True)
 
 
@@ -67,11 +69,18 @@ class Embedding(nn.Module):
     planes: Tensor | None
 
     def __init__(
-        self, spec: Spec, sizes: Sequence[int], all_frames: bool, actions: int = 0, planes: Tensor | None = None
+        self,
+        spec: Spec,
+        sizes: Sequence[int],
+        all_frames: bool,
+        actions: int = 0,
+        planes: Tensor | None = None,
+        bf16: Bf16 = False,
     ) -> None:
         super().__init__()
         self.register_buffer("planes", planes, persistent=False)
         entries = list(spec.obs.values())
+        self._in_bf16 = [bf16 is True and is_convolved(entry) for entry in entries]
         self._marked = -1 if planes is None else [is_convolved(entry) for entry in entries].index(True)
         self.trunks = nn.ModuleList()
         widths = []
@@ -85,10 +94,12 @@ class Embedding(nn.Module):
         """[N, size]; or, for action features [N, K, A], one embedding for each of the K: [N, K, size]."""
         parts = []
         for index, (trunk, x) in enumerate(zip(self.trunks, inputs, strict=True)):
-            if action is None:
-                parts.append(trunk(x))
-            else:
-                parts.append(self._with_planes(trunk, x, action) if index == self._marked else trunk(x)[:, None])
+            if action is not None and index == self._marked:
+                parts.append(self._with_planes(trunk, x, action))
+                continue
+            with in_bf16(True, x.device) if self._in_bf16[index] else nullcontext():
+                features = trunk(x).float()
+            parts.append(features if action is None else features[:, None])
         if len(parts) > 1 and self.planes is not None:
             parts = [part.expand(*parts[self._marked].shape[:2], -1) for part in parts]
         x = parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
@@ -102,7 +113,12 @@ class Embedding(nn.Module):
         return x
 
     def _with_planes(self, trunk: nn.Module, image: Tensor, action: Tensor) -> Tensor:
+        """`action` holds one action for each image, or all of them in order."""
         assert self.planes is not None
+        if action.shape[1] > 1 and image.is_cpu:  # on a GPU, one large convolution beats many small ones
+            rows = self.planes.shape[1] // len(self.planes)
+            spans = [(choice * rows, (choice + 1) * rows) for choice in range(len(self.planes))]
+            return bands.with_each_band(trunk, image, spans, _PLANE)
         shape = (*action.shape[:2], *image.shape[1:3])
         plane = (action @ self.planes)[..., None, None].expand(*shape, 1)
         joined = torch.cat([image[:, None].expand(*shape, -1), plane], dim=-1)
@@ -112,7 +128,7 @@ class Embedding(nn.Module):
 def action_planes(actions: int, height: int) -> Tensor:
     """[A, height]: action a holds 0.01 in rows a * k to (a + 1) * k - 1, with k = floor(height / A)."""
     band = np.arange(height) // (height // actions)
-    return torch.from_numpy(0.01 * (band == np.arange(actions)[:, None])).float()
+    return torch.from_numpy(_PLANE * (band == np.arange(actions)[:, None])).float()
 
 
 def _trunk(entry: ObsSpec, all_frames: bool, has_plane: bool, width: int) -> tuple[nn.Module, int]:

@@ -6,6 +6,7 @@ from typing import Literal
 from outrider.core.errors import InputError, suggest
 from outrider.core.imports import names_code
 from outrider.core.settings import setting
+from outrider.nets.layers import Bf16
 
 _BUILT_IN = ("none", "rnd", "dynamics")
 
@@ -24,6 +25,9 @@ class BonusSettings:
     whiten: Literal["rollout", "step", "never"] = setting("rollout", "when the inputs' statistics are updated")
     pool_whitening: bool = setting(True, "share those statistics between the ranks of one run")
     warmup_steps: int = setting(0, "random steps of each environment that start the statistics; not counted", least=0)
+    bf16: Bf16 = setting(
+        False, "the convolutions of rnd and dynamics compute in bfloat16; auto is yes where that is fast"
+    )
 
     def __post_init__(self) -> None:
         if self.kind not in _BUILT_IN and not names_code(self.kind):

@@ -8,16 +8,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from outrider.core import processor
 from outrider.native.jit import inner
 
 LANES = 16
 """Every row that is read or written as vectors is padded to a multiple of this."""
-_VECTORS = 4 if binding.get_host_cpu_features().get("avx512f") else 1
+_VECTORS = 4 if processor.has("avx512f") else 1
 """Across a tile. Only AVX-512 has the registers for four rows of four."""
 _WIDE = _VECTORS * LANES
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)

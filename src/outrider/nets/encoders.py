@@ -15,7 +15,7 @@ from outrider.core.spec import ObsSpec, Spec, float_pictures
 from outrider.core.step import Arrays
 from outrider.nets import convolutions, host, vpt
 from outrider.nets.bottlenecks import BottleneckSettings, bottleneck
-from outrider.nets.layers import Activation, Module, Tensors, flat_features
+from outrider.nets.layers import Activation, Bf16, Module, Tensors, flat_features, in_bf16
 from outrider.nets.mlp import MLP
 from outrider.nets.moments import RunningMoments
 from outrider.nets.text import ConditionedGrid, TextEncoder
@@ -34,7 +34,9 @@ class EncoderSettings:
     activation: Literal["auto"] | Activation = setting("auto", "of the dense layers; auto is tanh, or relu for images")
     vpt_width: float = setting(1.0, "the vpt encoder has this many times 16, 32 and 32 channels", least=1 / 16)
     normalise: bool = setting(False, "standardise vector observations by their running moments")
-    bf16: bool = setting(False, "the encoder computes in bfloat16, for a GPU; weights, heads and losses stay float32")
+    bf16: Bf16 = setting(
+        False, "the encoder and SAC's critics compute in bfloat16, with float32 weights; auto is yes where that is fast"
+    )
     bottleneck: BottleneckSettings = group(BottleneckSettings(), "the encoder of that name")
 
     def __post_init__(self) -> None:
@@ -75,7 +77,7 @@ class Encoder(Module):
     def __init__(self, spec: Spec, settings: EncoderSettings) -> None:
         super().__init__()
         self._keys = list(spec.obs)
-        self._bf16 = settings.bf16
+        self._bf16 = settings.bf16 is True
         self._texts = [key for key, entry in spec.obs.items() if entry.kind == "tokens"]
         self.own: nn.Module | None = None
         self.trunks = nn.ModuleList()
@@ -120,7 +122,7 @@ class Encoder(Module):
     def forward(self, obs: Tensors) -> Tensor:
         if not self._bf16:
             return self._features(obs)
-        with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False):
+        with in_bf16(True, self.device):
             return self._features(obs).float()
 
     def _features(self, obs: Tensors) -> Tensor:

@@ -12,6 +12,7 @@ from outrider.core.spec import ActionSpec, ObsSpec
 from outrider.core.step import Arrays
 
 Tensors = dict[str, Tensor]
+Bf16 = Literal["auto"] | bool
 Activation = Literal["tanh", "relu", "leaky_relu", "elu", "silu"]
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh_,
@@ -39,6 +40,11 @@ def array(tensor: Tensor) -> np.ndarray:
 
 def rows(batch: Tensors, index: Tensor | slice | tuple) -> Tensors:
     return {key: tensor[index] for key, tensor in batch.items()}
+
+
+def in_bf16(is_on: object, device: torch.device) -> torch.autocast:
+    """Within it, products and convolutions take bfloat16. A setting that is still `auto` is off."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=is_on is True, cache_enabled=False)
 
 
 class Module(nn.Module):

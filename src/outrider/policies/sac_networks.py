@@ -109,7 +109,7 @@ class Critics(nn.Module):
         self.encoder = Encoder(spec, settings)
         self.memory = make_memory(self.encoder.width, _memory_of(settings))
         inputs = self.encoder.width + (self.memory.width if self.memory else 0) + spec.action.width
-        self.ensemble = StackedMLP(settings.critics, (inputs, *settings.critic_hidden, 1))
+        self.ensemble = StackedMLP(settings.critics, (inputs, *settings.critic_hidden, 1), bf16=settings.bf16 is True)
 
     def features(self, obs: Observations) -> Tensor:
         if not isinstance(obs, Histories):

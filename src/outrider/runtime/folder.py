@@ -16,6 +16,7 @@ from outrider.core.errors import InputError
 from outrider.core.settings import as_table, flatten, former_values, overlay, restored
 from outrider.runtime import entries, provenance
 from outrider.runtime.locking import claimed
+from outrider.runtime.precision import bf16_settings
 from outrider.runtime.settings import RunConfig, identity
 
 FORMAT = 1
@@ -117,7 +118,7 @@ class RunFolder:
             return config
         stored = flatten(restored(type(config)(), self.read_settings()))
         asked = flatten(config)
-        chosen_once = {"compile": stored["compile"]} | {
+        chosen_once = {name: stored[name] for name in ("compile", *bf16_settings(config))} | {
             name: value for name, value in former_values(config).items() if stored[name] == value
         }
         return overlay(config, {name: value for name, value in chosen_once.items() if asked[name] == "auto"})

@@ -21,6 +21,7 @@ from outrider.runtime import (
     compiling,
     inputs,
     parallel,
+    precision,
     process,
     progress,
     provenance,
@@ -266,7 +267,7 @@ class Run:
 
     def _warn_if_long(self, hours: float | None) -> None:
         if hours:
-            remedy = "" if names_code(self.method) else " For a first result in minutes, start with --preset small."
+            remedy = "" if names_code(self.method) else " The budget and sizes of --preset small take minutes."
             self.say(f"At this speed, the run will take about {hours:,.0f} more hours on this CPU.{remedy}")
 
     def _store_compile(self, choice: Literal["native"] | bool) -> None:
@@ -388,6 +389,7 @@ def _execute(
         if result := parallel.from_rank_zero(lambda: lifecycle.claim(ranks.world_size(), ownership)):
             return result
         config = lifecycle.folder.as_begun(config)
+        config = precision.resolved(config, process.choose_device(parallel.own_device(config.device)))
         run = Run(lifecycle.folder, method, config, resources, quiet, lifecycle)
         parallel.from_rank_zero(lambda: lifecycle.begin(config, str(run.device), ranks.world_size()))
         with ram.explaining_exhaustion():

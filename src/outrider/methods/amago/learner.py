@@ -16,7 +16,7 @@ from outrider.methods.amago.critics import ActionCritics, ChoiceCritics, Classif
 from outrider.methods.amago.policy import AmagoPolicy
 from outrider.methods.amago.settings import AmagoConfig, UpdateSettings
 from outrider.nets.distributions import Categorical
-from outrider.nets.layers import Tensors
+from outrider.nets.layers import Tensors, in_bf16
 from outrider.nets.optimiser import Optimiser
 from outrider.nets.targets import Target
 
@@ -70,7 +70,7 @@ class Learner:
         """The unweighted terms of the loss, under `loss/`, and figures to watch."""
         policy = self._policy
         legal = batch.obs.get(MASK)
-        with torch.autocast(policy.device.type, torch.bfloat16, enabled=self._settings.bf16):
+        with in_bf16(self._settings.bf16, policy.device):
             every_state = policy.states(batch.obs, batch.windows).float()
         states = every_state.index_select(0, batch.acted)
         parameters = policy.actor(states, None if legal is None else legal[batch.acted])

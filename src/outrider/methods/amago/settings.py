@@ -11,6 +11,7 @@ from outrider.envs.settings import EnvSettings
 from outrider.exploration.action_noise import NoiseSettings
 from outrider.exploration.settings import BonusSettings
 from outrider.learners.learning_rate import AnnealedByUpdates
+from outrider.nets.layers import Bf16
 from outrider.nets.transformer import TransformerSettings
 from outrider.replay.disk import DiskSettings
 
@@ -87,7 +88,7 @@ class UpdateSettings(AnnealedByUpdates):
     warmup_updates: int = setting(500, "updates over which it rises from 0", least=0)
     weight_decay: float = setting(1e-3, "AdamW's decay", least=0)
     max_grad_norm: float = setting(1.0, "gradients are clipped to this norm; 0 for no clipping", least=0)
-    bf16: bool = setting(False, "run the encoders of an update in mixed precision")
+    bf16: Bf16 = setting(False, "the encoders of an update compute in bfloat16; auto is yes where that is fast")
 
     @property
     def gammas(self) -> tuple[float, ...]:
