@@ -7,19 +7,17 @@ from outrider.training.off_policy import OffPolicyConfig, planned_updates
 from outrider.training.small import network_settings
 
 _LONG_EPISODE = 50
-_EXPLORING_SHARE = 0.3
 
 
 def derive_dqn(config: OffPolicyConfig, task: TaskProfile) -> dict[str, Any]:
-    of_playing = {} if config.dataset else {"explore.epsilon_steps": round(_EXPLORING_SHARE * config.steps)}
-    return _derive(config, task, "dqn") | of_playing
+    return _derive(config, task, "dqn", exploring_share=0.3)
 
 
 def derive_sac(config: OffPolicyConfig, task: TaskProfile) -> dict[str, Any]:
-    return _derive(config, task, "sac")
+    return _derive(config, task, "sac", exploring_share=1.0)
 
 
-def _derive(config: OffPolicyConfig, task: TaskProfile, learner: str) -> dict[str, Any]:
+def _derive(config: OffPolicyConfig, task: TaskProfile, learner: str, exploring_share: float) -> dict[str, Any]:
     of_pictures = network_settings(task)
     settings = of_pictures | {
         f"{learner}.gamma": task.discount,
@@ -27,6 +25,8 @@ def _derive(config: OffPolicyConfig, task: TaskProfile, learner: str) -> dict[st
         f"{learner}.n_step": 3 if task.episode_steps > _LONG_EPISODE else 1,
         f"{learner}.anneal_updates": max(planned_updates(config), 0),
     }
+    if not config.dataset:
+        settings["explore.epsilon_steps"] = round(exploring_share * config.steps)
     if of_pictures:
         settings[f"{learner}.batch_size"] = 32
         settings[f"{learner}.lr"] = 5e-4
