@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test pytest lint bench stress
+.PHONY: demo test pytest lint bench stress gpu-check
 
 demo: .venv/demo-installed
 	$(BIN)/outrider study studies/demo.toml --out runs/demo
@@ -19,6 +19,9 @@ bench: .venv/dev-installed
 
 stress: .venv/dev-installed
 	$(BIN)/python benchmarks/checks/stress.py
+
+gpu-check: .venv/dev-installed
+	$(BIN)/python benchmarks/checks/gpu.py
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ from outrider.core.step import select
 from outrider.exploration.distillation import TargetAndPredictor
 from outrider.exploration.networks import Embedding, action_planes, is_convolved
 from outrider.exploration.settings import BalanceSettings, BonusSettings
-from outrider.nets.layers import Tensors, tensors
+from outrider.nets.layers import Tensors, on_device, tensors
 from outrider.ops.losses import unit_norm
 
 
@@ -71,4 +71,4 @@ class ActionBalance(TargetAndPredictor):
     def _trained_actions(self, taken: np.ndarray) -> Tensor:
         if self.outputs > 1:
             return self.one_hots.expand(len(taken), -1, -1)
-        return self.one_hots[torch.from_numpy(taken).to(self.device), None]
+        return self.one_hots[on_device(taken, self.device), None]

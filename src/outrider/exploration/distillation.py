@@ -13,7 +13,7 @@ from outrider.core.spec import Spec
 from outrider.core.step import select
 from outrider.exploration.networks import Embedding, Whitening
 from outrider.exploration.settings import BonusSettings
-from outrider.nets.layers import Module, action_features, array, tensors
+from outrider.nets.layers import Module, action_features, array, on_device, tensors
 from outrider.nets.optimiser import Optimiser
 
 _CHUNK = 256  # samples at a time outside training: keeps activations small enough for the cache
@@ -64,7 +64,7 @@ class StateNovelty(TargetAndPredictor):
         if not self._dynamics:
             return self.predictor(self._reached(batch, index))[:, None]
         obs = self.whitening(tensors(select(batch.obs, index), self.device), all_frames=True)
-        action = self.action_features(torch.from_numpy(batch.action[index]).to(self.device))
+        action = self.action_features(on_device(batch.action[index], self.device))
         return self.predictor(obs, action[:, None])
 
     def _reached(self, batch: Transitions, index: np.ndarray | slice) -> list[Tensor]:
@@ -110,8 +110,12 @@ class DistillationBonus:
         place = np.cumsum(needed) - 1
         figures = []
         for index, mask in self._minibatches(kept):
-            errors = (networks.predictions(batch, index) - targets[place[index]]).square().mean(-1)
-            loss = (errors * torch.from_numpy(mask).to(errors)).sum() / max(int(mask.sum()), 1)
+            errors = (
+                (networks.predictions(batch, index) - targets[on_device(place[index], networks.device)])
+                .square()
+                .mean(-1)
+            )
+            loss = (errors * on_device(mask, networks.device)).sum() / max(int(mask.sum()), 1)
             figures.append(torch.stack([loss.detach(), self.optimiser.step(loss)]))
         metrics = dict(zip(("loss", "grad_norm"), torch.stack(figures).mean(0).tolist(), strict=True))
         if len(targets):

@@ -13,7 +13,7 @@ from torch.nn.functional import linear
 from outrider.core.spec import ObsSpec, Spec
 from outrider.core.step import Arrays
 from outrider.nets import bands, convolutions
-from outrider.nets.layers import Bf16, Module, Tensors, array, flat_features, in_bf16, orthogonal
+from outrider.nets.layers import Bf16, Module, Tensors, array, flat_features, in_bf16, on_device, orthogonal
 from outrider.nets.moments import RunningMoments
 
 _PLANE = 0.01
@@ -56,7 +56,7 @@ class Whitening(Module):
             if entry.kind == "image":
                 batch = batch[..., -(entry.shape[2] // entry.frames) :]
             elif entry.classes:
-                batch = array(layout(torch.from_numpy(batch).to(self.device)))
+                batch = array(layout(on_device(batch, self.device)))
             moments.update(batch)  # type: ignore[operator]
 
 

@@ -9,7 +9,7 @@ from outrider.core.protocols import Compiler, plain
 from outrider.core.settings import setting
 from outrider.core.spec import MASK
 from outrider.learners.learning_rate import AnnealedByUpdates
-from outrider.nets.layers import Tensors, tensors
+from outrider.nets.layers import Tensors, on_device, tensors
 from outrider.nets.optimiser import Optimiser
 from outrider.ops.losses import masked_mean
 from outrider.policies.actor_critic import ActorCritic
@@ -39,8 +39,8 @@ class BehaviourCloning:
     def update(self, batch: Sequences, updates_done: int) -> Tensors:
         device = self._policy.device
         obs = {key: value.flatten(0, 1) for key, value in tensors(batch.obs, device).items()}
-        action = torch.from_numpy(batch.action).to(device).flatten(0, 1)
-        real = torch.from_numpy(batch.real).to(device)
+        action = on_device(batch.action, device).flatten(0, 1)
+        real = on_device(batch.real, device)
         self.optimiser.lr = self._settings.lr_at(updates_done)
         return self._learn(obs, action, real)
 

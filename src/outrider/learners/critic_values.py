@@ -7,7 +7,7 @@ from torch import Tensor
 
 from outrider.collection.rollout import Rollout
 from outrider.core.protocols import Carry
-from outrider.nets.layers import Tensors, rows, tensors
+from outrider.nets.layers import Tensors, on_device, rows, tensors
 
 _CHUNK = 512  # observations at a time, so that a rollout of images is never held as floats all at once
 
@@ -41,11 +41,11 @@ class Values(NamedTuple):
 def rollout_values(critic: Critic, rollout: Rollout, obs: Tensors) -> Values:
     """`obs` are the rollout's, on the device. Values that the policy noted as the extra `value` are used again."""
     final_obs = tensors(rollout.final_obs, critic.device)
-    last = torch.from_numpy(rollout.last).to(critic.device)
+    last = on_device(rollout.last, critic.device)
     if "value" in rollout.extras:
         values, final_values = _with_noted_values(critic, rollout, obs, final_obs)
     else:
-        first = torch.from_numpy(rollout.first).to(critic.device)
+        first = on_device(rollout.first, critic.device)
         features = _encode(critic, {key: value.flatten(0, 1) for key, value in obs.items()})
         features = features.unflatten(0, first.shape)
         final_features = _encode(critic, final_obs) if final_obs else features[0, :0]
@@ -60,7 +60,7 @@ def rollout_values(critic: Critic, rollout: Rollout, obs: Tensors) -> Values:
 
 def _with_noted_values(critic: Critic, rollout: Rollout, obs: Tensors, final_obs: Tensors) -> tuple[Tensor, Tensor]:
     """Only the newest observations and the final ones were never acted on, and have yet to be valued."""
-    noted = torch.from_numpy(rollout.extras["value"]).to(critic.device)
+    noted = on_device(rollout.extras["value"], critic.device)
     count = noted.shape[1]
     unseen = rows(obs, (-1,))
     if final_obs:

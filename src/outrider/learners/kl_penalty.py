@@ -11,7 +11,7 @@ from outrider.core.settings import setting
 from outrider.core.spec import MASK
 from outrider.core.step import Arrays
 from outrider.learners.ppo import Minibatch
-from outrider.nets.layers import Tensors, array, tensors
+from outrider.nets.layers import Tensors, array, on_device, tensors
 from outrider.ops.divergences import categorical_kl, gaussian_kl
 from outrider.policies.adapters.policy import AdaptedPolicy
 
@@ -49,7 +49,7 @@ class KLPenalty:
 
         obs = flat(rollout.acted_obs)
         extras = flat(rollout.extras)
-        first = torch.from_numpy(rollout.first[:-1]).to(self._base.device)
+        first = on_device(rollout.first[:-1], self._base.device)
         features, self._carry = self._base(obs, first, self._carry, self._frozen_stages)
         base = self._base.head(features) + extras.get("shift", 0)
         self.divergence = self._kl(extras["distribution"], base, obs).item()

@@ -16,7 +16,7 @@ from outrider.core.spec import MASK
 from outrider.core.step import Arrays
 from outrider.learners.critic_values import Critic, rollout_values
 from outrider.learners.learning_rate import AnnealedBySteps
-from outrider.nets.layers import Tensors, array, rows, tensors
+from outrider.nets.layers import Tensors, array, on_device, rows, tensors
 from outrider.nets.optimiser import Optimiser
 from outrider.ops.losses import clipped_surrogate
 from outrider.ops.returns import explained_variance, generalised_advantages
@@ -174,7 +174,7 @@ class PPO:
         extras = {key: extra for key, extra in rollout.extras.items() if key != "value"}
         samples = tensors({"action": rollout.action, "advantage": advantage, "target": target} | extras, policy.device)
         samples["log_prob"], entropy = policy.score(samples.pop("distribution"), obs.get(MASK), samples["action"])
-        first = torch.from_numpy(rollout.first[:-1]).to(policy.device)
+        first = on_device(rollout.first[:-1], policy.device)
         whole = Minibatch(_flat(obs), first, rollout.carry, _flat(samples))
         steps = [self._compiled_step(whole, index) for index in self._minibatches(first)]
         metrics, log_ratios = zip(*steps, strict=True)
@@ -203,7 +203,7 @@ class PPO:
 
     def _minibatches(self, first: Tensor) -> Iterator[Tensor]:
         """The index of each minibatch of each epoch."""
-        for order in torch.from_numpy(np.array(self._orders(*first.shape))).to(first.device):
+        for order in on_device(np.array(self._orders(*first.shape)), first.device):
             yield from order.tensor_split(self._settings.minibatches)
 
     def _select(self, whole: Minibatch, index: Tensor) -> Minibatch:

@@ -28,10 +28,20 @@ _CPU = torch.device("cpu")
 Layer = TypeVar("Layer", bound=nn.Linear | nn.Conv2d)
 
 
+def on_device(values: np.ndarray, device: torch.device) -> Tensor:
+    """The host does not wait for the copy, nor for the work that the device has yet to do before it."""
+    tensor = torch.from_numpy(values)
+    if device == _CPU:
+        return tensor
+    if device.type == "cuda":
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=device.type != "mps")  # MPS might read it after it has been freed
+
+
 def tensors(arrays: Arrays, device: torch.device) -> Tensors:
     if device == _CPU:
         return {key: torch.from_numpy(array) for key, array in arrays.items()}
-    return {key: torch.from_numpy(array).to(device) for key, array in arrays.items()}
+    return {key: on_device(array, device) for key, array in arrays.items()}
 
 
 def array(tensor: Tensor) -> np.ndarray:

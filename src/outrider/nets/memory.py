@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from outrider.core.protocols import Carry
 from outrider.core.settings import group, setting
+from outrider.nets import cudnn
 from outrider.nets.layers import Module
 from outrider.nets.mlp import MLP, as_sequential
 from outrider.nets.transformer import Transformer, TransformerSettings
@@ -70,7 +71,7 @@ class StackedGRU(Module):
 
     def __init__(self, inputs: int, width: int, layers: int) -> None:
         super().__init__()
-        self.gru = nn.GRU(inputs, width, layers)
+        self.gru = cudnn.GRU(inputs, width, layers)
         self.output = nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width))
 
     def initial(self, count: int) -> Carry:

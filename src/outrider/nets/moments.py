@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from outrider.core import ranks
 from outrider.nets import host
+from outrider.nets.layers import on_device
 from outrider.ops.moments import merged, moments_of
 
 
@@ -48,5 +49,5 @@ class RunningMoments(nn.Module):
 
     def set_extra_state(self, state: np.ndarray) -> None:
         self.moments = state
-        self.mean.copy_(torch.from_numpy(state[1].astype(np.float32)).view_as(self.mean))
-        self.inverse_std.copy_(torch.from_numpy((1 / self.std).astype(np.float32)).view_as(self.mean))
+        self.mean.copy_(on_device(state[1].astype(np.float32), self.mean.device).view_as(self.mean))
+        self.inverse_std.copy_(on_device((1 / self.std).astype(np.float32), self.mean.device).view_as(self.mean))

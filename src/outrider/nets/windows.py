@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from outrider.nets.layers import on_device
+
 
 class Windows:
     """Says which of N rows belong to which of B sequences. `starts` are their first steps within their episodes."""
@@ -14,10 +16,10 @@ class Windows:
         self.longest = int(lengths.max())
         sequence = np.repeat(np.arange(self.count), lengths)
         place = np.arange(len(sequence)) - (lengths.cumsum() - lengths)[sequence]
-        self.steps = torch.from_numpy(starts[sequence] + place).to(device)
+        self.steps = on_device(starts[sequence] + place, device)
         """Each row's step within its episode, [N]."""
         is_full = len(sequence) == self.count * self.longest
-        self._index = None if is_full else torch.from_numpy(sequence * self.longest + place).to(device)
+        self._index = None if is_full else on_device(sequence * self.longest + place, device)
 
     def pad(self, rows: Tensor) -> Tensor:
         """[N, ...] to [B, longest, ...], with zeros after each sequence's end."""

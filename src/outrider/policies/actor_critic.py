@@ -13,7 +13,7 @@ from outrider.core.spec import MASK, Spec
 from outrider.core.step import Arrays, Step, select
 from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser, has_images
 from outrider.nets.heads import make_head
-from outrider.nets.layers import Module, Tensors, array, orthogonal, tensors
+from outrider.nets.layers import Module, Tensors, array, on_device, orthogonal, tensors
 from outrider.nets.memory import MemorySettings, make_memory
 from outrider.viz.mind import Mind
 
@@ -99,7 +99,7 @@ class ActorCritic(Module):
 
     @torch.no_grad()
     def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:
-        first = torch.from_numpy(step.first[None]).to(self.device)
+        first = on_device(step.first[None], self.device)
         _, values = self(tensors(step.obs, self.device), first, carry)
         extras = select(decision.extras, 0)
         mask = select(step.obs, 0).get(MASK)
@@ -111,7 +111,7 @@ class ActorCritic(Module):
     def _distribution(self, carry: Carry, step: Step) -> tuple[Arrays, Carry]:
         raw = tensors(step.obs, self.device)
         obs = self.normaliser(raw)
-        first = torch.from_numpy(step.first[None]).to(self.device)
+        first = on_device(step.first[None], self.device)
         features, next_carry = self.actor(obs, first, carry)
         if self.is_recurrent and self.critic:  # its memory has to keep up
             next_carry |= self.critic(obs, first, carry)[1]

@@ -11,6 +11,7 @@ from outrider.core.errors import InputError
 from outrider.core.protocols import Carry
 from outrider.core.settings import group, setting
 from outrider.core.spec import MASK
+from outrider.nets.layers import on_device
 from outrider.nets.memory import MemorySettings
 from outrider.nets.transformer import Transformer, TransformerSettings
 from outrider.nets.windows import Windows
@@ -38,7 +39,7 @@ def remember_step(memory: Any, features: Tensor, first: np.ndarray, carry: Carry
     """For acting: what the memory, if there is one, makes of one more step's features [N, width]."""
     if memory is None:
         return features, carry
-    outputs, carry = memory(features[None], torch.from_numpy(first[None]).to(features.device), carry)
+    outputs, carry = memory(features[None], on_device(first[None], features.device), carry)
     return outputs[0], carry
 
 
@@ -49,7 +50,7 @@ def remember_histories(memory: Any, features: Tensor, histories: Histories) -> T
     first = torch.zeros(padded.shape[:2], dtype=torch.bool, device=features.device)
     blank = memory.initial(windows.count)
     if isinstance(memory, Transformer):  # it is told each step's place in the episode, as when it acted
-        outputs, _ = memory(padded, first, blank, torch.from_numpy(histories.starts).to(features.device))
+        outputs, _ = memory(padded, first, blank, on_device(histories.starts, features.device))
     else:
         outputs, _ = memory(padded, first, blank)
     return windows.unpad(outputs.transpose(0, 1))[histories.rows]

@@ -8,6 +8,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from typing import Any, Literal
 
 import torch
@@ -31,6 +32,8 @@ _IN_PLACE = {getattr(torch.ops.aten, name).Tensor for name in ("add_", "sub_", "
 
 WORTHWHILE_UPDATES = 40_000
 """Compiling takes about 30 CPU-seconds the first time, and saves a small network nearly a millisecond an update."""
+FEW_WEIGHTS = 500_000
+"""Up to here an MLP's time goes into calls, and beyond into arithmetic."""
 
 Flat = Callable[..., Sequence[Any]]
 """From the leaves of a function's arguments to the leaves of its result."""
@@ -50,12 +53,16 @@ def is_wanted(asked: Literal["auto"] | bool, small_updates: int) -> bool:
 
 
 def repays_native(updates: int, weights: int) -> bool:
-    """The kernels are compiled once for an installation. With more weights, torch's calls cost little."""
-    return updates >= 2_000 and weights <= 500_000
+    """The kernels are compiled once for an installation."""
+    return updates >= 2_000 and weights <= FEW_WEIGHTS
 
 
-def missing_compiler() -> str | None:
-    """A phrase that says so, if there is none."""
+def missing_compiler(device: torch.device) -> str | None:
+    """A phrase that says so, if there is none for the device."""
+    if device.type not in ("cpu", "cuda"):
+        return f"they are not supported on {device.type}"
+    if device.type == "cuda" and not (find_spec("triton") and torch.cuda.get_device_capability(device)[0] >= 7):
+        return "on CUDA they need Triton, and a GPU from Volta on"
     compiler = os.environ.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++")
     return None if shutil.which(compiler) else f"they need {compiler}, which is not installed"
 

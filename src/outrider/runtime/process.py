@@ -1,8 +1,9 @@
 """State that belongs to the whole process: the device, threads and the global random generators."""
 
+import os
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -37,8 +38,8 @@ class GlobalRandom:
         if self._device.type == "cuda":
             with torch.cuda.device(self._device):
                 torch.cuda.manual_seed(seed)
-        elif self._device.type == "mps":
-            torch.mps.manual_seed(seed)
+        elif self._device.type != "cpu":
+            torch.get_device_module(self._device).manual_seed(seed)
 
     def state_dict(self) -> dict[str, Any]:
         version, words, spare = random.getstate()
@@ -84,3 +85,19 @@ def isolated(seed: int, device: torch.device, threads: int | None = None) -> Ite
         generators.load_state_dict(before[0])
         torch.set_num_threads(before[1])
         torch.backends.cudnn.deterministic = before[2]
+
+
+@contextmanager
+def arithmetic(device: torch.device, deterministic: bool, tf32: bool) -> Iterator[None]:
+    """How a GPU computes within the block. It also becomes the current one, on which graphs are captured."""
+    with ExitStack() as stack:
+        if deterministic:
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # without it, cuBLAS refuses
+            stack.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
+            torch.use_deterministic_algorithms(True)
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+        if device.type == "cuda" and tf32:
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("high")
+        yield

@@ -90,6 +90,8 @@ class Run:
         self._generators = resources.enter_context(
             process.isolated(seeds.derive(config.seed, "global"), self.device, config.threads)
         )
+        is_deterministic = config.deterministic and self.device.type != "cpu"
+        resources.enter_context(process.arithmetic(self.device, is_deterministic, config.tf32))
 
     @property
     def env_steps(self) -> int:
@@ -119,6 +121,15 @@ class Run:
         self._is_data_parallel = True
         return self._seed
 
+    def keep_on_cpu(self) -> None:
+        """For a network so small that each step's transfers would cost more than a GPU saves. Call it before anything
+        is put on `device`. It overrules only `auto`, and not for a run that has work from a GPU to go on from."""
+        if self.config.device != "auto" or self.device.type == "cpu" or ranks.world_size() > 1:
+            return
+        if not self.folder.holds_work() or self.folder.read_record()["device"] == "cpu":
+            self.device = process.choose_device("cpu")
+            self.folder.update_record(device="cpu")
+
     def is_native(self, updates: int, weights: int, obstacle: str) -> bool:
         """Whether to take the native path, for so many gradient steps on so many weights. `obstacle` names what the run
         has that the path lacks, if anything. Ask before `compiler`. The first yes is stored, and holds for good."""
@@ -142,7 +153,7 @@ class Run:
                 notes.note("This run takes the plain path, since the native one covers only ppo, rnd and dqn.")
             return plain
         is_on = compiling.is_wanted(asked, small_updates)
-        if is_on and (reason := compiling.missing_compiler()):
+        if is_on and (reason := compiling.missing_compiler(self.device)):
             self._do_without_compiler(reason, was_chosen_by_user=asked is True)
             return plain
         self._store_compile(is_on)
@@ -348,6 +359,8 @@ class Run:
     def _load(self, state: dict[str, Any]) -> list[str]:
         """Returns the reasons, if any, why the run will not continue bit for bit."""
         inexact = provenance.changes(self.folder.read_record(), str(self.device)) if self.is_writer else []
+        if self.device.type != "cpu" and not self.config.deterministic:
+            inexact.append("a GPU adds in an order that varies, unless the run was started with --deterministic")
         for name, part in self._parts.items():
             try:
                 if name not in state["parts"]:

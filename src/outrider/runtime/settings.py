@@ -42,6 +42,10 @@ class RunConfig:
     cuda_graphs: bool = setting(False, "on CUDA, capture each compiled update as a graph")
     log: LogSettings = group(LogSettings(), "logs")
     checkpoint: CheckpointSettings = group(CheckpointSettings(), "checkpoints")
+    deterministic: bool = setting(
+        False, "on a GPU, use only algorithms that repeat their bits, so that a resume is exact", kw_only=True
+    )
+    tf32: bool = setting(False, "on CUDA, float32 products round their inputs to 10 bits, and are faster", kw_only=True)
     changed_inputs: Literal["refuse", "restart", "continue"] = setting(
         "refuse",
         "if your code or files have changed since the run began: restart keeps the old run in earlier/",

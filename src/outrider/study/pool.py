@@ -121,8 +121,10 @@ def _death(status: int) -> Outcome:
 
 class LocalPool:
     def __init__(self, workers: int | None, cpus: int, gpus: float, jobs: int) -> None:
-        places = _gpu_places(gpus) if gpus else []
-        count = min(workers or min(max(available_cores() // cpus, 1), len(places) or jobs), jobs)
+        places = _gpu_places(gpus or 1)  # without a share, runs are not limited by the GPUs, but take them in turn
+        if gpus and not places:
+            raise InputError(f"The study asks for {gpus:g} GPUs a run, and this machine has none. Use --gpus 0.")
+        count = min(workers or min(max(available_cores() // cpus, 1), len(places) if gpus else jobs), jobs)
         self.description = f"Training {count} at a time on this machine."
         self._workers = [Worker(places[index % len(places)] if places else None) for index in range(count)]
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
@@ -165,8 +167,7 @@ def _gpu_places(share: float) -> list[dict[str, str]]:
     """An environment for each run that the GPUs have room for, taking them in turn."""
     import torch
 
-    if not (count := torch.cuda.device_count()):
-        raise InputError(f"The study asks for {share:g} GPUs a run, and this machine has none. Use --gpus 0.")
+    count = torch.cuda.device_count()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = visible.split(",")[:count] if visible else list(map(str, range(count)))
     return [{"CUDA_VISIBLE_DEVICES": name} for name in names] * int(1 / share)

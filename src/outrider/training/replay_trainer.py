@@ -11,7 +11,7 @@ import torch
 from outrider.core.protocols import Compiler, Metrics, plain
 from outrider.learners.value_learning import Learner, ValueSettings
 from outrider.nets.encoders import Normaliser
-from outrider.nets.layers import array
+from outrider.nets.layers import array, on_device
 from outrider.nets.memory import MemorySettings
 from outrider.policies.recurrent import ReplayedMemorySettings
 from outrider.replay.batches import Batch, Rewards, history_batch, n_step_batch
@@ -46,7 +46,7 @@ class ReplayTrainer:
         self._rewards = rewards
         self._gather = hindsight.batch if hindsight else partial(n_step_batch, store)
         self._metrics: defaultdict[str, list[torch.Tensor]] = defaultdict(list)
-        self._tensor = torch.from_numpy if device.type == "cpu" else lambda values: torch.from_numpy(values).to(device)
+        self._tensor = torch.from_numpy if device.type == "cpu" else lambda values: on_device(values, device)
         numbers = settings.batch_size * sum(entry.size for entry in store.spec.obs.values())
         self._gathered_together = max(_NUMBERS_AT_ONCE // numbers, 1)
 

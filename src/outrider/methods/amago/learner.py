@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from outrider.core.errors import InputError
-from outrider.core.protocols import Metrics
 from outrider.core.spec import MASK
 from outrider.methods.amago.batch import WindowBatch
 from outrider.methods.amago.critics import ActionCritics, ChoiceCritics, Classification, Regression
@@ -51,7 +50,7 @@ class Learner:
         self._layers = list(policy.modules())
         self._updates = 0
 
-    def update(self, batch: WindowBatch) -> Metrics:
+    def update(self, batch: WindowBatch) -> Tensors:
         settings = self._settings
         self._updates += 1
         lr = settings.lr_at(max(self._updates - settings.warmup_updates, 0))
@@ -64,7 +63,7 @@ class Learner:
         self._set_training(False)
         self.target_actor.follow(self._tau)
         self.target_critics.follow(self._tau)
-        return dict(zip(terms, torch.stack(list(terms.values())).tolist(), strict=True))
+        return {name: term.detach() for name, term in terms.items()}
 
     def terms(self, batch: WindowBatch) -> Tensors:
         """The unweighted terms of the loss, under `loss/`, and figures to watch."""

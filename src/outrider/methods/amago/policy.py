@@ -20,7 +20,7 @@ from outrider.nets.distributions import (
     Mixed,
     SquashedGaussian,
 )
-from outrider.nets.layers import Module, Tensors, array, tensors
+from outrider.nets.layers import Module, Tensors, array, on_device, tensors
 from outrider.nets.memory import FeedForward, StackedGRU
 from outrider.nets.mlp import MLP, as_sequential
 from outrider.nets.transformer import Transformer
@@ -79,7 +79,7 @@ class AmagoPolicy(Module):
     def _parameters_at(self, carry: Carry, step: Step) -> tuple[Tensor, Carry]:
         """Of the distribution that acts: that of the last discount."""
         obs = tensors(step.obs, self.device)
-        first = torch.from_numpy(step.first[None]).to(self.device)
+        first = on_device(step.first[None], self.device)
         states, carry = self.memory(self.encoder(obs)[None], first, carry)
         return self.actor(states[0], obs.get(MASK))[:, -1], carry
 

@@ -10,16 +10,33 @@ _CONTEXT_OF_AN_EPISODE = 64
 _CONTEXT_OF_A_TRIAL = 256
 """Longer, since what one attempt has found must reach the next."""
 _STEPS_IN_A_BATCH = 1_024
-_FRAMES_IN_A_BATCH = 256
+_CONTINUOUS = {
+    # One step's action changes a value very little, and an actor that climbs a small critic's gradient ends at the
+    # bounds. So it only clones the better actions, as AMAGO-2's does, among actions that differ widely.
+    "update.online_weight": 0,
+    "update.other_gammas": (),
+    "critic.action_gain": 8,
+    "explore.start": 1.0,
+    "explore.end": 0.5,
+    "explore.vary": False,
+    "epoch.updates": 48,
+}
+_SHORT_HORIZON = 0.9
+"""Where nearly every step is paid, it is enough, and makes an action's effect a larger part of the value."""
 
 
 def derive(config: AmagoConfig, task: TaskProfile) -> dict[str, Any]:
     context = min(task.episode_steps, _CONTEXT_OF_AN_EPISODE if task.attempts == 1 else _CONTEXT_OF_A_TRIAL)
     encoder = convolutions_for(task)
-    batch_steps = _FRAMES_IN_A_BATCH if encoder or task.has_images else _STEPS_IN_A_BATCH
-    settings = {
+    is_continuous = bool(task.spec.action.low)
+    batch_steps = _STEPS_IN_A_BATCH // (4 if encoder or task.has_images else 2 if is_continuous else 1)
+    settings: dict[str, Any] = {
         "memory.context": context,
         "update.batch_size": max(batch_steps // context, 4),
         "update.gamma": task.discount,
     }
+    if is_continuous:
+        settings |= _CONTINUOUS
+    if is_continuous and task.reward_density > 0.9 and task.attempts == 1:
+        settings["update.gamma"] = _SHORT_HORIZON
     return settings | ({"encoder.kind": encoder} if encoder else {})

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import torch
+
 from outrider.config import EvalSettings, Method
 from outrider.core.errors import InputError
 from outrider.core.protocols import Carry, Decision, Metrics
@@ -58,7 +60,7 @@ def train(config: BCConfig, run: Run) -> Result:
         for update in range(run.updates, run.updates + updates):
             index, _ = sampler.draw(max(settings.batch_size // window, 1))
             figures.append(learner.update(sequence_batch(dataset, index, window, aligned=True), update))
-        return {name: sum(float(each[name]) for each in figures) / updates for name in figures[0]}
+        return {name: sum(torch.stack([each[name] for each in figures]).tolist()) / updates for name in figures[0]}
 
     offline_loop(run, evaluator, learn)
     return evaluator.finish()

@@ -15,7 +15,7 @@ from outrider.envs.worlds.tech_tree import Node, Tree
 from outrider.envs.worlds.world import INVENTORY, World
 from outrider.methods.deckard.planner import ANY, Planner, Pursuit, held_in
 from outrider.methods.deckard.settings import DeckardConfig
-from outrider.nets.layers import array, rows, tensors
+from outrider.nets.layers import array, on_device, rows, tensors
 from outrider.policies.adapters.base import Base
 from outrider.policies.adapters.network import Network
 from outrider.policies.adapters.policy import ADVISOR, MEMORY
@@ -94,8 +94,8 @@ class Skills(nn.Module):
         for place in np.unique(places).tolist():
             network: Network = self.networks[place]
             ours = np.flatnonzero(places == place)
-            index = torch.from_numpy(ours).to(device)
-            first = torch.from_numpy(step.first[None, ours]).to(device)
+            index = on_device(ours, device)
+            first = on_device(step.first[None, ours], device)
             frozen = network.frozen_features(tensors(select(step.obs, ours), device))
             features, remembered = network(frozen, first, rows(memory, index))
             logits[ours] = array(network.head(features))

@@ -7,7 +7,7 @@ from outrider.core.settings import group, setting
 from outrider.core.spec import Spec
 from outrider.learners.dqn import DQN, DQNSettings
 from outrider.methods.offpolicy.small import derive_dqn
-from outrider.native.coverage import obstacle
+from outrider.native.coverage import place
 from outrider.policies.q_network import QPolicy, RecurrentQNetworkSettings
 from outrider.runtime.run import Result, Run
 from outrider.training.off_policy import (
@@ -32,14 +32,13 @@ def make_policy(config: DQNConfig, spec: Spec) -> QPolicy:
 
 def train(config: DQNConfig, run: Run) -> Result:
     def build(spec: Spec) -> OffPolicyAgent:
-        policy = make_policy(config, spec).to(run.device)
+        policy = make_policy(config, spec)
         lacking = {
             "a memory": config.net.memory.kind != "none",
             "histograms of values": config.net.atoms,
             "the conservative penalty": config.dqn.cql,
         }
-        weights = sum(parameter.numel() for parameter in policy.parameters())
-        is_native = run.is_native(planned_updates(config), weights, obstacle(spec, config.net, policy, lacking))
+        is_native = place(policy, spec, config.net, run, planned_updates(config), lacking)
         learner: DQN
         if is_native:
             from outrider.native.dqn import NativeDQN

@@ -16,7 +16,7 @@ from outrider.methods.ppo.overlap import OverlappedCollector
 from outrider.methods.ppo.rare_episodes import RareEpisodes
 from outrider.methods.ppo.settings import PPOConfig, RNDConfig
 from outrider.methods.ppo.small import derive
-from outrider.native.coverage import obstacle
+from outrider.native.coverage import place
 from outrider.nets.encoders import has_images
 from outrider.policies.actor_critic import ActorCritic
 from outrider.runtime.run import Result, Run
@@ -36,7 +36,7 @@ def train(config: PPOConfig, run: Run) -> Result:
         envs = run.closing(make_envs(replace(config.env, count=1, workers=0), seed))
     else:
         envs = training_envs(config, run, seed)
-    policy = make_policy(config, envs.spec).to(run.device)
+    policy = make_policy(config, envs.spec)
     learner, collector = _learner_and_collector(config, run, envs, policy, seed)
     balance = policy.shift if isinstance(policy.shift, ActionBalance) else None
     bonuses = OnPolicyBonuses(config.bonus, config.ppo, run, envs.spec, config.env.count, balance)
@@ -57,9 +57,9 @@ def train(config: PPOConfig, run: Run) -> Result:
 def _learner_and_collector(
     config: PPOConfig, run: Run, envs: Envs, policy: ActorCritic, seed: int
 ) -> tuple[PPO, RolloutCollector]:
+    """It also moves the policy to its device."""
     lacking = {"a memory": policy.is_recurrent, "residual heads": config.net.residual_heads, "overlap": config.overlap}
-    weights = sum(parameter.numel() for parameter in policy.trained_parameters())
-    if run.is_native(config.planned_updates, weights, obstacle(envs.spec, config.net, policy, lacking)):
+    if place(policy, envs.spec, config.net, run, config.planned_updates, lacking):
         from outrider.native.ppo import NativeCollector, NativePPO
 
         native = NativePPO(policy, envs.spec, config.ppo, run.rng("minibatches"))

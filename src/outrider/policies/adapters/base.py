@@ -18,7 +18,7 @@ from outrider.core.step import Step
 from outrider.data.formats import vpt_files
 from outrider.nets.action_scale import ActionScale
 from outrider.nets.heads import GaussianHead
-from outrider.nets.layers import action_features, array, tensors
+from outrider.nets.layers import action_features, array, on_device, tensors
 from outrider.nets.vpt import Sizes
 from outrider.policies import stored
 from outrider.policies.actor_critic import ActorCritic
@@ -79,7 +79,7 @@ class Base(nn.Module):
             return None, carry
         action, carry, _ = self.advisor.act(carry, step, rng)
         if isinstance(head := self.network.head, GaussianHead):
-            mean = array(head.scale.to_unit(torch.from_numpy(action).to(self.network.device)))
+            mean = array(head.scale.to_unit(on_device(action, self.network.device)))
             return np.hstack([mean, np.zeros_like(mean)]), carry
         doubt = self._settings.doubt
         one_hot = array(action_features(self.action)(torch.from_numpy(action)))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from outrider.core.protocols import Carry, Decision, named, within
 from outrider.core.spec import MASK, Spec
 from outrider.core.step import Step, select
-from outrider.nets.layers import array, tensors
+from outrider.nets.layers import array, on_device, tensors
 from outrider.policies.adapters.base import Base
 from outrider.policies.adapters.network import FEATURES, Network
 from outrider.policies.adapters.settings import BaseSettings, TuneSettings
@@ -86,6 +86,6 @@ class AdaptedPolicy(nn.Module):
 
     def _features(self, carry: Carry, step: Step) -> tuple[dict[str, Tensor], Tensor, Carry]:
         frozen = self.network.frozen_features(tensors(step.obs, self.device))
-        first = torch.from_numpy(step.first[None]).to(self.device)
+        first = on_device(step.first[None], self.device)
         features, memory = self.network(frozen, first, within(MEMORY, carry))
         return frozen, features, memory
