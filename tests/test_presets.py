@@ -11,6 +11,7 @@ from outrider.core import notes
 from outrider.envs.profile import profile
 from outrider.envs.settings import EnvSettings, TrialSettings
 from outrider.runtime.forecast import Forecast
+from outrider.training.ignored_settings import note_ignored_settings
 
 
 def configured(method, preset, **settings):
@@ -39,6 +40,13 @@ def test_every_method_has_a_small_preset_with_no_task_in_it(method):
 def test_the_length_of_a_task_is_its_limit_or_else_what_random_play_shows(settings, lengths):
     task = profile(settings)
     assert (task.attempt_steps, task.episode_steps) == lengths
+
+
+@pytest.mark.parametrize("method", ["ppo", "rnd", "dqn", "sac", "amago"])
+def test_a_small_preset_sets_nothing_that_its_run_ignores(method):
+    config, _ = configured(method, "small", env="Pendulum-v1" if method == "sac" else "CartPole-v1")
+    with notes.listening(pytest.fail):
+        note_ignored_settings(config)
 
 
 def test_derived_settings_follow_the_task_and_give_way_to_the_users():

@@ -85,6 +85,8 @@ def _action_space(node: Node, spec: ActionSpec) -> spaces.Space:
         return spaces.Box(low, high)
     if kind == "multi_binary":
         return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+    if kind == "discrete" and shape:  # a Box of one integer
+        return spaces.Box(node["start"][0], node["start"][0] + spec.sizes[start] - 1, shape, np.int64)
     return _choices(spec.sizes[start:stop], node["start"], shape)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from outrider.core.errors import InputError, suggest
+from outrider.core.errors import InputError, nearest
 from outrider.core.notes import warn
 from outrider.core.protocols import Envs
 from outrider.core.step import Step
@@ -32,7 +32,8 @@ class LoggedInfo(Wrapper):
     def close(self) -> None:
         for key in self._keys if self._has_ended else ():
             if key not in self._seen:
-                warn(f"log.info names {key!r}, which no step's info had as a number. {suggest(key, self._seen)}")
+                hint = f" Did you mean {near!r}?" if (near := nearest(key, self._seen)) else ""
+                warn(f"log.info names {key!r}, which no step's info had as a number, so it counts as 0.{hint}")
         self.envs.close()
 
     def state_dict(self) -> dict:
