@@ -99,12 +99,13 @@ def test_mixed_trials_are_ones_that_the_environment_could_have_played(played, re
 def test_padding_counts_for_nothing_in_the_loss(played, only_past):
     family, logs = played[0], played[1][-6:]
     model = ModelSettings(rescale=True, harmonics=2, reward_decoder="factored", state_decoder=True)
-    vae, settings = VAE(family, model, family.tasks), VAESettings(only_past=only_past)
+    vae, settings = VAE(family, model, family.tasks), VAESettings(only_past=only_past, past_weight=1)
     vae.encoder.widen_ranges(played[1])
     alone = [vae.losses(logs[trial : trial + 1].trimmed(), settings, noise=0) for trial in range(6)]
     together = vae.losses(logs, settings, noise=0)
     for name, term in together.items():
         torch.testing.assert_close(term, sum(terms[name] for terms in alone) / 6)
+    assert torch.equal(together["past"], together["reward"]) == only_past
     few = [vae.losses(logs, replace(settings, beliefs=8), noise=0)["state"].item() for _ in range(20)]
     assert np.mean(few) == pytest.approx(together["state"].item(), rel=0.1)
 

@@ -23,9 +23,10 @@ Family = TaskFamily | SeededFamily
 Config = TypeVar("Config", bound=BeliefConfig)
 
 
-def is_task_family(env: EnvSettings) -> bool:
+def family_class(env: EnvSettings) -> type[TaskFamily] | None:
+    """None for any other environment."""
     kind = tasks.find(env.id) or tasks.own(env.id)
-    return bool(kind and issubclass(kind, TaskFamily))
+    return kind if kind and issubclass(kind, TaskFamily) else None
 
 
 def with_boundary(config: Config) -> Config:
@@ -42,7 +43,7 @@ def family_of(envs: Envs) -> TaskFamily:
 
 def open_family(env: EnvSettings, split: Split = "train") -> TaskFamily:
     """One slot of it, for its tasks and its functions."""
-    if env.id and not is_task_family(env):
+    if env.id and not family_class(env):
         raise InputError(f"{env.id} is no subclass of outrider.TaskFamily.")
     envs = make_envs(replace(env, count=1), 0, split)
     family = family_of(envs)
@@ -56,7 +57,7 @@ def open_family(env: EnvSettings, split: Split = "train") -> TaskFamily:
 
 def checked_family(config: BeliefConfig) -> Family:
     family: Family
-    if is_task_family(config.env):
+    if family_class(config.env):
         family = open_family(config.env)
     else:
         family = SeededFamily(config.env, config.train_tasks)

@@ -67,6 +67,7 @@ class VAESettings:
     task_weight: float = setting(1.0, "weight of the task decoder's loss", least=0)
     beliefs: int = setting(0, "beliefs of a trial that are decoded, drawn at random; 0 for all", least=0)
     task_steps: int = setting(0, "decode so many steps from all the task's trials; 0 for the trial's own", least=0)
+    past_weight: float = setting(0.0, "weight of a further loss, on the rewards that a belief has seen", least=0)
     only_past: bool = setting(False, "a belief decodes only the steps that it has seen")
     kl_to_standard: bool = setting(False, "every belief's prior is N(0, I), and not the belief before it")
     learn_prior: bool = setting(False, "leave the first belief free of N(0, I)")
@@ -153,6 +154,8 @@ class BeliefConfig(TrainConfig):
         super().__post_init__()
         if self.belief_reward.source == "decoder" and self.model.reward_decoder == "none":
             raise InputError("belief_reward.source decoder needs a model.reward_decoder.")
+        if self.vae.past_weight and self.model.reward_decoder == "none":
+            raise InputError("vae.past_weight needs a model.reward_decoder. Set it to 0.")
         trial = self.env.trial
         if names_code(self.env.id) and trial.marks == "auto" and Rules().changed(trial).is_trial:
             # A family marks its own attempts. That is unknown of the user's class until it is imported, which opening
@@ -206,6 +209,7 @@ class OnlineSettings:
     pool: int = setting(256, "trials drawn for an iteration's updates of the policy", least=1)
     fresh_beliefs: bool = setting(True, "encode those anew; otherwise beliefs stay as they were when played")
     pretrain_updates: int = setting(0, "of the VAE, on the random trials", least=0)
+    vae_anneal_steps: int = setting(0, "steps over which the VAE's lr falls to 0; 0 keeps it constant", least=0)
     belief_reward_from: int = setting(0, "the step from which belief_reward applies", least=0)
 
 
@@ -228,4 +232,4 @@ class VaribadConfig(BeliefConfig):
         self.bonus.check_for_replay()
 
     def ignored_settings(self) -> dict[str, str]:
-        return super().ignored_settings() | {"vae.anneal_share": "varibad's VAE keeps its learning rate"}
+        return super().ignored_settings() | {"vae.anneal_share": "varibad has online.vae_anneal_steps"}

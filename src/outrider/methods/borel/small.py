@@ -4,12 +4,12 @@ from typing import Any
 
 from outrider.envs.profile import TaskProfile
 from outrider.envs.spaces import PLAIN
-from outrider.methods.borel.families import is_task_family
+from outrider.methods.borel.families import family_class
 from outrider.methods.borel.flat import Flat
 from outrider.methods.borel.settings import BeliefConfig, BorelConfig, VaribadConfig
 
 _STEPS_PER_ITERATION = 3_000
-_STEPS_PER_ROUND = 6_000
+_STEPS_PER_ROUND = 8_000
 _STEPS_PER_VAE_UPDATE = 2_000
 _STEPS_PER_POOL = 16_000
 _NUMBERS_KEPT = 100_000_000
@@ -29,10 +29,11 @@ def derive_varibad(config: VaribadConfig, task: TaskProfile) -> dict[str, Any]:
         "online.pool": _within(_STEPS_PER_POOL // length, 8, min(capacity, 1_024)),
         "online.capacity": capacity,
         "online.pretrain_updates": _fewer_if_long(config.online.pretrain_updates, task),
+        "online.vae_anneal_steps": config.steps * 4 // 5,  # the policy then settles on beliefs that stand still
         "vae.updates": _fewer_if_long(max(config.vae.updates * updates // config.online.updates, 2), task),
         "explore.epsilon_steps": learning_steps // 2,
     }
-    if not is_task_family(config.env):
+    if not family_class(config.env):
         settings["train_tasks"] = _within(config.steps // (20 * length), 20, 5_000)  # twenty trials of each
     return settings
 
@@ -40,8 +41,11 @@ def derive_varibad(config: VaribadConfig, task: TaskProfile) -> dict[str, Any]:
 def derive_borel(config: BorelConfig, task: TaskProfile) -> dict[str, Any]:
     settings = _derive(config, task, config.steps) | {"vae.updates": _fewer_if_long(config.vae.updates, task)}
     settings["collect.gamma"] = _discount(task.attempt_steps)
-    if not is_task_family(config.env):
-        settings["train_tasks"] = _within(_STEPS_PER_ROUND // task.episode_steps, 8, 100)
+    family = family_class(config.env)
+    if not family:
+        settings["train_tasks"] = _within(_STEPS_PER_ROUND // task.episode_steps, 8, 128)
+    if task.attempts == 1 or (family and not family.has_goal):
+        settings["mix.share"] = 0.5  # a mixed trial then keeps nothing of its own collector's play
     return settings
 
 
@@ -55,8 +59,8 @@ def _derive(config: BeliefConfig, task: TaskProfile, updates: int) -> dict[str, 
     }
     if _width(task) > _WIDEST_WITH_HARMONICS:
         settings["model.harmonics"] = 0
-    if task.attempts != 1 and not is_task_family(config.env):
-        settings["env.trial.marks"] = True
+    if task.attempts != 1 and not family_class(config.env):
+        settings["env.trial.marks"] = False  # what is learnt in one attempt then holds in the others
     return settings
 
 

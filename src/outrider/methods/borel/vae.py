@@ -251,7 +251,8 @@ class VAE(Module):
     ) -> dict[str, Tensor]:
         """Each term of the bound, unweighted, summed over a trial's T + 1 beliefs and averaged over the trials.
 
-        Every belief decodes all of its trial's steps, past and future, unless others are given.
+        Every belief decodes all of its trial's steps, past and future, unless others are given. The term `past` is
+        ours: without it, a belief is slow to learn which places it has already found empty.
         """
         steps = self.steps(logs)
         beliefs = self.encoder(steps)
@@ -270,7 +271,10 @@ class VAE(Module):
             weights = (lengths + 1) / moments
             beliefs = beliefs.take_along_dim(times[..., None], dim=0)
         ends = times if settings.only_past else lengths[None] if is_padded and not decoded else None
-        errors = self._errors(sample(beliefs, noise), ends, self.encoder.rescaled(decoded or steps), logs)
+        latent = sample(beliefs, noise)
+        errors = self._errors(latent, ends, self.encoder.rescaled(decoded or steps), logs)
+        if settings.past_weight:
+            errors["past"] = self._reward_errors(latent, times, self.encoder.rescaled(steps))
         return terms | {name: (error * weights).mean() * moments for name, error in errors.items()}
 
     @torch.no_grad()
@@ -305,34 +309,12 @@ class VAE(Module):
 
     def _errors(self, latent: Tensor, times: Tensor | None, steps: Steps, logs: TrialLogs) -> dict[str, Tensor]:
         """Each decoder's loss [M, B] for latents [M, B, L], on all steps or on those before `times` [M, B]."""
-        form = self.settings.reward_decoder
         errors = {}
-        span = self.encoder.reward_range
-        reward = span(steps.reward) if span else steps.reward
-        paid = reward.clamp(0, 1) if form == "factored" else (steps.reward == 1).float()
-
-        def over_steps(each: Tensor) -> Tensor:
-            if times is None:
-                return each.mean(1)
-            is_past = torch.arange(len(paid), device=self.device)[:, None] < times[:, None]
-            return (each * is_past).sum(1) / times.clamp(min=1)
-
-        if form == "cells":  # a sum over the steps, where the others are means: beta is tuned to that
-            visits = one_hot(self._cells(steps), self._family.cells).float()
-            logits = self.decoders["reward"](latent)
-            seen, rewarded = (_counts(part, times) for part in (visits, visits * paid[..., None]))
-            errors["reward"] = (seen * softplus(logits) - rewarded * logits).sum(-1)
-        elif form != "none":
-            output = self.decoders["reward"](latent[:, None], steps).squeeze(-1)
-            output = output.expand(-1, len(paid), -1)
-            errors["reward"] = over_steps(
-                (output - reward).square()
-                if form == "squared"
-                else binary_cross_entropy_with_logits(output, paid.expand_as(output), reduction="none")
-            )
+        if "reward" in self.decoders:
+            errors["reward"] = self._reward_errors(latent, times, steps)
         if "state" in self.decoders:
             miss = self.decoders["state"](latent[:, None], steps) - steps.next_obs[..., : self._family.width]
-            errors["state"] = over_steps(miss.square().sum(-1))
+            errors["state"] = _mean_over_steps(miss.square().sum(-1), times)
         if self.settings.task_decoder == "vector":
             task = torch.tensor(self._tasks[logs.task], dtype=torch.float32, device=self.device)
             errors["task"] = (self.decoders["task"](latent) - task).square().sum(-1)
@@ -341,6 +323,22 @@ class VAE(Module):
             errors["task"] = cross_entropy(self.decoders["task"](latent).transpose(1, 2), task, reduction="none")
         return errors
 
+    def _reward_errors(self, latent: Tensor, times: Tensor | None, steps: Steps) -> Tensor:
+        form = self.settings.reward_decoder
+        span = self.encoder.reward_range
+        reward = span(steps.reward) if span else steps.reward
+        paid = reward.clamp(0, 1) if form == "factored" else (steps.reward == 1).float()
+        if form == "cells":  # a sum over the steps, where the others are means: beta is tuned to that
+            visits = one_hot(self._cells(steps), self._family.cells).float()
+            logits = self.decoders["reward"](latent)
+            seen, rewarded = (_counts(part, times) for part in (visits, visits * paid[..., None]))
+            return (seen * softplus(logits) - rewarded * logits).sum(-1)
+        output = self.decoders["reward"](latent[:, None], steps).squeeze(-1).expand(-1, len(paid), -1)
+        if form == "squared":
+            return _mean_over_steps((output - reward).square(), times)
+        losses = binary_cross_entropy_with_logits(output, paid.expand_as(output), reduction="none")
+        return _mean_over_steps(losses, times)
+
     def _cells(self, steps: Steps) -> Tensor:
         return torch.from_numpy(cast(TaskFamily, self._family).cell_of(steps.next_obs.numpy(force=True))).to(
             self.device
@@ -348,7 +346,13 @@ class VAE(Module):
 
 
 def total_loss(terms: dict[str, Tensor], settings: VAESettings) -> Tensor:
-    weights = {"kl": settings.kl_weight, "reward": 1.0, "state": settings.state_weight, "task": settings.task_weight}
+    weights = {
+        "kl": settings.kl_weight,
+        "reward": 1.0,
+        "past": settings.past_weight,
+        "state": settings.state_weight,
+        "task": settings.task_weight,
+    }
     return torch.stack([weights[name] * term for name, term in terms.items()]).sum()
 
 
@@ -364,6 +368,14 @@ def divergences(beliefs: Tensor, settings: VAESettings) -> Tensor:
     shift, log_ratio = (beliefs - priors).chunk(2, dim=-1)
     kl = 0.5 * (log_ratio.exp() - log_ratio - 1 + shift.square() * (-priors.chunk(2, dim=-1)[1]).exp()).sum(-1)
     return kl[1:] if settings.learn_prior else kl
+
+
+def _mean_over_steps(losses: Tensor, times: Tensor | None) -> Tensor:
+    """Of losses [M, T, B], over all steps or for each of `times` [M, B] over those before it."""
+    if times is None:
+        return losses.mean(1)
+    is_past = torch.arange(losses.shape[1], device=losses.device)[:, None] < times[:, None]
+    return (losses * is_past).sum(1) / times.clamp(min=1)
 
 
 def _counts(events: Tensor, times: Tensor | None) -> Tensor:

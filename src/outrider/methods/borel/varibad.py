@@ -30,6 +30,7 @@ from outrider.methods.borel.small import derive_varibad
 from outrider.methods.borel.trial_logs import TrialLogs, TrialStore
 from outrider.methods.borel.vae import VAE
 from outrider.nets.denormals import FlushingDenormals
+from outrider.ops import schedules
 from outrider.replay.samplers import Uniform
 from outrider.replay.trajectories import Trajectory
 from outrider.runtime.run import Result, Run
@@ -101,7 +102,9 @@ def train(config: VaribadConfig, run: Run) -> Result:
             with run.timer("learning"):
                 recent = played.newest(online.vae_capacity)
                 tasks = rng.choice(np.unique(played.logs.task[recent]), online.meta_batch)
-                vae_updates = config.vae.updates + (0 if run.updates else online.pretrain_updates)
+                vae_learner.optimiser.lr = schedules.linear(config.vae.lr, 0, online.vae_anneal_steps, run.env_steps)
+                vae_updates = config.vae.updates if vae_learner.optimiser.lr else 0
+                vae_updates += 0 if run.updates else online.pretrain_updates
                 for _ in range(vae_updates):
                     run.log(vae_learner.update(played.logs, _draw(played, recent, tasks, config.vae.batch_size, rng)))
                 drawn = _draw(played, played.newest(online.capacity), tasks, online.pool, rng)
