@@ -119,7 +119,7 @@ def test_varibad_returns_to_the_end_that_paid_but_not_if_its_belief_sees_no_rewa
         "vae": {"updates": 3, "batch_size": 16, "task_steps": 16, "beliefs": 0, "lr": 1e-2},
         "net.hidden": 32,
         "dqn": {"batch_size": 64, "lr": 5e-3, "tau": 0.2, "anneal_updates": 0},
-        "online": {"updates": 25, "pool": 64, "pretrain_updates": 60},
+        "online": {"updates": 25, "pool": 64, "pretrain_updates": 150, "vae_anneal_steps": 0},
         "explore.random_steps": 1_000,
     }
     model = {"latent": 3, "memory": 16, "state_embedding": 8, "decoder_hidden": 16}
@@ -208,7 +208,7 @@ def test_what_cannot_work_is_refused_with_the_remedy(settings, message):
     assert not Path("run").exists()
 
 
-def test_the_example_is_the_built_in_grid_navi():
+def test_the_example_moves_as_the_built_in_grid_navi_does():
     example = outrider.make_envs(f"{EXAMPLE}:GridNavi", 1, trial={"attempts": 4, "boundary": "stale", "marks": False})
     ours, theirs = (
         Collector(envs, RandomPolicy(envs.spec.action), None).collect(59)
