@@ -31,6 +31,7 @@ class BottleneckSettings:
     layer_norm: bool = setting(True, "normalise the fields and the result")
     positions: bool = setting(False, "a cell also shows its x and y")
     activation: Activation = setting("relu", "of the residual block")
+    rectify: bool = setting(True, "attention's result ends in a ReLU")
 
     def __post_init__(self) -> None:
         if self.kind == "local" and self.width % self.heads:
@@ -127,6 +128,7 @@ class LocalAttention(nn.Module):
         self.fields = convolution(settings.embedding, width, kernel)
         self.field_norm = _norm(settings)
         self.norm = _norm(settings)
+        self._rectify = nn.ReLU() if settings.rectify else nn.Identity()
         # Not 0, which would leave the first choice of fields to the way that ties are broken.
         self.query = nn.Parameter(0.1 * torch.randn(settings.heads, width // settings.heads))
         self.key = nn.Linear(width, width, bias=False)
@@ -156,7 +158,7 @@ class LocalAttention(nn.Module):
         values = torch.einsum(
             "bhw,hdw->bhd", (weights * fields).sum(-2), self.value.weight.unflatten(0, (heads, depth))
         )
-        return self.norm(self.output(values.flatten(1) + self.value.bias)).relu()
+        return self._rectify(self.norm(self.output(values.flatten(1) + self.value.bias)))
 
     def _patches(self, cells: Tensor, chosen: Tensor) -> Tensor:
         count, width, rows, columns = cells.shape
@@ -190,6 +192,7 @@ class Glimpse(nn.Module):
         self._inputs = int(sizes.sum())
         self.value = nn.Linear(settings.heads * self._inputs, settings.width)
         self.norm = _norm(settings)
+        self._rectify = nn.ReLU() if settings.rectify else nn.Identity()
         self.register_buffer("_offsets", sizes.cumsum(0) - sizes, persistent=False)
         self.register_buffer("_window", _window(kernel, columns + kernel - 1), persistent=False)
 
@@ -204,7 +207,7 @@ class Glimpse(nn.Module):
         ones = (torch.cat([seen, x, y], -1) if self._positions else seen) + self._offsets
         pooled = weights.new_zeros(count, len(self.scores), self._inputs)
         pooled = pooled.scatter_add(2, ones.flatten(2), weights[..., None].expand_as(ones).flatten(2))
-        return self.norm(self.value(pooled.flatten(1))).relu()
+        return self._rectify(self.norm(self.value(pooled.flatten(1))))
 
     def attend(self, kinds: Tensor) -> tuple[Tensor, Tensor]:
         """For cells [B, cells], those chosen and their weights, each [B, heads, k]."""

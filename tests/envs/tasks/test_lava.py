@@ -172,6 +172,12 @@ def test_a_faulty_file_is_refused_before_training(text, message):
         make(size=4, test_layouts="mine.txt")
 
 
+def test_the_key_version_has_a_name_of_its_own():
+    named = outrider.make_envs("KeyRandDistShift", 2).reset()
+    by_option = outrider.make_envs("RandDistShift", 2, kwargs={"version": "key"}).reset()
+    assert np.array_equal(named.obs["obs"], by_option.obs["obs"])
+
+
 def test_a_difficulty_that_no_layout_has_is_refused():
     with pytest.raises(outrider.InputError, match="Lower the difficulty"):
         make(size=4, difficulty=0.9)[0].reset()

@@ -68,16 +68,16 @@ def test_hindsight_draws_from_what_each_strategy_allows_and_never_the_state_itse
     assert all(1 <= len(targets) <= 2 for targets in relabelled("episode", targets=2)[:7])
 
 
-def test_the_goals_reward_replaces_the_tasks_on_request():
-    cells = np.zeros((1, 36), np.uint8)
-    cells[:, 2] = 2
-    steps = {"state": np.arange(2), "next_state": np.arange(1, 3), "action": np.arange(2)}
-    steps |= {"reward": np.array([-1.0, 20]), "terminal": np.array([False, True])}
-    for reward, expected in (("task", [-1, 20]), ("goal", [0, 1])):
-        settings = HindsightSettings("final", reward=reward)
-        replay = HindsightReplay(BOARD, ReplaySettings(10), settings, np.random.default_rng(0))
-        replay.add(cells, np.array([2]), steps)
-        assert replay.read(np.arange(replay.size)).reward.tolist() == expected
+@pytest.mark.parametrize(("balance", "share"), [(0, 0.01), (0.5, 0.091), (1, 0.5)])
+def test_balance_draws_a_rare_state_more_often(balance, share):
+    replay = HindsightReplay(
+        BOARD, ReplaySettings(1_000), HindsightSettings("final", 1, balance=balance), np.random.default_rng(0)
+    )
+    state = np.array([0] * 990 + [2] * 10)
+    steps = {"state": state, "next_state": state + 1, "action": 0 * state, "reward": 0.0 * state, "terminal": state < 0}
+    replay.add(np.zeros((1_000, 36), np.uint8), np.ones(1_000, int), steps)
+    drawn = replay.read(replay.sampler.draw(4_000)[0]).state
+    assert np.mean(drawn == 2) == pytest.approx(share, rel=0.3)
 
 
 @pytest.mark.parametrize("strategy", ["episode", "random"])

@@ -89,6 +89,15 @@ def test_the_variants_train_and_report_their_errors(settings):
     assert result["updates"] > 0 and 0 < result["oracle"]["test"]["distance_error"] < 250
 
 
+def test_with_the_goals_reward_only_edges_into_the_goal_are_paid():
+    train(steps=1, **{"net.reward": "goal"})
+    policy = outrider.load("run").policy
+    contexts, states = policy.space.split(outrider.make_envs("RandDistShift", 1, kwargs={"size": 6}).reset().obs)
+    graph = policy._solve(contexts, np.column_stack([states, [14], policy.space.goal(contexts)]))[0]
+    assert "reward" not in policy.estimators.heads and not graph.reward[..., :-1].any()
+    assert graph.reward[..., -1] == pytest.approx(graph.discount[..., -1] / 0.99)
+
+
 def test_the_timer_brings_a_new_plan_in_evaluation(monkeypatch):
     train(steps=1, **{"plan.every": 3, "plan.always_select_goal": True})
     timers, plan = [], SkipperPolicy.plan

@@ -58,15 +58,16 @@ def test_the_oracle_foresees_every_step_of_the_real_environment(package, setting
 def test_the_oracles_plan_wins_and_is_filmed_and_an_untrained_policy_loses(package, settings):
     pytest.importorskip(package)
     train(steps=1, **ORACLE, **settings)
-    played = outrider.evaluate("run", episodes=1, video=True, **{"env.max_episode_steps": 40})
-    assert played["eval"]["test"]["success_rate"] == 1 and Path(played["video"]).stat().st_size
+    assert outrider.evaluate("run", episodes=4, **{"env.max_episode_steps": 40})["eval"]["test"]["success_rate"] == 1
+    assert Path(outrider.evaluate("run", episodes=1, video=True, **{"eval.max_steps": 2})["video"]).stat().st_size
     assert outrider.evaluate("run", episodes=2, **{"plan.optimal_policy": False})["eval"]["test"]["success_rate"] == 0
 
 
 def test_leap_resumes_exactly_on_minigrid_and_plays_under_minigrids_own_wrapper():
     wrappers = pytest.importorskip("minigrid.wrappers")
+    settings = CROSSING | {"env.minigrid.layouts": 3, "pretrain.steps": 200, "generator.kind": "salient"}
     for out, steps in (("whole", 800), ("parts", 400), ("parts", 800)):
-        train("leap", out, steps=steps, **CROSSING, **{"env.minigrid.layouts": 3, "pretrain.steps": 200})
+        train("leap", out, steps=steps, hindsight={"balance": 0.5}, replay={"prioritised": False}, **settings)
     assert_same_run("whole", "parts")
     env = wrappers.FullyObsWrapper(gymnasium.make(CROSSING["env"]))
     assert outrider.load("whole").act(env.reset(seed=0)[0]) in range(3)
@@ -88,13 +89,9 @@ def test_the_examples_goal_is_where_taxi_ends():
     assert len(states) == 4 and np.array_equal(space.goal(contexts), states)
 
 
-def test_small_sizes_the_graph_by_the_states_and_replaces_a_cost_for_each_step():
-    small, large = (registry.configure("skipper", "small", None, {"env.kwargs.size": size}) for size in (8, 12))
-    assert [(config.generator.bits, config.plan.vertices) for config in (small, large)] == [(6, 16), (7, 24)]
-    assert (small.hindsight.reward, registry.configure("skipper", "small", None, TAXI).hindsight.reward) == (
-        "task",
-        "goal",
-    )
+def test_small_sizes_the_generator_and_the_graph_by_the_states():
+    configs = [registry.configure("skipper", "small", None, {"env.kwargs.size": size}) for size in (8, 12)]
+    assert [(config.generator.bits, config.plan.vertices) for config in configs] == [(6, 16), (7, 24)]
 
 
 @pytest.mark.parametrize(
@@ -123,6 +120,7 @@ def test_a_state_space_that_breaks_its_contract_is_refused_before_training(chang
         ({"state_space": "taxi.py"}, "file.py:Class"),
         ({"state_space": f"{EXAMPLE}:STANDS"}, "subclass of outrider.StateSpace"),
         ({"env.action_masks": True}, "action mask"),
+        ({"hindsight.balance": 0.5}, "Turn one off"),
         ({"plan.optimal_plan": True}, "needs an oracle"),
         ({"generator.kind": "oracle"}, "needs an oracle"),
     ],

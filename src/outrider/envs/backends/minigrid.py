@@ -61,8 +61,7 @@ class Navigating(gymnasium.ObservationWrapper):
         self._world = cast(Any, env.unwrapped)
         if env.observation_space is not self._world.observation_space:
             note(f"env.minigrid.navigation shows the whole grid in place of what {name}'s own wrappers show.")
-        self._world.agent_view_size = 3  # the partial view is not shown, and is most of a step's cost
-        self._world.observation_space["image"] = gymnasium.spaces.Box(0, 255, (3, 3, 3), np.uint8)
+        self._world.gen_obs = self._blank_view
         highest = np.full((self._world.width, self._world.height, 3), _HIGHEST, np.uint8)
         image = gymnasium.spaces.Box(0, highest, dtype=np.uint8)
         self.observation_space = gymnasium.spaces.Dict({**self._world.observation_space.spaces, "image": image})
@@ -78,6 +77,12 @@ class Navigating(gymnasium.ObservationWrapper):
         world = self._world
         image = self._grid.copy()
         image[tuple(world.agent_pos)] = (*self._agent, world.agent_dir)
+        return {"image": image, "direction": world.agent_dir, "mission": world.mission}
+
+    def _blank_view(self) -> dict[str, Any]:
+        """In place of the partial view, which is not shown and is most of a step's cost."""
+        world = self._world
+        image = np.zeros(world.observation_space["image"].shape, np.uint8)
         return {"image": image, "direction": world.agent_dir, "mission": world.mission}
 
     def _check(self) -> None:

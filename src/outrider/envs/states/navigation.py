@@ -74,6 +74,12 @@ class MiniGridStates(Navigation):
         width, height, _ = spec.obs["image"].shape
         super().__init__(spec, (height, width), headings=4)
 
+    @staticmethod
+    def fits(spec: Spec) -> bool:
+        """Only the full view has four values in the third channel, which there holds the agent's heading."""
+        is_minigrid = spec.obs.keys() == {"image", "direction"} and spec.action.sizes == (3,)
+        return is_minigrid and spec.obs["image"].classes == (11, 6, 4)
+
     def split(self, obs: Arrays) -> tuple[np.ndarray, np.ndarray]:
         objects = obs["image"][..., 0].swapaxes(1, 2).reshape(len(obs["image"]), -1)
         return self._TERRAIN[objects], (objects == self._AGENT).argmax(-1) * 4 + obs["direction"][:, 0]

@@ -74,8 +74,8 @@ def warn_of_collapse(generator: Generator, space: StateSpace, obs: Arrays, visit
     if distinct < _COLLAPSED * min(generator.codes, visited):
         warn(
             f"The generator has collapsed: its {generator.codes} codes decode to {distinct:.0f} distinct states, of "
-            f"{visited} that were visited, so plans lack checkpoints. Let it learn more (a lower generator.every, "
-            "or more steps), with a lower generator.lr and a larger generator.hidden."
+            f"{visited} that were visited, so plans lack checkpoints. Let it learn for longer, or try "
+            "--generator.kind salient --generator.kl_weight 0.03."
         )
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from outrider.core.errors import InputError
+from outrider.core.spec import ObsSpec
 from outrider.envs.states.space import StateSpace
 from outrider.methods.skipper.settings import GeneratorSettings
 from outrider.nets.grid_layers import CellEmbedding, Residual, convolution
@@ -71,9 +72,25 @@ class _DenseDecoder(nn.Module):
         return self.code(codes) + self._as_states(self.context(context))
 
 
+class _Salient(OneHot):
+    """Each value's ones sum to 1 over the grid, so the agent weighs as much as all the floor.
+
+    With plain ones, Adam moves a unit by its step size for every cell at once, and on a large grid the codes saturate.
+    """
+
+    def __init__(self, entry: ObsSpec) -> None:
+        super().__init__(entry.classes, entry.size)
+        self._values = sum(entry.classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        ones = super().forward(x).unflatten(1, (-1, self._values))
+        return (ones / ones.sum(1, keepdim=True).clamp(min=1)).flatten(1)
+
+
 def _compressor(space: StateSpace, settings: GeneratorSettings) -> nn.Module:
-    if settings.kind == "dense":
-        one_hot = OneHot(space.entry.classes, space.entry.size)
+    if settings.kind != "residual":
+        entry = space.entry
+        one_hot = _Salient(entry) if settings.kind == "salient" else OneHot(entry.classes, entry.size)
         hidden = settings.hidden
         return nn.Sequential(one_hot, nn.Linear(one_hot.width, hidden), nn.ReLU(), nn.Linear(hidden, 2 * settings.bits))
     if min(space.shape) < 5:
@@ -95,7 +112,7 @@ class Generator(Module):
         self.bits = settings.bits
         self.codes = 2**settings.bits
         self.compressor = _compressor(space, settings)
-        self.decoder = (_DenseDecoder if settings.kind == "dense" else _ResidualDecoder)(space, settings)
+        self.decoder = (_ResidualDecoder if settings.kind == "residual" else _DenseDecoder)(space, settings)
         bits = torch.arange(self.codes)[:, None] >> torch.arange(self.bits) & 1
         self.register_buffer("_pairs", torch.eye(2)[bits].flatten(1), persistent=False)
 

@@ -12,6 +12,7 @@ from outrider.core.jit import kernel
 from outrider.core.ram import check_memory
 from outrider.core.step import Arrays, select
 from outrider.envs.states.space import StateSpace
+from outrider.methods.skipper.balance import Balanced
 from outrider.methods.skipper.settings import HindsightSettings
 from outrider.replay.columns import ColumnRing
 from outrider.replay.samplers import ReplaySettings, make_sampler
@@ -130,7 +131,11 @@ class HindsightReplay:
         check_memory(rows * _ROW_BYTES, f"A replay of {replay.capacity:,} steps", "Lower replay.capacity.")
         self.ring = ColumnRing(_ROW, rows)
         self.contexts = ContextTable(space.context_size, self.ring)
-        self.sampler = make_sampler(self.ring, replay, rng)
+        self.sampler = (
+            Balanced(self.ring, space.states, hindsight.balance, rng)
+            if hindsight.balance
+            else make_sampler(self.ring, replay, rng)
+        )
 
     @property
     def size(self) -> int:
@@ -174,9 +179,6 @@ class HindsightReplay:
         settings = self._settings
         episode = np.arange(len(contexts)).repeat(lengths)
         steps = steps | {"layout": np.array([self.contexts.number(context) for context in contexts])[episode]}
-        goals = self._space.goal(contexts)[episode]
-        if settings.reward == "goal":
-            steps["reward"] = (steps["next_state"] == goals).astype(np.float32)
         draws = self._rng.random((len(episode), settings.targets))
         if settings.strategy == "random":
             step = np.arange(len(episode)).repeat(settings.targets)
@@ -191,7 +193,7 @@ class HindsightReplay:
             pool = steps
             is_goal = source == _TASK_GOAL
         rows = select(steps, step)
-        rows["target"] = np.where(is_goal, goals[step], pool["next_state"][source])
+        rows["target"] = np.where(is_goal, self._space.goal(contexts)[episode[step]], pool["next_state"][source])
         rows["target_layout"] = np.where(is_goal, rows["layout"], pool["layout"][source])
         is_elsewhere = (rows["target"] != rows["state"]) | (rows["target_layout"] != rows["layout"])
         return select(rows, is_elsewhere)

@@ -14,6 +14,8 @@ from outrider.nets.bottlenecks import BottleneckSettings
 from outrider.nets.layers import Activation
 from outrider.replay.samplers import ReplaySettings
 
+_OF_REWARDS = ("net.reward_atoms", "net.value_min", "net.value_max")
+
 
 @dataclass(frozen=True)
 class EstimatorSettings:
@@ -33,6 +35,7 @@ class EstimatorSettings:
     gamma: float = setting(0.99, "the task's discount", above=0, most=0.9999)
     target_gamma: float = setting(0.95, "the discount of Q", above=0, most=1)
     epsilon: float = setting(0.001, "chance of a random action when evaluated with eval.greedy off", least=0, most=1)
+    reward: Literal["task", "goal"] = setting("task", "estimate an edge's reward, or pay 1 for entering the goal")
 
     def __post_init__(self) -> None:
         if self.value_min >= self.value_max:
@@ -56,13 +59,13 @@ class HindsightSettings:
     )
     targets: int = setting(4, "draws for each step; each distinct one makes a row", least=1, most=64)
     task_goal: float = setting(0.0, "chance that a draw is the task's goal instead, reached or not", least=0, most=1)
-    reward: Literal["task", "goal"] = setting("task", "edges are paid the task's reward, or 1 for entering its goal")
+    balance: float = setting(0.0, "draw rare states and targets more often; at 1, all equally", least=0, most=1)
 
 
 @dataclass(frozen=True)
 class GeneratorSettings:
-    kind: Literal["residual", "dense", "oracle"] = setting(
-        "residual", "the paper's convolutions; one hidden layer each way; or no generator, but true states"
+    kind: Literal["residual", "dense", "salient", "oracle"] = setting(
+        "residual", "the paper's convolutions; one hidden layer each way; the same, weighing rare cells; true states"
     )
     bits: int = setting(6, "binary variables in a code", least=1, most=12)
     channels: int = setting(32, "residual: width of the first layer", least=1)
@@ -137,6 +140,8 @@ class HindsightConfig(TrainConfig):
         super().__post_init__()
         if self.state_space != "auto" and not names_code(self.state_space):
             raise InputError(f"state_space must be auto, file.py:Class or module:Class, not {self.state_space!r}.")
+        if self.hindsight.balance and self.replay.prioritised:
+            raise InputError("hindsight.balance and replay.prioritised both say how rows are drawn. Turn one off.")
 
 
 @dataclass(frozen=True)
@@ -173,6 +178,10 @@ class SkipperConfig(PlanningConfig):
         if self.generator.kind != "oracle" and self.plan.candidates - 2 > (codes := 2**self.generator.bits):
             raise InputError(f"There are {codes} codes, so plan.candidates can be {codes + 2} at most.")
 
+    def ignored_settings(self) -> dict[str, str]:
+        of_rewards = _OF_REWARDS if self.net.reward == "goal" else ()
+        return super().ignored_settings() | dict.fromkeys(of_rewards, "net.reward is goal")
+
 
 @dataclass(frozen=True)
 class LeapConfig(PlanningConfig):
@@ -189,7 +198,7 @@ class LeapConfig(PlanningConfig):
         super().__post_init__()
 
     def ignored_settings(self) -> dict[str, str]:
-        of_rewards = ("net.reward_atoms", "net.value_min", "net.value_max", "hindsight.reward")
+        of_rewards = ("net.reward", *_OF_REWARDS)
         return super().ignored_settings() | dict.fromkeys(
             of_rewards, "LEAP plans on distances, and estimates no reward"
         )

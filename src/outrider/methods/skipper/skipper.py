@@ -23,7 +23,8 @@ _ORACLE_ABLATIONS = ("optimal_plan", "optimal_policy", "prune_with_oracle")
 class SkipperPolicy(PlanningPolicy):
     def __init__(self, config: SkipperConfig, spec: Spec) -> None:
         self._settings = settings = config.plan
-        super().__init__(config, spec, min(settings.vertices, settings.candidates), settings.every, with_reward=True)
+        vertices = min(settings.vertices, settings.candidates)
+        super().__init__(config, spec, vertices, settings.every, with_reward=config.net.reward == "task")
         ablations = {f"plan.{name}": getattr(settings, name) for name in _ORACLE_ABLATIONS}
         ablations["generator.kind oracle"] = self.generator is None
         for name, is_on in ablations.items():
@@ -102,7 +103,10 @@ class SkipperPolicy(PlanningPolicy):
     def _graph(self, contexts: np.ndarray, vertices: np.ndarray, is_true: bool, with_reward: bool) -> planning.Graph:
         if is_true:
             return true_graph(self.space, contexts, vertices, self.estimators.settings.gamma)
-        return estimated_graph(self.estimators, self.space, contexts, vertices, with_reward)
+        graph = estimated_graph(self.estimators, self.space, contexts, vertices, with_reward)
+        if "reward" not in self.estimators.heads:
+            graph.reward[..., -1] = graph.discount[..., -1] / self.estimators.settings.gamma
+        return graph
 
     def _solve(self, contexts: np.ndarray, vertices: np.ndarray) -> tuple[planning.Graph, planning.Plan]:
         settings = self._settings

@@ -59,18 +59,15 @@ def _built_in(config: HindsightConfig, spec: Spec) -> StateSpace:
     env = config.env
     if board := Board.of(spec):
         return board
-    if env.frames == 1:
-        if env.minigrid.navigation and {"image", "direction"} <= spec.obs.keys() <= {"image", "direction", "mission"}:
-            is_symbolic = spec.obs["image"].kind == "categories"
-            if is_symbolic and spec.action.sizes == (3,):
-                return MiniGridStates(spec)
-        if tasks.find(env.id) is ProcgenMaze and list(spec.obs) == [PLAIN]:
-            return ProcgenMazeStates(spec)
+    if env.minigrid.navigation and MiniGridStates.fits(spec):
+        return MiniGridStates(spec)
+    if tasks.find(env.id) is ProcgenMaze and list(spec.obs) == [PLAIN] and env.frames == 1:
+        return ProcgenMazeStates(spec)
     raise InputError(
         f"Skipper and LEAP imagine states, so they need a state space for {env.id}: a way to split an observation "
         "into a context and a state, to draw any state, and to name the goal. Give yours as --state_space "
         "file.py:Class (docs/methods/skipper.md). RandDistShift, ProcgenMaze and MiniGrid's navigation tasks have "
-        "one, if nothing is added to their observations (no env.frames, env.feedback, env.clock or env.trial)."
+        "one, if nothing is added to their observations (no env.frames, feedback, clock, trial or mission)."
     )
 
 
