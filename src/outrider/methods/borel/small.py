@@ -21,7 +21,8 @@ def derive_varibad(config: VaribadConfig, task: TaskProfile) -> dict[str, Any]:
     length = task.episode_steps
     count = _within(_STEPS_PER_ITERATION // length, 2, 256)
     updates = _within(config.online.updates * count * length // _STEPS_PER_ITERATION, 10, 1_000)
-    learning_steps = max(config.steps - config.explore.random_steps, 0)
+    random_steps = min(config.explore.random_steps, config.steps // 8)
+    learning_steps = config.steps - random_steps
     capacity = _within(_NUMBERS_KEPT // (length * _width(task)), 2 * count, config.online.capacity)
     settings = _derive(config, task, learning_steps * updates // (count * length)) | {
         "env.count": count,
@@ -31,6 +32,7 @@ def derive_varibad(config: VaribadConfig, task: TaskProfile) -> dict[str, Any]:
         "online.pretrain_updates": _fewer_if_long(config.online.pretrain_updates, task),
         "online.vae_anneal_steps": config.steps * 4 // 5,  # the policy then settles on beliefs that stand still
         "vae.updates": _fewer_if_long(max(config.vae.updates * updates // config.online.updates, 2), task),
+        "explore.random_steps": random_steps,
         "explore.epsilon_steps": learning_steps // 2,
     }
     if not family_class(config.env):
