@@ -17,7 +17,6 @@ WAITS = dict.fromkeys(registry.METHODS, 0) | {"amago with a transformer": 0}
 WAITS |= {"ppo": 8, "ppo with a memory": 14, "finetune": 11, "rnd": 17, "deckard": 1.1}  # once for a rollout
 WAITS |= {"bc": 0.02, "subgoals": 1}  # once for a hundred updates; the errors for prioritised replay
 WAITS |= {"skipper": 9, "leap": 9}
-del WAITS["borel"], WAITS["varibad"]
 """The most for each update. An update here is a whole rollout's, so a real run has far fewer."""
 
 

@@ -12,6 +12,7 @@ from outrider.core.imports import names_code, resolve
 from outrider.core.protocols import Metrics, Stateful
 from outrider.core.spec import Spec
 from outrider.core.step import Arrays, select
+from outrider.exploration.constant import ConstantBonus
 from outrider.exploration.distillation import DistillationBonus, Epochs, StateNovelty
 from outrider.exploration.gate import EpisodicGate
 from outrider.exploration.settings import BonusSettings
@@ -33,6 +34,8 @@ class Bonus(Stateful, Protocol):
 def make_bonus(
     spec: Spec, settings: BonusSettings, passes: Epochs, device: torch.device, rng: np.random.Generator
 ) -> Bonus:
+    if settings.kind == "constant":
+        return ConstantBonus()
     if not names_code(settings.kind):
         return DistillationBonus(StateNovelty(spec, settings).to(device), settings, passes, rng)
     bonus = resolve(settings.kind)(spec, device)

@@ -8,12 +8,16 @@ from outrider.core.imports import names_code
 from outrider.core.settings import setting
 from outrider.nets.layers import Bf16
 
-_BUILT_IN = ("none", "rnd", "dynamics")
+_BUILT_IN = ("none", "rnd", "dynamics", "constant")
 
 
 @dataclass(frozen=True)
 class BonusSettings:
-    kind: str = setting("none", "reward for novelty: none, rnd, dynamics, or your own file.py:factory", code=True)
+    kind: str = setting(
+        "none",
+        "reward for novelty: none, rnd, dynamics, constant (with the gate, the gate alone) or your own file.py:factory",
+        code=True,
+    )
     weight: float = setting(1.0, "weight of the bonus beside the task's reward", least=0)
     gamma: float = setting(0.99, "discount of the bonus, and of the sums that scale it", least=0, most=1)
     episodic: bool = setting(False, "PPO cuts the bonus's return at the ends of episodes")

@@ -106,8 +106,8 @@ class QPolicy(Module):
         if spec.action.kind != "discrete":
             other = "sac" if spec.action.kind == "box" else "ppo"
             raise InputError(f"DQN needs Discrete actions, and these are {spec.action.kind}. Try {other}.")
-        self._spec = spec.action
-        self._settings = settings
+        self.spec = spec
+        self.settings = settings
         self.normaliser = Normaliser(spec, settings.normalise)
         self.network = QNetwork(spec, settings)
         # Looked up once: for a small network, finding the submodules would cost a third of acting.
@@ -132,10 +132,10 @@ class QPolicy(Module):
             preferences = self._advantages_on_host(step.obs)
         else:
             preferences, carry = self._q_values(carry, step)
-        action = choose(preferences, self._spec, mask)
+        action = choose(preferences, self.spec.action, mask)
         if rng is not None:
-            is_random = rng.random(count) < self._settings.epsilon
-            action = np.where(is_random, uniform_actions(self._spec, count, mask, rng), action)
+            is_random = rng.random(count) < self.settings.epsilon
+            action = np.where(is_random, uniform_actions(self.spec.action, count, mask, rng), action)
         return Decision(action, carry, {})
 
     def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:

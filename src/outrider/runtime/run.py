@@ -150,7 +150,9 @@ class Run:
         asked = self.config.compile
         if asked == "native":
             if not self._is_native_declined:
-                notes.note("This run takes the plain path, since the native one covers only ppo, rnd and dqn.")
+                notes.note(
+                    "This run takes the plain path, since the native one covers only the updates of PPO and DQN."
+                )
             return plain
         is_on = compiling.is_wanted(asked, small_updates)
         if is_on and (reason := compiling.missing_compiler(self.device)):

@@ -29,7 +29,7 @@ from outrider.training.envs import training_envs
 from outrider.training.hindsight import make_hindsight
 from outrider.training.offline import OfflineConfig, observations_in_parts, offline_loop, open_offline
 from outrider.training.online_replay import Replay
-from outrider.training.replay_trainer import NativeTrainer, ReplayTrainer, SequenceTrainer, replay_compiler
+from outrider.training.replay_trainer import ReplayTrainer, SequenceTrainer, replay_compiler, trainer_of
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,7 @@ def _trainer(
 ) -> ReplayTrainer:
     parts = (agent.learner, agent.settings, store, sampler, agent.policy.normaliser, run.device, rewards)
     if agent.memory.kind == "none":
-        return (NativeTrainer if agent.is_native else ReplayTrainer)(*parts, hindsight)
+        return trainer_of(*parts, hindsight)
     if hindsight:
         raise InputError("Hindsight relabels single steps, and a memory learns from sequences. Use --net.memory none.")
     return SequenceTrainer(agent.memory, *parts)

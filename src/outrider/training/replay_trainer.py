@@ -141,6 +141,11 @@ class SequenceTrainer(ReplayTrainer):
         return [index]
 
 
+def trainer_of(learner: Learner, *arguments: Any) -> ReplayTrainer:
+    """The trainer of single transitions that suits this learner. It takes the arguments of `ReplayTrainer`."""
+    return (NativeTrainer if hasattr(learner, "kernel") else ReplayTrainer)(learner, *arguments)
+
+
 def replay_compiler(run: Run, small_updates: int, memory: MemorySettings) -> Compiler:
     """As `Run.compiler`, but never for a memory, whose batches differ in shape from one draw to the next."""
     if memory.kind == "none":

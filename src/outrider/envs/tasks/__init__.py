@@ -18,6 +18,7 @@ class Entry(NamedTuple):
 
 
 TASKS = {
+    "DeepSea": Entry("deep_sea", "one path in a million pays, and every step along it costs"),
     "MetaFrozenLake": Entry("frozenlake", "several attempts to cross one lake whose holes are invisible"),
     "DarkKeyToDoor": Entry("key_to_door", "find a hidden key and door, then walk between them again and again"),
     "TMaze": Entry("tmaze", "carry a cue down a corridor, and turn by it"),

@@ -22,6 +22,7 @@ from outrider.methods.borel.families import Family, assign, start_tasks, trial_l
 from outrider.methods.borel.flat import as_observation
 from outrider.methods.borel.settings import CollectSettings
 from outrider.methods.borel.trial_logs import FLAT, TrialLogs
+from outrider.nets.layers import on_device
 from outrider.ops import schedules
 from outrider.replay.batches import Batch, NStepTarget
 from outrider.runtime import signals
@@ -144,4 +145,4 @@ def _batch(
     discount = np.float32(settings.gamma) * ~logs.terminal[trial, step]
     ahead = NStepTarget(logs.reward[trial, step], discount, as_observation(logs.obs[trial, step + 1], family.spec))
     batch = Batch(as_observation(logs.obs[trial, step], family.spec), logs.action[trial, step], [ahead])
-    return batch.converted(lambda part: torch.from_numpy(part).to(device))
+    return batch.converted(lambda part: on_device(part, device))

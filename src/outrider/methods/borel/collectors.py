@@ -13,7 +13,7 @@ from outrider.learners.sac import SAC, SACSettings
 from outrider.learners.value_learning import Learner
 from outrider.methods.borel.flat import Flat, as_observation
 from outrider.methods.borel.settings import CollectSettings
-from outrider.nets.layers import Module, Tensors, array
+from outrider.nets.layers import Module, Tensors, array, on_device
 from outrider.nets.stacked import StackedMLP
 from outrider.ops.sampling import choose, uniform_actions
 from outrider.policies.sac_networks import LOG_STD_RANGE
@@ -55,7 +55,7 @@ class Collectors(Module):
         count = len(step.first)
         rows = self._flat.rows(step.obs)
         mask = as_observation(rows, self._spec).get(MASK)
-        obs = torch.from_numpy(rows).to(self.device).unflatten(0, (-1, self._count)).transpose(0, 1)
+        obs = on_device(rows, self.device).unflatten(0, (-1, self._count)).transpose(0, 1)
         outputs = array(self.network(obs)).swapaxes(0, 1).reshape(count, -1)
         if self._is_box:
             mean, log_std = np.split(outputs, 2, axis=1)

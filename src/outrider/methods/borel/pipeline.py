@@ -36,7 +36,7 @@ from outrider.runtime import process
 from outrider.runtime.run import Result, Run
 from outrider.runtime.settings import RunConfig
 from outrider.training.offline import fit_normaliser, offline_loop
-from outrider.training.replay_trainer import ReplayTrainer
+from outrider.training.replay_trainer import trainer_of
 
 Stage = TypeVar("Stage", bound=RunConfig)
 
@@ -113,9 +113,9 @@ def _train_offline(config: BorelConfig, run: Run, dataset: Dataset, vae: VAE, fa
     policy = BeliefPolicy(config, spec).to(run.device)
     policy.encoder.load_state_dict(vae.encoder.state_dict())
     fit_normaliser(policy.actor.normaliser, dataset)
-    learner, settings = make_learner(config, policy, run.compiler(config.steps))
+    learner, settings = make_learner(config, policy, run, config.steps)
     sampler = _MetaBatch(dataset, run.rng("replay"))
-    trainer = ReplayTrainer(learner, settings, dataset, sampler, policy.actor.normaliser, run.device)
+    trainer = trainer_of(learner, settings, dataset, sampler, policy.actor.normaliser, run.device)
     evaluator = Evaluator(config, run, policy, spec, translator)
     run.track(learner=learner, dataset=dataset)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from outrider.core.protocols import Carry, Compiler, Decision
+from outrider.core.protocols import Carry, Decision
 from outrider.core.spec import ObsSpec, Spec
 from outrider.core.step import Step
 from outrider.envs.spaces import PLAIN
@@ -15,9 +15,11 @@ from outrider.learners.value_learning import Learner, ValueSettings
 from outrider.methods.borel.flat import Flat, as_observation
 from outrider.methods.borel.settings import BeliefConfig, NetSettings
 from outrider.methods.borel.vae import Encoder, as_read
-from outrider.nets.layers import Module, array, tensors
+from outrider.nets.layers import Module, array, on_device, tensors
 from outrider.policies.q_network import QNetworkSettings, QPolicy
 from outrider.policies.sac_networks import Critics, SACNetworkSettings, SquashedPolicy
+from outrider.runtime.run import Run
+from outrider.training import dqn_paths
 
 
 class BeliefPolicy(Module):
@@ -56,19 +58,22 @@ class BeliefPolicy(Module):
     def record_action(self, carry: Carry, action: np.ndarray) -> Carry:
         """The carry, had this action been taken."""
         read = as_read(self._flat.actions(action), self.spec.action)
-        return carry | {"action": torch.from_numpy(read).to(self.device)}
+        return carry | {"action": on_device(read, self.device)}
 
 
 def hyper_spec(spec: Spec, latent: int) -> Spec:
     return replace(spec, obs={PLAIN: ObsSpec("vector", (spec.obs[PLAIN].size + 2 * latent,))})
 
 
-def make_learner(config: BeliefConfig, policy: BeliefPolicy, compiler: Compiler) -> tuple[Learner, ValueSettings]:
+def make_learner(config: BeliefConfig, policy: BeliefPolicy, run: Run, updates: int) -> tuple[Learner, ValueSettings]:
     """It trains the actor alone: no RL gradient reaches the encoder."""
-    if isinstance(policy.actor, QPolicy):
-        return DQN(policy.actor.network, config.dqn, compiler), config.dqn
-    critics = Critics(policy.spec, _sac_networks(config.net)).to(policy.device)
-    return SAC(policy.actor, critics, config.sac, compiler), config.sac
+    actor = policy.actor
+    if not isinstance(actor, QPolicy):
+        critics = Critics(policy.spec, _sac_networks(config.net)).to(policy.device)
+        return SAC(actor, critics, config.sac, run.compiler(updates)), config.sac
+    if dqn_paths.is_native(actor, config.dqn, run, updates):
+        return dqn_paths.native_dqn(actor, config.dqn), config.dqn
+    return DQN(actor.network, config.dqn, run.compiler(updates)), config.dqn
 
 
 def _sac_networks(net: NetSettings) -> SACNetworkSettings:

@@ -16,8 +16,9 @@ from outrider.envs.tasks.family import TaskFamily
 from outrider.methods.borel.families import Family
 from outrider.methods.borel.settings import ModelSettings, VAESettings
 from outrider.methods.borel.trial_logs import TrialLogs
+from outrider.nets import cudnn
 from outrider.nets.gru import gru_states
-from outrider.nets.layers import Module, orthogonal
+from outrider.nets.layers import Module, on_device, orthogonal
 from outrider.nets.mlp import MLP
 
 
@@ -110,7 +111,7 @@ class Encoder(Module):
         self.embed = nn.ModuleDict(
             {kind: _embedding(kind, *shape, settings) for kind, shape in shapes.items() if shape[1]}
         )
-        self.gru = nn.GRU(sum(size for _, size in shapes.values()), settings.memory)
+        self.gru = cudnn.GRU(sum(size for _, size in shapes.values()), settings.memory)
         for name, parameter in self.gru.named_parameters():
             (nn.init.orthogonal_ if name.startswith("weight") else nn.init.zeros_)(parameter)
         self.mean, self.log_variance = (nn.Linear(settings.memory, settings.latent) for _ in range(2))
@@ -244,7 +245,7 @@ class VAE(Module):
         trial, step = places or (np.arange(len(logs)), np.arange(logs.length)[:, None])
         action = as_read(logs.action[trial, step], self._family.spec.action)
         parts = (logs.obs[trial, step], action, logs.reward[trial, step], logs.obs[trial, step + 1])
-        return Steps(*(torch.from_numpy(part).to(self.device) for part in parts))
+        return Steps(*(on_device(part, self.device) for part in parts))
 
     def losses(
         self, logs: TrialLogs, settings: VAESettings, decoded: Steps | None = None, noise: float = 1.0
@@ -258,7 +259,7 @@ class VAE(Module):
         beliefs = self.encoder(steps)
         moments, count = beliefs.shape[:2]
         device = self.device
-        lengths = torch.from_numpy(logs.lengths()).to(device)
+        lengths = on_device(logs.lengths(), device)
         is_padded = bool((lengths < logs.length).any())
         times = torch.arange(moments, device=device)[:, None].expand(-1, count)
         weights = (times <= lengths).float()
@@ -340,9 +341,7 @@ class VAE(Module):
         return _mean_over_steps(losses, times)
 
     def _cells(self, steps: Steps) -> Tensor:
-        return torch.from_numpy(cast(TaskFamily, self._family).cell_of(steps.next_obs.numpy(force=True))).to(
-            self.device
-        )
+        return on_device(cast(TaskFamily, self._family).cell_of(steps.next_obs.numpy(force=True)), self.device)
 
 
 def total_loss(terms: dict[str, Tensor], settings: VAESettings) -> Tensor:

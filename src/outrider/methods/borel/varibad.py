@@ -35,7 +35,7 @@ from outrider.replay.samplers import Uniform
 from outrider.replay.trajectories import Trajectory
 from outrider.runtime.run import Result, Run
 from outrider.training.envs import training_envs
-from outrider.training.replay_trainer import ReplayTrainer
+from outrider.training.replay_trainer import trainer_of
 
 
 def train(config: VaribadConfig, run: Run) -> Result:
@@ -49,15 +49,14 @@ def train(config: VaribadConfig, run: Run) -> Result:
     vae = VAE(family, config.model, family.tasks).to(run.device)
     policy = BeliefPolicy(config, envs.spec).to(run.device)
     policy.encoder = vae.encoder
-    compiler = run.compiler(config.steps // (envs.count * length) * online.updates)
     vae_learner = VAELearner(vae, config.vae, rng)
-    learner, settings = make_learner(config, policy, compiler)
+    learner, settings = make_learner(config, policy, run, config.steps // (envs.count * length) * online.updates)
     explorer = EpsilonGreedy(policy, envs.spec.action, envs.count, config.explore, greedy=bool(family.choices))
     collector = Collector(envs, explorer, run.rng("acting"), run.timer)
     played = TrialBuffer(online.capacity)
     encoded = None if online.fresh_beliefs else TrialBuffer(online.capacity)
     pool = TrialStore(policy.spec)
-    trainer = ReplayTrainer(learner, settings, pool, Uniform(pool, rng), policy.actor.normaliser, run.device)
+    trainer = trainer_of(learner, settings, pool, Uniform(pool, rng), policy.actor.normaliser, run.device)
     seen = replace(family.spec, masked=False)
     bonus = None if config.bonus.kind == "none" else TrialBonus(seen, config.bonus, run.device, run.rng("bonus"))
     evaluator = Evaluator.beside(envs, config, run, policy)

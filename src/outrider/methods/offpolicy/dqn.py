@@ -10,6 +10,7 @@ from outrider.methods.offpolicy.small import derive_dqn
 from outrider.native.coverage import place
 from outrider.policies.q_network import QPolicy, RecurrentQNetworkSettings
 from outrider.runtime.run import Result, Run
+from outrider.training import dqn_paths
 from outrider.training.off_policy import (
     OffPolicyAgent,
     OffPolicyConfig,
@@ -33,17 +34,9 @@ def make_policy(config: DQNConfig, spec: Spec) -> QPolicy:
 def train(config: DQNConfig, run: Run) -> Result:
     def build(spec: Spec) -> OffPolicyAgent:
         policy = make_policy(config, spec)
-        lacking = {
-            "a memory": config.net.memory.kind != "none",
-            "histograms of values": config.net.atoms,
-            "the conservative penalty": config.dqn.cql,
-        }
-        is_native = place(policy, spec, config.net, run, planned_updates(config), lacking)
-        learner: DQN
-        if is_native:
-            from outrider.native.dqn import NativeDQN
-
-            learner = NativeDQN(policy, spec, config.dqn)
+        place(policy, spec, config.net, run, dqn_paths.lacking(policy, config.dqn))
+        if is_native := dqn_paths.is_native(policy, config.dqn, run, planned_updates(config)):
+            learner = dqn_paths.native_dqn(policy, config.dqn)
         else:
             learner = DQN(policy.network, config.dqn, update_compiler(config, run, spec, config.net.memory))
         return OffPolicyAgent(

@@ -16,7 +16,7 @@ from outrider.methods.ppo.overlap import OverlappedCollector
 from outrider.methods.ppo.rare_episodes import RareEpisodes
 from outrider.methods.ppo.settings import PPOConfig, RNDConfig
 from outrider.methods.ppo.small import derive
-from outrider.native.coverage import place
+from outrider.native import coverage
 from outrider.nets.encoders import has_images
 from outrider.policies.actor_critic import ActorCritic
 from outrider.runtime.run import Result, Run
@@ -59,7 +59,8 @@ def _learner_and_collector(
 ) -> tuple[PPO, RolloutCollector]:
     """It also moves the policy to its device."""
     lacking = {"a memory": policy.is_recurrent, "residual heads": config.net.residual_heads, "overlap": config.overlap}
-    if place(policy, envs.spec, config.net, run, config.planned_updates, lacking):
+    coverage.place(policy, envs.spec, config.net, run, lacking)
+    if coverage.is_taken(policy, envs.spec, config.net, run, config.planned_updates, lacking):
         from outrider.native.ppo import NativeCollector, NativePPO
 
         native = NativePPO(policy, envs.spec, config.ppo, run.rng("minibatches"))

@@ -17,7 +17,7 @@ from outrider.envs.states.space import StateSpace, canonical_rows
 from outrider.methods.skipper.estimators import Estimators
 from outrider.methods.skipper.generator import Generator
 from outrider.methods.skipper.graphs import features_of, is_deadly, oracle_of
-from outrider.nets.layers import array
+from outrider.nets.layers import array, on_device
 
 _TARGETS = 8
 _COLLAPSED = 0.2
@@ -94,7 +94,7 @@ def _pairs(
     targets = np.append(others[: _TARGETS - 1], space.goal(context[None]))
     features = features_of(estimators, space, contexts, states)
     source, target = (ends.ravel() for ends in np.meshgrid(sources, targets, indexing="ij"))
-    ends = (torch.from_numpy(end).to(features.device) for end in (source, target))
+    ends = (on_device(end, features.device) for end in (source, target))
     action, distance, discount, reward = map(array, estimators.edges(features, next(ends), next(ends)))
 
     distances, rewards = oracle.paths(states, gamma)

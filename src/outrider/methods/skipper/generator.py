@@ -15,7 +15,7 @@ from outrider.core.spec import ObsSpec
 from outrider.envs.states.space import StateSpace
 from outrider.methods.skipper.settings import GeneratorSettings
 from outrider.nets.grid_layers import CellEmbedding, Residual, convolution
-from outrider.nets.layers import Module, OneHot, array
+from outrider.nets.layers import Module, OneHot, array, on_device
 from outrider.nets.mlp import MLP, as_sequential
 from outrider.nets.optimiser import Optimiser
 from outrider.ops import schedules
@@ -126,7 +126,7 @@ class Generator(Module):
 
     @torch.no_grad()
     def encode(self, obs: np.ndarray) -> np.ndarray:
-        bits = self.compressor(torch.from_numpy(obs).to(self.device)).unflatten(1, (-1, 2)).argmax(-1)
+        bits = self.compressor(on_device(obs, self.device)).unflatten(1, (-1, 2)).argmax(-1)
         return array(bits) @ (1 << np.arange(self.bits))
 
     def decode(self, codes: np.ndarray, context: np.ndarray) -> np.ndarray:
@@ -147,8 +147,8 @@ class Generator(Module):
 
     @torch.no_grad()
     def _logits(self, codes: np.ndarray, context: np.ndarray) -> np.ndarray:
-        pairs = self._pairs[torch.from_numpy(codes).to(self.device)]
-        return array(self.decoder(pairs, torch.from_numpy(context).to(self.device)))
+        pairs = self._pairs[on_device(codes, self.device)]
+        return array(self.decoder(pairs, on_device(context, self.device)))
 
 
 class GeneratorLearner:

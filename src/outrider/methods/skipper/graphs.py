@@ -10,14 +10,14 @@ from outrider.envs.states.oracle import Oracle
 from outrider.envs.states.space import StateSpace
 from outrider.methods.skipper.estimators import Estimators
 from outrider.methods.skipper.planning import Graph
-from outrider.nets.layers import array
+from outrider.nets.layers import array, on_device
 
 _GRIDS_AT_ONCE = 512
 
 
 @torch.no_grad()
 def features_of(estimators: Estimators, space: StateSpace, contexts: np.ndarray, states: np.ndarray) -> Tensor:
-    grids = torch.from_numpy(space.draw(contexts, states)).to(estimators.lengths.device)
+    grids = on_device(space.draw(contexts, states), estimators.lengths.device)
     return torch.cat([estimators.encoder(part) for part in grids.split(_GRIDS_AT_ONCE)])
 
 
@@ -32,7 +32,7 @@ def estimated_graph(
     pairs = present[:, :, None] & present[:, None]
     slot, source, target = pairs.nonzero()
     row = present.cumsum().reshape(present.shape) - 1
-    ends = (torch.from_numpy(row[slot, end]).to(features.device) for end in (source, target))
+    ends = (on_device(row[slot, end], features.device) for end in (source, target))
     edges = estimators.edges(features, next(ends), next(ends), with_reward)
     graph.distance[pairs], graph.discount[pairs], graph.reward[pairs] = map(array, edges[1:])
     graph.terminal[present] = array(estimators.is_terminal(features))

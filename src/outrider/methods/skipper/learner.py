@@ -11,6 +11,7 @@ from outrider.learners.value_learning import UpdateResult, weighted_mean
 from outrider.methods.skipper.estimators import Estimators, at_action
 from outrider.methods.skipper.hindsight import Rows
 from outrider.methods.skipper.settings import EstimatorSettings, UpdateSettings
+from outrider.nets.layers import on_device
 from outrider.nets.optimiser import Optimiser
 from outrider.nets.targets import Target
 from outrider.ops.two_hot import histogram_divergence, histogram_mean, two_hot
@@ -82,8 +83,8 @@ class FeatureCache:
         if len(places) > known:
             new = np.empty((len(places) - known, *grids.shape[1:]), grids.dtype)
             new[index[index >= known] - known] = grids[index >= known]
-            self._table[known : len(places)] = self._encoder(torch.from_numpy(new).to(self._table.device))
-        return self._table.index_select(0, torch.from_numpy(index).to(self._table.device))
+            self._table[known : len(places)] = self._encoder(on_device(new, self._table.device))
+        return self._table.index_select(0, on_device(index, self._table.device))
 
     def state_dict(self) -> dict[str, Any]:
         return {"grids": np.frombuffer(b"".join(self._places), np.uint8), "table": self._table[: len(self._places)]}
@@ -120,7 +121,7 @@ class EstimatorLearner:
 
     def batch(self, rows: Rows, weight: np.ndarray | None, imagined: np.ndarray | None = None) -> GoalBatch:
         def tensor(values: np.ndarray) -> Tensor:
-            return torch.from_numpy(values).to(self._device)
+            return on_device(values, self._device)
 
         targets = [rows.target_obs] if imagined is None else [rows.target_obs, imagined]
         grids = np.concatenate([rows.obs, rows.next_obs, *targets])

@@ -20,7 +20,7 @@ from outrider.methods.skipper.generator import Generator, GeneratorLearner
 from outrider.methods.skipper.hindsight import HindsightReplay, OpenEpisodes, Rows, as_steps
 from outrider.methods.skipper.settings import HindsightConfig, PlanningConfig
 from outrider.methods.skipper.state_spaces import state_space
-from outrider.nets.layers import array
+from outrider.nets.layers import array, on_device
 from outrider.runtime.run import Result, Run
 from outrider.training.envs import training_envs
 
@@ -63,7 +63,7 @@ def update_generator(
     learner: GeneratorLearner, rows: Rows, device: torch.device
 ) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
     """The row's target is the context: the same grid, with the agent elsewhere."""
-    obs, context, states = (torch.from_numpy(part).to(device) for part in (rows.obs, rows.target_obs, rows.state))
+    obs, context, states = (on_device(part, device) for part in (rows.obs, rows.target_obs, rows.state))
     return learner.update(obs, context, states)
 
 

@@ -1,5 +1,6 @@
 """Training one sub-goal's policy, until it is mastered and frozen."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -7,22 +8,24 @@ from typing import Any
 import numpy as np
 
 from outrider.collection.rollout import Move
-from outrider.core.protocols import Compiler, Metrics
+from outrider.core.protocols import Metrics, plain
 from outrider.core.spec import Spec
 from outrider.core.step import Step, concatenate
 from outrider.exploration.epsilon_greedy import EpsilonGreedy
 from outrider.learners.dqn import DQN
 from outrider.learners.sac import SAC
-from outrider.learners.value_learning import Learner, ValueSettings
+from outrider.learners.value_learning import Learner
 from outrider.methods.subgoals.held_steps import HeldSteps
 from outrider.methods.subgoals.mastery import SuccessWindow
-from outrider.methods.subgoals.policy import ControllerPolicy
+from outrider.methods.subgoals.policy import ControllerPolicy, Hierarchy
 from outrider.methods.subgoals.settings import SubgoalsConfig
+from outrider.nets.encoders import has_images
 from outrider.policies.q_network import QPolicy
 from outrider.policies.sac_networks import Critics
 from outrider.runtime.run import Run
+from outrider.training import dqn_paths
 from outrider.training.online_replay import Replay
-from outrider.training.replay_trainer import ReplayTrainer
+from outrider.training.replay_trainer import trainer_of
 
 
 @dataclass
@@ -32,28 +35,45 @@ class ControllerCounts:
     steps_to_mastery: int | None = None
     mastered_at: int | None = None
     """In the run's `env_steps`."""
+    relapses: int = 0
+    """How often it failed while frozen, and went back to learning."""
+
+
+LearnerFactory = Callable[[ControllerPolicy], Learner]
+
+
+def learner_factory(config: SubgoalsConfig, run: Run, policy: Hierarchy) -> LearnerFactory:
+    """A run chooses once between the native path, compiled updates and plain ones."""
+    spec = policy.spec
+    updates = config.steps * config.updates // config.collect_steps
+    first = policy.controller(0)
+    is_native = isinstance(first, QPolicy) and dqn_paths.is_native(first, config.dqn, run, updates)
+    compiler = plain if is_native else run.compiler(0 if has_images(spec) else updates)
+
+    def make(controller: ControllerPolicy) -> Learner:
+        if not isinstance(controller, QPolicy):
+            return SAC(controller, Critics(spec, config.net).to(run.device), config.sac, compiler)
+        if is_native:
+            return dqn_paths.native_dqn(controller, config.dqn)
+        return DQN(controller.network, config.dqn, compiler)
+
+    return make
 
 
 class ControllerLearner:
-    """What a controller needs only between its first attempt and its mastery."""
+    """What a controller needs only from its first attempt until it is frozen for good."""
 
     def __init__(
-        self, policy: ControllerPolicy, spec: Spec, config: SubgoalsConfig, run: Run, compiler: Compiler
+        self, policy: ControllerPolicy, spec: Spec, config: SubgoalsConfig, run: Run, make_learner: LearnerFactory
     ) -> None:
         count = config.env.count
         self.explorer = EpsilonGreedy(policy, spec.action, count, config.explore, greedy=isinstance(policy, QPolicy))
         self.held = HeldSteps(count)
         self.replay = replay = Replay(run, spec, replace(config.env, count=1), config.replay, config.bonus)
-        learner: Learner
-        settings: ValueSettings
-        if isinstance(policy, QPolicy):
-            settings = config.dqn
-            learner = DQN(policy.network, config.dqn, compiler)
-        else:
-            settings = config.sac
-            learner = SAC(policy, Critics(spec, config.net).to(run.device), config.sac, compiler)
+        learner = make_learner(policy)
+        settings = config.dqn if isinstance(policy, QPolicy) else config.sac
         rewards = replay.bonus.rewards if replay.bonus else None
-        self.trainer = ReplayTrainer(
+        self.trainer = trainer_of(
             learner, settings, replay.ring, replay.sampler, policy.normaliser, run.device, rewards
         )
         parts: dict[str, Any] = {"explorer": self.explorer, "learner": learner, "intrinsic": replay.intrinsic}
@@ -66,15 +86,17 @@ class Controller:
     """The steps that it is handed are its own: `first` and `last` mark an attempt, and the reward is intrinsic."""
 
     def __init__(
-        self, policy: ControllerPolicy, spec: Spec, config: SubgoalsConfig, run: Run, compiler: Compiler
+        self, policy: ControllerPolicy, spec: Spec, config: SubgoalsConfig, run: Run, make_learner: LearnerFactory
     ) -> None:
         self._policy = policy
         self._config = config
         self._run = run
-        self._start_learning = partial(ControllerLearner, policy, spec, config, run, compiler)
+        self._start_learning = partial(ControllerLearner, policy, spec, config, run, make_learner)
         self.record = SuccessWindow(config.mastery)
         self.progress = ControllerCounts()
         self.learning: ControllerLearner | None = None
+        self.is_frozen = False
+        """It then acts as it will in evaluation: with no random actions, and no updates to shake it out of a loop."""
 
     @property
     def is_mastered(self) -> bool:
@@ -84,7 +106,7 @@ class Controller:
         """The actions of these environments, whose rows `step` holds."""
         if not self.learning and not self.is_mastered:
             self.learning = self._start_learning()
-        if self.learning and explores:
+        if self.learning and explores and not self.is_frozen:
             return self.learning.explorer.act_in(slots, {}, step, rng).action
         return self._policy.act({}, step, None).action
 
@@ -98,8 +120,9 @@ class Controller:
         is_warm_up = learning.explorer.steps <= config.explore.random_steps
         if due := learning.held.add(slot, move):
             learning.replay.add(due, is_warm_up)
-            self._policy.normaliser.update(concatenate([each.before.obs for each in due]))
-        if is_warm_up or not learning.replay.ring.size or self.progress.steps % config.collect_steps:
+            if not self.is_frozen:
+                self._policy.normaliser.update(concatenate([each.before.obs for each in due]))
+        if self.is_frozen or is_warm_up or not learning.replay.ring.size or self.progress.steps % config.collect_steps:
             return
         with run.timer("learning"):
             for _ in range(config.updates):
@@ -109,14 +132,18 @@ class Controller:
         run.count(updates=config.updates)
 
     def end_attempt(self, is_success: bool) -> bool:
-        """Counts an attempt. Returns whether that was the one to bring mastery, which frees the replay."""
-        self.record.add(is_success)
-        if self.is_mastered or not self.record.shows_mastery:
-            return False
-        self.progress.steps_to_mastery = self.progress.steps
-        self.progress.mastered_at = self._run.env_steps
-        self.learning = None
-        return True
+        """Counts an attempt. Returns whether the controller has become mastered by it, or has ceased to be."""
+        was_mastered = self.is_mastered
+        record = self.record
+        record.add(is_success)
+        if not self.is_frozen:
+            if record.shows_mastery:
+                self._freeze()
+        elif record.shows_relapse:
+            self._thaw()
+        elif record.is_full and not was_mastered:
+            self._mark_mastered()
+        return self.is_mastered != was_mastered
 
     def figures(self) -> Metrics:
         learning = {"epsilon": self.learning.explorer.epsilon} if self.learning else {}
@@ -127,14 +154,34 @@ class Controller:
 
     def state_dict(self) -> dict[str, Any]:
         parts = {name: part.state_dict() for name, part in self.learning.parts.items()} if self.learning else None
-        return {"record": self.record.state_dict(), "progress": asdict(self.progress), "learning": parts}
+        counts = {"record": self.record.state_dict(), "progress": asdict(self.progress)}
+        return counts | {"is_frozen": self.is_frozen, "learning": parts}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.record.load_state_dict(state["record"])
         self.progress = ControllerCounts(**state["progress"])
+        self.is_frozen = state.get("is_frozen", self.is_mastered)
         self.learning = self._start_learning() if state["learning"] else None
         for name, part in self.learning.parts.items() if self.learning else ():
             part.load_state_dict(state["learning"][name])
+
+    def _freeze(self) -> None:
+        self.is_frozen = True
+        if self._config.mastery.relearn:
+            self.record.clear()
+        else:
+            self._mark_mastered()
+            self.learning = None
+
+    def _thaw(self) -> None:
+        """Its replay holds the attempts that it failed while frozen."""
+        self.is_frozen = False
+        self.record.clear()
+        self.progress = ControllerCounts(self.progress.steps, relapses=self.progress.relapses + 1)
+
+    def _mark_mastered(self) -> None:
+        self.progress.steps_to_mastery = self.progress.steps
+        self.progress.mastered_at = self._run.env_steps
 
 
 class Replays:

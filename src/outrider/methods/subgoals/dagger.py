@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch.nn import functional
 
 from outrider.core.spec import Spec
@@ -11,7 +10,7 @@ from outrider.core.step import Arrays, Step
 from outrider.methods.subgoals.high_levels import AttemptOutcome, slots_of
 from outrider.methods.subgoals.policy import decision_at
 from outrider.methods.subgoals.settings import DaggerSettings
-from outrider.nets.layers import tensors
+from outrider.nets.layers import on_device, tensors
 from outrider.nets.optimiser import Optimiser
 from outrider.ops.sampling import sample_logits
 from outrider.policies.q_network import QPolicy
@@ -92,7 +91,7 @@ class Dagger:
         for index in np.split(shuffled, range(size, len(shuffled), size)):
             features = chooser.network.encoder(chooser.normaliser(tensors(labels.observations(index), chooser.device)))
             logits = chooser.network.head(functional.dropout(features, self._settings.dropout)).squeeze(-1)
-            loss = functional.cross_entropy(logits, torch.from_numpy(labels.actions(index)).to(chooser.device))
+            loss = functional.cross_entropy(logits, on_device(labels.actions(index), chooser.device))
             self._optimiser.step(loss)
             self._run.log({"high/loss": loss.detach()})
             self._run.count(updates=1)

@@ -18,7 +18,20 @@ class SuccessWindow:
 
     @property
     def shows_mastery(self) -> bool:
-        return self.attempts > self._settings.window and self.rate > self._settings.rate
+        return self.is_full and self.attempts > self._settings.window and self.rate > self._settings.rate
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._recent) == self._settings.window
+
+    @property
+    def shows_relapse(self) -> bool:
+        """As soon as there are too many failures, so that a window need not be played to its end."""
+        settings = self._settings
+        return self._recent.count(False) > round((1 - settings.relearn) * settings.window, 6)
+
+    def clear(self) -> None:
+        self._recent.clear()
 
     def add(self, is_success: bool) -> None:
         self._recent.append(is_success)

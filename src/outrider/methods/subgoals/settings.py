@@ -26,6 +26,13 @@ class NetworkSettings(FeedForwardSACSettings, QNetworkSettings):
 class MasterySettings:
     rate: float = setting(0.9, "a success rate above this freezes a controller; 1 never does", least=0, most=1)
     window: int = setting(100, "attempts over which it is measured; there must have been more", least=1)
+    relearn: float = setting(
+        0.0,
+        "a frozen controller whose success falls below this learns again, and is mastered only once it has held it "
+        "over a window; 0 freezes for good",
+        least=0,
+        most=1,
+    )
 
 
 @dataclass(frozen=True)

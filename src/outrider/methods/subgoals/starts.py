@@ -52,7 +52,7 @@ class SavedStarts:
         self._goal = 0
         self._cells = [-1] * len(batches)
 
-    def draw(self, slot: int, goal: int, success_rate: float) -> Start | None:
+    def draw(self, slot: int, goal: int, success_rate: float, may_practise: bool = True) -> Start | None:
         """None asks for a whole episode from the real start."""
         rng = self._rng
         handovers = self._handovers[goal]
@@ -61,7 +61,7 @@ class SavedStarts:
         if rng.random() >= self._settings.share or (goal and not handovers):
             return None
         handover = handovers[rng.integers(len(handovers))] if goal else None
-        if rng.random() < max(_LEAST_EXAMS, _MOST_EXAMS * success_rate):
+        if not may_practise or rng.random() < max(_LEAST_EXAMS, _MOST_EXAMS * success_rate):
             return Start(handover, is_practice=False)
         if not self._states:
             return Start(handover, is_practice=True)

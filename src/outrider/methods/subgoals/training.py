@@ -12,7 +12,7 @@ from outrider.core.errors import InexactResume
 from outrider.core.protocols import Envs
 from outrider.core.step import Arrays, Step, concatenate
 from outrider.envs.make import frames_per_step
-from outrider.methods.subgoals.controller import Controller
+from outrider.methods.subgoals.controller import Controller, learner_factory
 from outrider.methods.subgoals.goals import lives_of, reached_or_died
 from outrider.methods.subgoals.held_steps import transition
 from outrider.methods.subgoals.high_levels import AttemptOutcome, HighLevel, slots_of
@@ -21,7 +21,6 @@ from outrider.methods.subgoals.players import Players
 from outrider.methods.subgoals.policy import Hierarchy
 from outrider.methods.subgoals.settings import SubgoalsConfig
 from outrider.methods.subgoals.starts import SavedStarts
-from outrider.nets.encoders import has_images
 from outrider.runtime.run import Run
 
 
@@ -50,9 +49,10 @@ class HierarchyTrainer:
         self._high = high
         spec = policy.spec
         goals = len(policy.goals)
-        updates = config.steps * config.updates // config.collect_steps
-        compiler = run.compiler(0 if has_images(spec) else updates)
-        self.controllers = [Controller(policy.controller(goal), spec, config, run, compiler) for goal in range(goals)]
+        make_learner = learner_factory(config, run, policy)
+        self.controllers = [
+            Controller(policy.controller(goal), spec, config, run, make_learner) for goal in range(goals)
+        ]
         self._starts = SavedStarts(batches, goals, config.starts, run.rng("starts")) if config.starts.share else None
         self._rng = run.rng("acting")
         self._players = Players(batches, run, in_workers=config.env.workers > 0)
@@ -62,7 +62,10 @@ class HierarchyTrainer:
         self._frames = frames_per_step(config.env)
 
     def is_finished(self) -> bool:
+        """Controllers that may relearn must first have lasted through a window of whole episodes, together."""
         are_mastered = all(controller.is_mastered for controller in self.controllers)
+        if self._config.mastery.relearn and not (are_mastered and self._episodes.is_full):
+            return False
         return self._high.is_finished(are_mastered, self._episodes.shows_mastery)
 
     def advance(self) -> None:
@@ -150,7 +153,8 @@ class HierarchyTrainer:
         goal = next((goal for goal, controller in enumerate(self.controllers) if not controller.is_mastered), None)
         start = None
         if self._starts and goal is not None:
-            start = self._starts.draw(slot, goal, self.controllers[goal].record.rate)
+            controller = self.controllers[goal]
+            start = self._starts.draw(slot, goal, controller.record.rate, may_practise=not controller.is_frozen)
             if start and start.state is not None:
                 self._starts.simulators[slot].start_next_from(start.state)
         self._players.restart(slot)
@@ -167,9 +171,7 @@ class HierarchyTrainer:
         # Reaching again what the episode has already reached, such as a key that is in hand, proves nothing.
         if not attempt.is_practice and goal not in attempt.reached_before:
             if controller.end_attempt(reached):
-                name = self._policy.goals[goal].name
-                steps = controller.progress.steps
-                self._run.say(f"Mastered {name!r} after {steps:,} steps of its own.")
+                self._note_mastery(goal)
             if self._starts and reached and goes_on:
                 self._starts.hand_over(slot, goal + 1)
         if attempt.is_whole:
@@ -180,6 +182,17 @@ class HierarchyTrainer:
                 self._ask_high_level(slot, attempt.place + 1, done)
             else:
                 self._end_episode(slot, done, *move.episodes)
+
+    def _note_mastery(self, goal: int) -> None:
+        """After it has been gained or lost."""
+        name = self._policy.goals[goal].name
+        controller = self.controllers[goal]
+        if controller.is_mastered:
+            self._run.say(f"Mastered {name!r} after {controller.progress.steps:,} steps of its own.")
+        else:
+            self._run.say(f"The frozen controller of {name!r} fails too often, and learns again.")
+        if self._config.mastery.relearn:
+            self._episodes.clear()
 
     def _ask_high_level(self, slot: int, place: int, reached: list[int]) -> None:
         if (goal := self._high.choose(slot, self._players.collectors[slot].step, place)) is None:

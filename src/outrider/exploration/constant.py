@@ -1,0 +1,26 @@
+"""A bonus that finds every state equally novel. Behind the episodic gate, it is the control for RND."""
+
+from typing import Any
+
+import numpy as np
+
+from outrider.collection.rollout import Transitions
+from outrider.core.protocols import Metrics
+from outrider.core.step import Arrays
+
+
+class ConstantBonus:
+    def observe(self, obs: Arrays) -> None:
+        pass
+
+    def novelty(self, batch: Transitions) -> np.ndarray:
+        return np.ones(len(batch.action), np.float32)
+
+    def update(self, batch: Transitions) -> Metrics:
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass
