@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from outrider.api import evaluate, load, make_envs, resume, train
+    from outrider.api import evaluate, export, load, make_envs, resume, train
     from outrider.collection.rollout import Transitions
     from outrider.config import Method, TrainConfig
     from outrider.core.errors import InputError, Interrupted, OutriderError
@@ -23,8 +23,10 @@ if TYPE_CHECKING:
     from outrider.methods.subgoals.goals import SubGoal, SymbolicMove
     from outrider.policies.agent import Agent
     from outrider.runtime.run import Run
+    from outrider.study.report.long_form import curves
     from outrider.study.report.write import report
     from outrider.study.runner import run_study
+    from outrider.study.search.runner import search
     from outrider.viz.mind import Mind
 
 __all__ = [
@@ -52,12 +54,15 @@ __all__ = [
     "TrainConfig",
     "Transitions",
     "World",
+    "curves",
     "evaluate",
+    "export",
     "load",
     "make_envs",
     "report",
     "resume",
     "run_study",
+    "search",
     "train",
 ]
 
@@ -66,7 +71,7 @@ _HOMES = {
     "exploration.intrinsic": ["Bonus"],
     "collection.rollout": ["Transitions"],
     "config": ["Method", "TrainConfig"],
-    "api": ["evaluate", "load", "make_envs", "resume", "train"],
+    "api": ["evaluate", "export", "load", "make_envs", "resume", "train"],
     "core.errors": ["InputError", "Interrupted", "OutriderError"],
     "viz.mind": ["Mind"],
     "core.protocols": ["Decision", "Envs", "Policy"],
@@ -80,7 +85,9 @@ _HOMES = {
     "methods.subgoals.goals": ["SubGoal", "SymbolicMove"],
     "runtime.run": ["Run"],
     "study.runner": ["run_study"],
+    "study.report.long_form": ["curves"],
     "study.report.write": ["report"],
+    "study.search.runner": ["search"],
 }
 
 

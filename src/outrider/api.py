@@ -12,15 +12,16 @@ from outrider.core import imports, notes, user_modules
 from outrider.core.errors import InputError, UntrustedCode
 from outrider.core.imports import name_of, names_of
 from outrider.core.protocols import Envs, Split
-from outrider.core.settings import overlay
+from outrider.core.settings import checked, incidental, overlay
 from outrider.envs import make
 from outrider.envs.settings import EnvSettings
 from outrider.evaluation import scoring
+from outrider.exporting.write import write_policy
 from outrider.policies import stored
 from outrider.policies.agent import Agent
 from outrider.runtime import caller, inputs, relocation
 from outrider.runtime.folder import RunFolder
-from outrider.runtime.run import Result, Run, execute
+from outrider.runtime.run import OnRow, Result, Run, execute
 from outrider.runtime.settings import digest
 from outrider.training.ignored_settings import note_ignored_settings
 
@@ -36,17 +37,20 @@ def train(
     config: str | Path | None = None,
     out: str | Path | None = None,
     quiet: bool = False,
+    on_row: OnRow | None = None,
     **settings: Any,
 ) -> Result:
     """Train, or continue the same run, and return its result with the run's `folder` added.
 
     Settings are keywords: `steps=1e5`, `env="CartPole-v1"`, `ppo={"lr": 1e-3}` or `**{"ppo.lr": 1e-3}`.
+    `on_row` is called with each row of metrics. If it returns True, the run ends there and is tested.
     """
     name = name_of(method)
     remarks: list[str] = []
     with notes.listening(remarks.append):
         resolved = registry.configure(name, preset, config, settings)
-    return _train(name, resolved, _folder_for_objects(name, resolved) if out is None else Path(out), quiet, remarks)
+    folder = _folder_for_objects(name, resolved) if out is None else Path(out)
+    return _train(name, resolved, folder, quiet, on_row, remarks)
 
 
 @caller.undisturbed()
@@ -58,8 +62,13 @@ def resume(
     trust: Iterable[Code] = (),
     quiet: bool = False,
     changed_inputs: str | None = None,
+    on_row: OnRow | None = None,
+    **settings: Any,
 ) -> Result:
-    """Continue a run from its folder alone, to its own budget or to a new one."""
+    """Continue a run from its folder alone, to its own budget or to a new one.
+
+    `settings` may change those that cannot change a result, such as `log.every`.
+    """
     run = RunFolder(folder)
     record = run.read_record()
     method = str(record["method"])
@@ -67,8 +76,14 @@ def resume(
         config = stored.stored_config(method, run.read_settings(), names_of(trust) | names_of(env), needs_env=True)
     except UntrustedCode as error:
         raise UntrustedCode(error.setting, relocation.name_from_here(error.code, record.get("directory", ""))) from None
+    for name in checked(config, settings).keys() - incidental(config).keys():
+        raise InputError(
+            f"A run's settings are fixed, so resume cannot change {name}: only --steps, and how it logs and saves. "
+            f"To go on under other settings, branch: outrider train {method} --config {run.config} --init {run.path}"
+        )
     changes = {"steps": steps, "env": env, "changed_inputs": changed_inputs}
-    return _train(method, overlay(config, {k: v for k, v in changes.items() if v is not None}), run.path, quiet)
+    config = overlay(config, settings, {name: value for name, value in changes.items() if value is not None})
+    return _train(method, config, run.path, quiet, on_row)
 
 
 @caller.undisturbed()
@@ -117,6 +132,18 @@ def load(
     return Agent(stored.load_policy(Path(path).expanduser(), checkpoint, device, names_of(trust)), greedy, seed)
 
 
+@caller.undisturbed()
+def export(
+    path: str | Path, file: str | Path, *, checkpoint: str | int = "last", batch: int = 1, trust: Iterable[Code] = ()
+) -> Result:
+    """Write a run's greedy policy as ONNX (`.onnx`) or for `torch.export.load` (`.pt2`), for `batch` environments.
+
+    Returns the `inputs`, `outputs` and `spaces` that the file's metadata holds.
+    """
+    target = Path(file).expanduser()
+    return write_policy(Path(path).expanduser(), target, checkpoint, batch, names_of(trust)) | {"file": str(target)}
+
+
 @user_modules.kept_current()
 def make_envs(
     env: Code | EnvSettings, count: int | None = None, *, seed: int = 0, split: Split = "train", **settings: Any
@@ -147,7 +174,9 @@ def _folder_for_objects(method: str, config: TrainConfig) -> Path:
     return folder
 
 
-def _train(method: str, config: TrainConfig, folder: Path, quiet: bool, remarks: Iterable[str] = ()) -> Result:
+def _train(
+    method: str, config: TrainConfig, folder: Path, quiet: bool, on_row: OnRow | None, remarks: Iterable[str] = ()
+) -> Result:
     found = registry.find(method)
     result = found.assist(config, RunFolder(folder)) if found.assist else None
 
@@ -158,7 +187,7 @@ def _train(method: str, config: TrainConfig, folder: Path, quiet: bool, remarks:
         return found.train(config, run)
 
     if result is None:
-        result = execute(folder, method, config, train_with_notes, quiet)
+        result = execute(folder, method, config, train_with_notes, quiet, on_row)
     return result | {"folder": str(folder)}
 
 

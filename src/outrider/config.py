@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from outrider.core.protocols import StatefulPolicy
 from outrider.core.settings import group, setting
@@ -24,8 +24,13 @@ class EvalSettings:
     count: int = setting(16, "environments stepped together", least=1, most=65_536)
     gamma: float = setting(0.99, "discount of the reported discounted return", least=0, most=1)
     max_steps: int = setting(30_000, "steps after which an episode that has not ended is cut", least=1)
-    videos: int = setting(0, "test episodes to record at the end", least=0)
-    panel: bool = setting(True, "videos also show the action, the values and what the policy has in mind")
+    videos: int = setting(0, "test episodes to record at the end", least=0, incidental=True)
+    panel: bool = setting(
+        True, "videos also show the action, the values and what the policy has in mind", incidental=True
+    )
+    final: Literal["test", "validation"] = setting(
+        "test", "the split of the episodes at the end; validation keeps the test unseen while you tune"
+    )
 
 
 @dataclass(frozen=True)

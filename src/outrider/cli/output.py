@@ -42,8 +42,9 @@ def describe_result(result: dict[str, Any]) -> str:
         )
         lines.append(f"sub-goal {goal['name']}: success {goal['success_rate']:.2f} in training, {mastery}")
     if base := result.get("base"):
-        success = f", success {base['test']['success_rate']:.2f}" if "success_rate" in base["test"] else ""
-        lines.append(f"base: return {base['test']['return_mean']:,.2f}{success}; KL to it {result['kl_to_base']:.3f}")
+        score = base.get("test") or base["validation"]
+        success = f", success {score['success_rate']:.2f}" if "success_rate" in score else ""
+        lines.append(f"base: return {score['return_mean']:,.2f}{success}; KL to it {result['kl_to_base']:.3f}")
     if "verified" in result:
         reached = "" if not result["target"] else " with" if result["target_verified"] else " without"
         corrected = [name for name, node in result["verified"].items() if node["status"] == "corrected"]
@@ -58,6 +59,13 @@ def describe_result(result: dict[str, Any]) -> str:
         lines.append(f"video: {Path(result.get('folder', '')) / result['video']}")
     if "folder" in result:
         lines.append(f"folder: {result['folder']}")
+    return "\n".join(lines)
+
+
+def describe_export(result: dict[str, Any]) -> str:
+    lines = [f"{result['file']}: the greedy policy of {result['method']}"]
+    for side in ("inputs", "outputs"):
+        lines += [f"{side}:", *(f"  {name}: {one['dtype']} {one['shape']}" for name, one in result[side].items())]
     return "\n".join(lines)
 
 

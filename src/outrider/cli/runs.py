@@ -1,4 +1,4 @@
-"""The commands `train`, `resume` and `eval`."""
+"""The commands `train`, `resume`, `eval` and `export`."""
 
 import argparse
 import gc
@@ -10,8 +10,8 @@ from typing import Any
 
 import outrider
 from outrider import registry
-from outrider.cli.flags import read_settings, settings_help
-from outrider.cli.output import describe_result, show
+from outrider.cli.flags import read_settings, refuse_extra, settings_help
+from outrider.cli.output import describe_export, describe_result, show
 from outrider.cli.studies import add_placement, show_study
 from outrider.core.errors import InputError
 from outrider.core.settings import checked
@@ -40,7 +40,11 @@ def add_commands(commands: Any) -> None:
     add_placement(train)
     train.set_defaults(command=_train, parser=train)
 
-    resume = commands.add_parser("resume", help="continue a run from its folder")
+    resume = commands.add_parser(
+        "resume",
+        help="continue a run from its folder",
+        epilog="Settings that cannot change a result may change too: --log.every, --checkpoint.seconds, --eval.videos.",
+    )
     resume.add_argument("folder", metavar="DIR")
     resume.add_argument("--steps", metavar="N", help="a new budget, counted from the run's start")
     resume.add_argument("--env", metavar="ID", help="your own environment, named again")
@@ -64,7 +68,14 @@ def add_commands(commands: Any) -> None:
     evaluate.add_argument("--watch", action="store_true", help="show them live; Space pauses and Escape leaves")
     evaluate.set_defaults(command=_evaluate)
 
-    for command in (resume, evaluate):
+    export = commands.add_parser("export", help="write a policy as a file that runs without Outrider")
+    export.add_argument("folder", metavar="DIR", help="a run folder or a policy file")
+    export.add_argument("file", metavar="FILE", help="ending in .onnx, or for torch.export in .pt2")
+    export.add_argument("--checkpoint", metavar="last|best|STEP", default="last")
+    export.add_argument("--batch", metavar="N", type=int, default=1, help="environments that it acts for at once")
+    export.set_defaults(command=_export)
+
+    for command in (resume, evaluate, export):
         command.add_argument(
             "--trust",
             metavar="CODE",
@@ -72,7 +83,7 @@ def add_commands(commands: Any) -> None:
             default=[],
             help="your own network, bonus or method, named again",
         )
-    for command in (train, resume, evaluate):
+    for command in (train, resume, evaluate, export):
         command.add_argument("--json", action="store_true", help="print only the result, as JSON")
 
 
@@ -103,9 +114,10 @@ def _train(options: argparse.Namespace, rest: list[str]) -> int:
 
 
 def _resume(options: argparse.Namespace, rest: list[str]) -> None:
-    if rest:
-        raise InputError(f"A run's settings are fixed, so resume does not take {rest[0]}. Only --steps can change.")
-    changes = _given(options, "steps", "env", "changed_inputs")
+    settings = read_settings(rest)
+    for name in settings.keys() & {"folder", "trust", "quiet", "on_row"}:  # no flag may pass for an argument
+        raise InputError(f"There is no setting {name!r}.")
+    changes = settings | _given(options, "steps", "env", "changed_inputs")
     _show_run(lambda: outrider.resume(options.folder, trust=options.trust, **changes), options)
 
 
@@ -114,6 +126,12 @@ def _evaluate(options: argparse.Namespace, rest: list[str]) -> None:
         options, "folder", "env", "split", "checkpoint", "episodes", "video", "watch", "trust"
     )
     show(lambda: outrider.evaluate(**arguments), options.json, describe_result)
+
+
+def _export(options: argparse.Namespace, rest: list[str]) -> None:
+    refuse_extra(rest)
+    arguments = _given(options, "checkpoint", "batch", "trust")
+    show(lambda: outrider.export(options.folder, options.file, **arguments), options.json, describe_export)
 
 
 def _show_run(work: Callable[[], dict[str, Any]], options: argparse.Namespace) -> None:

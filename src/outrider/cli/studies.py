@@ -1,4 +1,4 @@
-"""The commands that work on many runs: `study` and `report`."""
+"""The commands that work on many runs: `study`, `search` and `report`."""
 
 import argparse
 import re
@@ -24,6 +24,20 @@ _EXAMPLE = """A study file, in TOML or YAML (docs/studies.md has the rest):
 Any other --setting VALUE is set in every run, whatever the file says."""
 
 
+_SEARCH_EXAMPLE = """A search file is a study file with ranges (docs/search.md has the rest):
+
+  method = "ppo"
+  preset = "small"
+  env = "Acrobot-v1"
+  candidates = 20
+  [ranges]
+  ppo.lr = { log = [1e-5, 1e-2] }
+  ppo.epochs = { uniform = [2, 10] }
+  net.hidden = { choices = [[64, 64], [128, 128]] }
+
+Any other --setting VALUE is set in every run, whatever the file says."""
+
+
 def add_commands(commands: Any) -> None:
     study = commands.add_parser(
         "study",
@@ -31,16 +45,29 @@ def add_commands(commands: Any) -> None:
         epilog=_EXAMPLE,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    study.add_argument("file", metavar="FILE")
-    study.add_argument("--out", metavar="DIR", help="default: runs/NAME, after the file")
-    study.add_argument("--seeds", metavar="N", nargs="+", help="how many, or several seeds; replaces the file's")
-    add_placement(study)
-    study.add_argument("--cpus", metavar="N", help="cores for each run")
-    study.add_argument("--gpus", metavar="N", help="GPUs for each run; 0.25 puts four runs on one")
-    study.set_defaults(command=_study)
+    search = commands.add_parser(
+        "search",
+        help="tune settings on validation, then confirm the winner on test; repeating the command resumes it",
+        epilog=_SEARCH_EXAMPLE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    for command, function in ((study, "run_study"), (search, "search")):
+        command.add_argument("file", metavar="FILE")
+        command.add_argument("--out", metavar="DIR", help="default: runs/NAME, after the file")
+        command.add_argument("--seeds", metavar="N", nargs="+", help="how many, or several seeds; replaces the file's")
+        add_placement(command)
+        command.add_argument("--cpus", metavar="N", help="cores for each run")
+        command.add_argument("--gpus", metavar="N", help="GPUs for each run; 0.25 puts four runs on one")
+        command.set_defaults(command=_study, function=function)
+    search.add_argument("--candidates", metavar="N", help="how many to try; replaces the file's")
 
     report = commands.add_parser("report", help="write one HTML page, a table or a figure about runs and studies")
-    report.add_argument("folders", metavar="DIR", nargs="+", help="a run, a study, or a folder that holds several")
+    report.add_argument(
+        "folders",
+        metavar="DIR",
+        nargs="+",
+        help="runs, studies, searches, or a CSV of outside scores",
+    )
     report.add_argument(
         "--out",
         metavar="FILE",
@@ -52,7 +79,7 @@ def add_commands(commands: Any) -> None:
     report.add_argument("--axis", choices=["steps", "time"], default="steps")
     report.set_defaults(command=_report)
 
-    for command in (study, report):
+    for command in (study, search, report):
         command.add_argument("--json", action="store_true", help="print only the result, as JSON")
 
 
@@ -66,19 +93,21 @@ def show_study(run: Callable[[], dict[str, Any]], as_json: bool) -> int:
     result: dict[str, Any] = {}
     show(lambda: result.update(run()) or result, as_json, _describe)
     if failed := sum(run["status"] == "failed" for run in result["runs"]):
-        where = Path(result["folder"]) / "output"
+        where = Path(result["folder"], "confirmation" * ("winners" in result), "output")
         print(f"outrider: {failed} runs failed; see {where}. Repeating the command tries them again.", file=sys.stderr)
     return int(bool(failed))
 
 
 def _study(options: argparse.Namespace, rest: list[str]) -> int:
-    changes = {name: parse_value(text) for name in ("cpus", "gpus") if (text := getattr(options, name)) is not None}
+    given = {name: getattr(options, name, None) for name in ("cpus", "gpus", "candidates")}
+    changes = {name: parse_value(text) for name, text in given.items() if text is not None}
     if options.seeds:
         seeds = re.findall(r"[^,\s\[\]]+", text := " ".join(options.seeds))
         changes["seeds"] = seeds[0] if seeds == [text] else seeds
     arguments = {name: getattr(options, name) for name in ("out", "ray", "workers")} | changes
     settings = read_settings(rest)
-    return show_study(lambda: outrider.run_study(options.file, settings=settings, **arguments), options.json)
+    run = getattr(outrider, options.function)
+    return show_study(lambda: run(options.file, settings=settings, **arguments), options.json)
 
 
 def _report(options: argparse.Namespace, rest: list[str]) -> None:
@@ -98,6 +127,12 @@ def _describe(result: dict[str, Any]) -> str:
     rows += [[row["task"], row["method"], str(row["runs"]), estimate(row["iqm"])] for row in result["table"]]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    for row in result["table"]:
+        if row["rank"] == 1:
+            lines.append(f"best of its grid on validation: {row['method']} on {row['task']}")
+    for winner in result.get("winners", ()):
+        chosen = ", ".join(f"{name} = {value}" for name, value in winner["settings"].items())
+        lines.append(f"winner of {winner['method']}: {chosen}; in {', '.join(winner['files'])}")
     for one in result["comparisons"]:
         lines.append(f"probability that {one['method']} beats {one['over']}: {estimate(one['probability'])}")
     for run in result["runs"]:

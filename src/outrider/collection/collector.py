@@ -97,6 +97,8 @@ class Collector:
         return parts | {"step": self.step.to_dict(), "carry": self.carry}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["envs"] is None:
+            raise InexactResume("fresh episodes start, because the environments are others")
         self.scores.load_state_dict(state["scores"])
         self.tally.load_state_dict(state["tally"])
         self.step = Step(**state["step"])
@@ -106,6 +108,17 @@ class Collector:
         except InexactResume as reason:
             self.restart()
             raise InexactResume(f"fresh episodes start, because {reason}") from None
+
+
+def without_episodes(state: Any) -> Any:
+    """A tree of state in which each collector will start new episodes, in whatever environments it then has."""
+    if isinstance(state, list):
+        return list(map(without_episodes, state))
+    if not isinstance(state, dict):
+        return state
+    if state.keys() >= {"envs", "tally"}:
+        return state | {"envs": None}
+    return {key: without_episodes(entry) for key, entry in state.items()}
 
 
 class RandomPolicy:

@@ -29,17 +29,19 @@ def setting(
     code: bool = False,
     file: bool = False,
     per_process: bool = False,
+    incidental: bool = False,
     formerly: Any = None,
     kw_only: bool = False,
 ) -> Any:
     """A dataclass field with its line of help and its range.
 
     `code` marks one that may name the user's code, and `file` one that may name their files. `per_process` marks one
-    that says what this process does for a run, and is not stored with the run. `formerly` is its value in the files
-    that were stored before it existed, where that is not the default.
+    that says what this process does for a run, and is not stored with the run. `incidental` marks one that cannot
+    change a result. `formerly` is its value in the files that were stored before it existed, where that is not the
+    default.
     """
     metadata = {"help": help, "least": least, "above": above, "most": most}
-    marks = {"code": code, "file": file, "per_process": per_process, "formerly": formerly}
+    marks = {"code": code, "file": file, "per_process": per_process, "incidental": incidental, "formerly": formerly}
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata | marks)
     return dataclasses.field(default=default, metadata=metadata | marks, kw_only=kw_only or dataclasses.MISSING)
@@ -153,6 +155,11 @@ def named_files(settings: Any) -> Iterator[tuple[str, str]]:
 def per_process(settings: Any) -> dict[str, Any]:
     """The settings that are not stored, where they are not at their defaults."""
     return {name: value for name, f, _, value in walk(settings) if f.metadata.get("per_process") and value != f.default}
+
+
+def incidental(settings: Any) -> dict[str, Any]:
+    """The settings that cannot change a result, and so may change on a resume."""
+    return {name: value for name, field, _, value in walk(settings) if field.metadata.get("incidental")}
 
 
 def describe(hint: Any) -> str:

@@ -91,7 +91,7 @@ class Translator:
     def laid_out(self, key: str, array: np.ndarray) -> np.ndarray:
         """One entry [N, ...] in our layout, and still in its own type."""
         source = self.sources[key]
-        if axes := self._axes(key):
+        if axes := self.axes(key):
             array = array.transpose(axes)
         array = array.reshape(len(array), *self.spec.obs[key].shape)
         return array - np.array(source.start) if source.start else array
@@ -101,7 +101,7 @@ class Translator:
         source = self.sources[key]
         array = array + np.array(source.start) if source.start else array
         shape = (len(array), *source.shape)
-        if axes := self._axes(key):
+        if axes := self.axes(key):
             return array.reshape([shape[axis] for axis in axes]).transpose(np.argsort(axes))
         return array.reshape(shape)
 
@@ -144,7 +144,7 @@ class Translator:
         }
         return Translator(Spec.from_dict(stored["spec"]), sources, stored["action"])
 
-    def _axes(self, key: str) -> tuple[int, ...]:
+    def axes(self, key: str) -> tuple[int, ...]:
         """The order in which a batch of the entry's own axes become ours; none if they are in that order."""
         source = self.sources[key]
         is_stack = len(source.shape) == 4 and self.spec.obs[key].kind == "image"

@@ -9,6 +9,7 @@ from outrider.core.protocols import Envs, StatefulPolicy
 from outrider.core.spec import Spec
 from outrider.envs.make import translator_of
 from outrider.envs.spaces import Translator
+from outrider.evaluation.inheritance import inherited
 from outrider.evaluation.scoring import film, score
 from outrider.ops.schedules import crossed
 from outrider.policies.policy_file import PolicyFile
@@ -51,7 +52,7 @@ class Evaluator:
                 self._validate()
 
     def finish(self) -> Result:
-        """Saves the final policy and scores it on the test split, which nothing before has looked at."""
+        """Saves the final policy and scores it, by default on the test split, which nothing before has looked at."""
         config = self._config
         file = self._file
         folder = self._run.folder
@@ -63,18 +64,31 @@ class Evaluator:
             if not config.env.id:
                 return {"env": "", "eval": {}}
             result: Result = {"env": config.env.id, "eval": {}}
-            result["eval"]["test"] = score(file.policy, file.spec, config, "test", config.eval.episodes)
+            split = config.eval.final
+            result["eval"][split] = score(file.policy, file.spec, config, split, config.eval.episodes)
             if config.eval.train_episodes:
                 result["eval"]["train"] = score(file.policy, file.spec, config, "train", config.eval.train_episodes)
             if self._best:
                 result["best_validation"] = self._best
             if config.eval.videos:
                 try:
-                    video = film(file.policy, file.spec, config, "test", config.eval.videos, folder.videos / "test.mp4")
+                    path = folder.videos / f"{split}.mp4"
+                    video = film(file.policy, file.spec, config, split, config.eval.videos, path)
                     result["video"] = f"videos/{video.name}"
                 except InputError as error:  # the score is worth more than the video
                     self._run.say(f"No video: {error}")
         return result
+
+    def inherit(self, parts: dict[str, Any]) -> dict[str, Any]:
+        """Those of a parent's parts that a branch starts from."""
+        return inherited(parts, self._file)
+
+    def after_branching(self) -> None:
+        """A branch's curve begins with the score of what it inherited."""
+        self._steps = self._run.steps
+        if self._config.env.id and self._run.is_writer:
+            with self._run.timer("validation"):
+                self._validate()
 
     def state_dict(self) -> dict[str, Any]:
         return {"steps": self._steps, "best": self._best}

@@ -115,7 +115,7 @@ class Embedding(nn.Module):
     def _with_planes(self, trunk: nn.Module, image: Tensor, action: Tensor) -> Tensor:
         """`action` holds one action for each image, or all of them in order."""
         assert self.planes is not None
-        if action.shape[1] > 1 and image.is_cpu:  # on a GPU, one large convolution beats many small ones
+        if action.shape[1] > 1 and image.is_cpu and type(image) is Tensor:  # a GPU, or a trace, does better without
             rows = self.planes.shape[1] // len(self.planes)
             spans = [(choice * rows, (choice + 1) * rows) for choice in range(len(self.planes))]
             return bands.with_each_band(trunk, image, spans, _PLANE)

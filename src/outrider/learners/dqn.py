@@ -71,6 +71,10 @@ class DQN:
         target = td_target(n_step.reward, n_step.discount, next_value)
         return target if self._atoms is None else target.clamp(self._atoms[0], self._atoms[-1])
 
+    def after_branching(self) -> None:
+        if not self._updates:  # it has inherited only the policy
+            self.target.follow(1.0)
+
     def state_dict(self) -> dict[str, Any]:
         return {"optimiser": self._optimiser.state_dict(), "target": self.target.state_dict(), "updates": self._updates}
 

@@ -40,6 +40,11 @@ class ActionScale(Module):
         centre, radius = array(self.centre_and_radius)
         return centre + radius * unit_action
 
+    def from_unit_traced(self, unit_action: Tensor) -> Tensor:
+        if self.centre_and_radius is None:
+            return unit_action
+        return self.centre_and_radius[0] + self.centre_and_radius[1] * unit_action
+
     def std_from_unit(self, unit_std: np.ndarray) -> np.ndarray:
         if self.centre_and_radius is None:
             return unit_std

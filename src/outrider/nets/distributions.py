@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from outrider.core.spec import ActionSpec
 from outrider.nets.layers import array
+from outrider.nets.tracing import best_choices
 from outrider.ops.sampling import choose, mixed
 from outrider.ops.squashed import squashed_log_prob
 
@@ -40,6 +41,10 @@ class Distribution(ABC):
     @abstractmethod
     def act(self, parameters: Tensor, rng: np.random.Generator | None) -> np.ndarray:
         """A draw from `rng`, or without one the greedy action. Here a choice is given by its index."""
+
+    @abstractmethod
+    def mode(self, parameters: Tensor) -> Tensor:
+        """The greedy action of `act`, as a tensor."""
 
 
 class Categorical(Distribution):
@@ -72,6 +77,9 @@ class Categorical(Distribution):
             return choose(array(parameters), self.spec)
         probabilities = array(self.probabilities(parameters))
         return choose(probabilities / rng.exponential(size=probabilities.shape), self.spec)  # the Gumbel-max trick
+
+    def mode(self, parameters: Tensor) -> Tensor:
+        return best_choices(parameters, self.spec)
 
     def _part_probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(-1)
@@ -110,6 +118,9 @@ class Bernoulli(Distribution):
         threshold = 0 if rng is None else rng.logistic(size=parameters.shape)
         return (array(parameters) > threshold).astype(np.int64)
 
+    def mode(self, parameters: Tensor) -> Tensor:
+        return (parameters > 0).long()
+
 
 class SquashedGaussian(Distribution):
     """Squashed by tanh. Its log std lies between -5 and 2."""
@@ -127,6 +138,9 @@ class SquashedGaussian(Distribution):
     def act(self, parameters: Tensor, rng: np.random.Generator | None) -> np.ndarray:
         mean, log_std = map(array, self._split(parameters))
         return np.tanh(mean if rng is None else rng.normal(mean, np.exp(log_std)))
+
+    def mode(self, parameters: Tensor) -> Tensor:
+        return self._split(parameters)[0].tanh()
 
     def _split(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
         mean, raw = parameters.chunk(2, dim=-1)
@@ -162,6 +176,10 @@ class GaussianMixture(Distribution):
             points = rng.normal(points, std)
         return np.tanh(points[np.arange(len(points)), logits.argmax(-1)])
 
+    def mode(self, parameters: Tensor) -> Tensor:
+        logits, points, _ = self._split(parameters)
+        return points[torch.arange(len(points)), logits.argmax(-1)].tanh()
+
     def _split(self, parameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         by_mode = parameters.unflatten(-1, (self.modes, -1))
         logits, mean, raw = by_mode.split([1, self.action_width, self.action_width], dim=-1)
@@ -186,9 +204,16 @@ class Beta(Distribution):
         drawn = array(unit.mode) if rng is None else rng.beta(array(unit.concentration1), array(unit.concentration0))
         return 2 * drawn - 1
 
+    def mode(self, parameters: Tensor) -> Tensor:
+        alpha, beta = self._shapes(parameters)
+        return 2 * (alpha - 1) / (alpha + beta - 2) - 1
+
     def _on_unit_interval(self, parameters: Tensor) -> torch.distributions.Beta:
-        alpha, beta = (functional.softplus(parameters) + 1.0001).chunk(2, dim=-1)
+        alpha, beta = self._shapes(parameters)
         return torch.distributions.Beta(alpha, beta, validate_args=False)
+
+    def _shapes(self, parameters: Tensor) -> tuple[Tensor, ...]:
+        return (functional.softplus(parameters) + 1.0001).chunk(2, dim=-1)
 
 
 class Mixed(Distribution):
@@ -212,6 +237,10 @@ class Mixed(Distribution):
     def act(self, parameters: Tensor, rng: np.random.Generator | None) -> np.ndarray:
         logits, of_box = self._halves(parameters)
         return mixed(self._choices.act(logits, rng), self._box.act(of_box, rng))
+
+    def mode(self, parameters: Tensor) -> Tensor:
+        logits, of_box = self._halves(parameters)
+        return torch.cat([self._choices.mode(logits).float(), self._box.mode(of_box)], dim=-1)
 
     def _halves(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         return rows[..., : self._choices.size], rows[..., self._choices.size :]

@@ -12,6 +12,7 @@ from outrider.nets import host
 from outrider.nets.action_scale import ActionScale
 from outrider.nets.distributions import ILLEGAL, Categorical
 from outrider.nets.layers import orthogonal
+from outrider.nets.tracing import best_choices
 from outrider.ops.sampling import mixed, sample_logits
 
 
@@ -31,6 +32,9 @@ class CategoricalHead(nn.Module):
 
     def sample(self, logits: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator | None) -> np.ndarray:
         return sample_logits(logits, self.spec, mask, rng)
+
+    def mode(self, logits: Tensor, mask: Tensor | None) -> Tensor:
+        return best_choices(logits, self.spec, mask)
 
     def describe(self, logits: np.ndarray, mask: np.ndarray | None) -> dict[str, np.ndarray]:
         """For a viewer: one row of parameters as named numbers."""
@@ -74,6 +78,9 @@ class GaussianHead(nn.Module):
         noise = rng.standard_normal(mean.shape, np.float32)
         return self.scale.from_unit(mean + np.exp(log_std) * noise)
 
+    def mode(self, parameters: Tensor, mask: Tensor | None) -> Tensor:
+        return self.scale.from_unit_traced(parameters.chunk(2, dim=-1)[0])
+
     def describe(self, parameters: np.ndarray, mask: None) -> dict[str, np.ndarray]:
         mean, log_std = parameters.reshape(2, -1)
         return {"mean": self.scale.from_unit(mean), "spread": self.scale.std_from_unit(np.exp(log_std))}
@@ -108,6 +115,10 @@ class MixedHead(nn.Module):
     def sample(self, parameters: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator | None) -> np.ndarray:
         logits, of_box, legal = self._halves(parameters, mask)
         return mixed(self.choices.sample(logits, legal, rng), self.box.sample(of_box, None, rng))
+
+    def mode(self, parameters: Tensor, mask: Tensor | None) -> Tensor:
+        logits, of_box, legal = self._halves(parameters, mask)
+        return torch.cat([self.choices.mode(logits, legal).float(), self.box.mode(of_box, None)], dim=-1)
 
     def describe(self, parameters: np.ndarray, mask: np.ndarray | None) -> dict[str, np.ndarray]:
         """A viewer has one bar for each choice and axis."""

@@ -133,7 +133,8 @@ class Transformer(Module):
         length = len(x)
         kept = self._context - 1
         now = torch.arange(length, device=x.device)[:, None]
-        steps = now - torch.where(first, now, -carry["steps"]).cummax(0).values
+        began = torch.where(first, now, -carry["steps"])
+        steps = now - (began.cummax(0).values if length > 1 else began)  # ONNX has no cummax
         age = now + kept - torch.arange(kept + length, device=x.device)
         visible = ((age >= 0) & (age <= steps.T.clamp(max=kept)[..., None]))[:, None]
         next_carry = {"steps": steps[-1] + 1}

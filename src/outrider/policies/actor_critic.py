@@ -15,6 +15,7 @@ from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser, has_ima
 from outrider.nets.heads import make_head
 from outrider.nets.layers import Module, Tensors, array, on_device, orthogonal, tensors
 from outrider.nets.memory import MemorySettings, make_memory
+from outrider.nets.tracing import TracedStep
 from outrider.viz.mind import Mind
 
 
@@ -96,6 +97,15 @@ class ActorCritic(Module):
             extras, carry = self._distribution(carry, step)
         action = self.head.sample(extras["distribution"], step.obs.get(MASK), rng)  # type: ignore[arg-type]
         return Decision(action, carry, extras)
+
+    def act_traced(self, carry: Carry, step: TracedStep) -> tuple[Tensor, Carry]:
+        features, remembered = self.actor(
+            self.normaliser(step.obs), step.first[None] if self.is_recurrent else None, carry
+        )
+        distribution = self.head(self.to_action(features))
+        if self.shift:
+            distribution = distribution + self.shift(step.obs)
+        return self.head.mode(distribution, step.obs.get(MASK)), remembered
 
     @torch.no_grad()
     def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:

@@ -32,7 +32,7 @@ class Agent:
         self._translator = file.translator
         greedy = file.config.eval.greedy if greedy is None else greedy
         self._rng = None if greedy else seeds.stream(seed, "agent")
-        self._relay = _Relay(file.translator.spec)
+        self._relay = Relay(file.translator.spec)
         self._history = with_history(cast(Envs, self._relay), file.config.env)
         self.reset()
 
@@ -83,7 +83,7 @@ class Agent:
         return translator.observations({key: entry[None] for key, entry in row.items()})
 
 
-class _Relay:
+class Relay:
     """Stands where the simulator would, and returns the step that it was handed."""
 
     count = 1

@@ -18,9 +18,10 @@ from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser
 from outrider.nets.layers import Module, array, orthogonal, tensors
 from outrider.nets.memory import MemorySettings, make_memory
 from outrider.nets.mlp import MLP
+from outrider.nets.tracing import TracedStep, best_choices
 from outrider.ops.sampling import choose, uniform_actions
 from outrider.ops.two_hot import histogram_mean
-from outrider.policies.recurrent import ReplayedMemorySettings, features_of, remember_step
+from outrider.policies.recurrent import ReplayedMemorySettings, features_of, remember_step, remember_traced
 from outrider.replay.batches import Observations
 from outrider.viz.mind import Mind
 
@@ -137,6 +138,12 @@ class QPolicy(Module):
             is_random = rng.random(count) < self.settings.epsilon
             action = np.where(is_random, uniform_actions(self.spec.action, count, mask, rng), action)
         return Decision(action, carry, {})
+
+    def act_traced(self, carry: Carry, step: TracedStep) -> tuple[Tensor, Carry]:
+        network = self.network
+        features, carry = remember_traced(network.memory, network.encoder(self.normaliser(step.obs)), step, carry)
+        q_values = values_of(network.head(features), network.atoms)
+        return best_choices(q_values, self.spec.action, step.obs.get(MASK)), carry
 
     def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:
         q_values, _ = self._q_values(carry, step)

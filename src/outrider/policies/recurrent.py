@@ -13,6 +13,7 @@ from outrider.core.settings import group, setting
 from outrider.core.spec import MASK
 from outrider.nets.layers import on_device
 from outrider.nets.memory import MemorySettings
+from outrider.nets.tracing import TracedStep
 from outrider.nets.transformer import Transformer, TransformerSettings
 from outrider.nets.windows import Windows
 from outrider.replay.batches import Histories, Observations
@@ -40,6 +41,13 @@ def remember_step(memory: Any, features: Tensor, first: np.ndarray, carry: Carry
     if memory is None:
         return features, carry
     outputs, carry = memory(features[None], on_device(first[None], features.device), carry)
+    return outputs[0], carry
+
+
+def remember_traced(memory: Any, features: Tensor, step: TracedStep, carry: Carry) -> tuple[Tensor, Carry]:
+    if memory is None:
+        return features, {}
+    outputs, carry = memory(features[None], step.first[None], carry)
     return outputs[0], carry
 
 

@@ -16,7 +16,14 @@ from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser, has_ima
 from outrider.nets.layers import Module, array, orthogonal, tensors
 from outrider.nets.memory import MemorySettings, make_memory
 from outrider.nets.stacked import StackedMLP
-from outrider.policies.recurrent import ReplayedMemorySettings, features_of, remember_histories, remember_step
+from outrider.nets.tracing import TracedStep
+from outrider.policies.recurrent import (
+    ReplayedMemorySettings,
+    features_of,
+    remember_histories,
+    remember_step,
+    remember_traced,
+)
 from outrider.replay.batches import Histories, Observations
 from outrider.viz.mind import Mind
 
@@ -76,6 +83,11 @@ class SquashedPolicy(Module):
         share_of_range = (np.tanh(unsquashed) + 1) / 2
         action = self._low + share_of_range * (self._high - self._low)
         return Decision(action.astype(np.float32), carry, {})
+
+    def act_traced(self, carry: Carry, step: TracedStep) -> tuple[Tensor, Carry]:
+        features, carry = remember_traced(self.memory, self.encoder(self.normaliser(step.obs)), step, carry)
+        mean, _ = self.head(features).chunk(2, dim=-1)
+        return self.centre + self.radius * mean.tanh(), carry
 
     def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:
         """The critics are no part of a policy, so there is no value to show."""

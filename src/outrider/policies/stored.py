@@ -89,25 +89,10 @@ def _is_network(setting: str) -> bool:
 
 
 def _read_checkpoint(folder: RunFolder, wanted: str) -> dict[str, Any]:
-    is_finished = folder.read_record()["status"] == "finished"
-    saved = Checkpoints(folder.checkpoints).newest_first()
-    kept = {path.stem.removeprefix("policy-"): path for path in folder.checkpoints.glob("policy-*.safetensors")}
-    kept = {str(steps): path for steps, path in reversed(saved)} | kept
-    if wanted == "last":
-        if folder.policy.exists() and (is_finished or not saved):
-            return read_policy_state(folder.policy)
-        if not saved:
-            raise InputError(f"{folder.path} has saved no policy yet.")
-        try:
-            return read_policy_state(saved[0][1])
-        except DamagedFile as fault:
-            older = f" Try --checkpoint {saved[1][0]}." if len(saved) > 1 else ""
-            raise DamagedFile(f"{fault}{older}") from None
-    if wanted == "best":
-        if not folder.best_policy.exists():
-            raise InputError(f"{folder.path} has no best policy, since no validation has run (see eval.every).")
-        return read_policy_state(folder.best_policy)
-    if wanted not in kept:
-        known = ", ".join(["last", "best", *sorted(kept, key=int)])
-        raise InputError(f"{folder.path} has no checkpoint {wanted!r}. It has: {known}.")
-    return read_policy_state(kept[wanted])
+    file = folder.checkpoint_file(wanted)
+    try:
+        return read_policy_state(file)
+    except DamagedFile as fault:
+        saved = Checkpoints(folder.checkpoints).newest_first()
+        older = f" Try --checkpoint {saved[1][0]}." if len(saved) > 1 and file == saved[0][1] else ""
+        raise DamagedFile(f"{fault}{older}") from None

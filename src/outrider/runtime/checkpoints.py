@@ -1,4 +1,4 @@
-"""The last two checkpoints of a run."""
+"""The last two checkpoints of a run, and those that it keeps for good."""
 
 import contextlib
 import re
@@ -11,6 +11,7 @@ from outrider.core.errors import DamagedFile
 from outrider.runtime import entries
 
 _NAME = re.compile(r"step-(\d+)-(\d+)\.safetensors")
+_KEPT = re.compile(r"kept-(\d+)\.safetensors")
 
 
 class Checkpoints:
@@ -24,6 +25,15 @@ class Checkpoints:
         matches = [(match, path) for path in self._folder.glob("step-*") if (match := _NAME.fullmatch(path.name))]
         return [(int(match[1]), path) for match, path in sorted(matches, key=lambda found: -int(found[0][2]))]
 
+    def kept(self) -> dict[int, Path]:
+        """Those that are kept for good, by step."""
+        matches = ((_KEPT.fullmatch(path.name), path) for path in self._folder.glob("kept-*"))
+        return {int(match[1]): path for match, path in matches if match}
+
+    def keep(self, steps: int, state: dict[str, Any]) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        archive.write(self._folder / f"kept-{steps}.safetensors", state)
+
     def save(self, steps: int, iteration: int, state: dict[str, Any], kept: int) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         archive.write(self._folder / f"step-{steps:010d}-{iteration}.safetensors", state)
@@ -32,7 +42,7 @@ class Checkpoints:
             path.unlink()
         if chunks := list(self._folder.glob("chunks/*.safetensors")):
             with contextlib.suppress(DamagedFile):  # then nothing is known to be unused
-                used = set().union(*map(archive.chunk_names, paths[:kept]))
+                used = set().union(*map(archive.chunk_names, [*paths[:kept], *self.kept().values()]))
                 for chunk in chunks:
                     if chunk.name not in used and entries.is_ours(f"checkpoints/chunks/{chunk.name}"):
                         chunk.unlink()

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _CHECKPOINTS = (
-    r"(step-\d+-\d+|policy-\d+|best)\.safetensors|step-\d+-\d+\.(damaged|unmatched)"
+    r"(step-\d+-\d+|policy-\d+|kept-\d+|best)\.safetensors|step-\d+-\d+\.(damaged|unmatched)"
     r"|chunks/([0-9a-f]{32}|trajectories-\d+)\.safetensors"
 )
 _FILES = (

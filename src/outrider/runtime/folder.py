@@ -13,8 +13,9 @@ import tomli_w
 from outrider.core import files
 from outrider.core.config_files import read_table
 from outrider.core.errors import InputError
-from outrider.core.settings import as_table, flatten, former_values, overlay, restored
+from outrider.core.settings import as_table, flatten, former_values, incidental, overlay, restored
 from outrider.runtime import entries, provenance
+from outrider.runtime.checkpoints import Checkpoints
 from outrider.runtime.locking import claimed
 from outrider.runtime.precision import bf16_settings
 from outrider.runtime.settings import RunConfig, identity
@@ -37,9 +38,34 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.best_policy = self.checkpoints / "best.safetensors"
         self.videos = self.path / "videos"
+        self.source = self.path / "source.zip"
 
     def policy_at(self, steps: int) -> Path:
         return self.checkpoints / f"policy-{steps}.safetensors"
+
+    def checkpoint_file(self, wanted: str, is_whole: bool = False) -> Path:
+        """The file of `last`, `best` or a step. Unless it must be a whole checkpoint, it may hold a policy alone."""
+        is_finished = self.read_record()["status"] == "finished"
+        checkpoints = Checkpoints(self.checkpoints)
+        saved = checkpoints.newest_first()
+        by_step = dict(reversed(saved)) | checkpoints.kept()
+        files = {str(steps): path for steps, path in by_step.items()}
+        if saved:
+            files["last"] = saved[0][1]
+        if not is_whole:
+            files |= {path.stem.removeprefix("policy-"): path for path in self.checkpoints.glob("policy-*.safetensors")}
+            if self.policy.exists() and (is_finished or not saved):
+                files["last"] = self.policy
+            if self.best_policy.exists():
+                files["best"] = self.best_policy
+        if wanted in files:
+            return files[wanted]
+        if wanted == "last":
+            raise InputError(f"{self.path} has saved no {'checkpoint' if is_whole else 'policy'} yet.")
+        if wanted == "best" and not is_whole:
+            raise InputError(f"{self.path} has no best policy, since no validation has run (see eval.every).")
+        known = ", ".join(sorted(files, key=lambda name: (name.isdecimal(), len(name), name)))
+        raise InputError(f"{self.path} has no {'whole ' * is_whole}checkpoint {wanted!r}. It has: {known}.")
 
     def of_rank(self, rank: int) -> "RunFolder":
         """Where a rank other than 0 keeps its checkpoints: it has environments, streams and replay of its own."""
@@ -95,8 +121,6 @@ class RunFolder:
             "resumes": [],
         }
         files.write_json(self.record, record | more)
-        if config.log.source:
-            provenance.write_source(self.path / "source.zip")
         self.write_config(method, config)
 
     def is_created(self) -> bool:
@@ -124,15 +148,19 @@ class RunFolder:
         return overlay(config, {name: value for name, value in chosen_once.items() if asked[name] == "auto"})
 
     def differences(self, method: str, config: RunConfig) -> dict[str, str]:
-        """For each setting in which the stored run differs from this one, the budget aside, a phrase that says how."""
+        """For each setting in which the stored run differs from this one, a phrase that says how.
+
+        The budget does not count, and nor do settings that cannot change a result.
+        """
         if (stored_method := self.read_record()["method"]) != method:
             return {"method": f"method is {stored_method!r} there and {method!r} here"}
         stored = identity(restored(type(config)(), self.read_settings()))
         asked = identity(self.as_begun(config))
+        free = incidental(config)
         return {
             name: f"{name} is {stored[name]!r} there and {value!r} here"
             for name, value in asked.items()
-            if stored[name] != value
+            if stored[name] != value and name not in free
         }
 
     def clear(self) -> None:

@@ -20,6 +20,7 @@ from outrider.core.object_digests import ObjectDigests
 from outrider.core.settings import code_settings, named_files
 from outrider.core.source_digests import is_users, module_files, project_of, short_digest
 from outrider.core.source_digests import named_files as files_named_in
+from outrider.runtime import branching
 from outrider.runtime.settings import RunConfig
 
 Digests = dict[str, dict[str, str]]
@@ -33,17 +34,38 @@ GUESSES: Kinds = (*VARIABLES, "mentioned file ")
 OBJECTS: Kinds = (*VARIABLES, "code of ")
 
 
+of_shipped_objects: dict[str, dict[str, str]] = {}
+"""By name, for objects that another process has handed over: what they were there. Pickling changes their digests."""
+
+
 def digests(method: str, config: RunConfig) -> Digests:
     """Of what can be found from here. Nothing is imported, and what is missing is left for the run to report."""
     code = {"method": method} | code_settings(config)
-    found = {setting: dict(_of_code(name)) for setting, name in code.items() if name}
+    found = {setting: dict(of_code(name)) for setting, name in code.items() if name}
     for setting, name in named_files(config):
         is_guess = "kwargs" in setting
         path = locate(name)
-        with suppress(OSError, ValueError):
+        with suppress(OSError, ValueError, InputError):
+            if setting == "init.path":  # of a parent that goes on training, only the chosen checkpoint counts
+                path = branching.parent_file(config.init)
             if path.is_file() or (path.is_dir() and not is_guess):
                 found.setdefault(setting, {})[f"{'mentioned ' * is_guess}file {name}"] = digest_of(path)
     return {setting: labelled for setting, labelled in found.items() if labelled}
+
+
+def code_files(method: str, config: RunConfig) -> list[Path]:
+    """The user's modules that the settings lead to, and the files that those mention."""
+    found: list[Path] = []
+    for name in filter(imports.names_code, [method, *code_settings(config).values()]):
+        if name in imports.handed_over:
+            file = getattr(sys.modules.get(name.partition(":")[0]), "__file__", None)
+            files = [Path(file)] if file and is_users(file) else []
+        else:
+            files = _source_files(name.rpartition(":")[0])
+        if files:
+            project = project_of(files)
+            found += [*project.modules, *project.named_files.values()]
+    return found
 
 
 def changes(before: Digests, now: Digests, kinds: Kinds = ("",)) -> list[str]:
@@ -108,8 +130,11 @@ def _differing(before: Digests, now: Digests, kinds: Kinds) -> Iterator[tuple[st
                 yield setting, label
 
 
-def _of_code(name: str) -> Iterator[tuple[str, str]]:
-    if name in imports.handed_over:
+def of_code(name: str) -> Iterator[tuple[str, str]]:
+    """Each label with its digest."""
+    if name in of_shipped_objects:
+        yield from of_shipped_objects[name].items()
+    elif name in imports.handed_over:
         yield from _of_object(imports.handed_over[name])
         module = sys.modules.get(name.partition(":")[0])
         file = getattr(module, "__file__", None)

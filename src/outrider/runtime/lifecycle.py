@@ -6,9 +6,11 @@ from typing import Any
 
 from outrider.core import files, notes
 from outrider.core.errors import ChangedInputs, InputError, Interrupted
-from outrider.runtime import inputs
+from outrider.core.settings import incidental, restored
+from outrider.runtime import branching, inputs
 from outrider.runtime.folder import RunFolder
 from outrider.runtime.settings import RunConfig
+from outrider.runtime.source_archive import write_source
 
 _SHOWN = 8
 
@@ -59,6 +61,7 @@ class Lifecycle:
         """The result, if there is one. Otherwise the folder is ours while `ownership` lasts, and notes a failure."""
         folder = self.folder
         if result := self.stored_result():  # before the lock, so that it works on a read-only folder
+            self._note_late_changes()
             return result
         ownership.enter_context(folder.locked())
         if result := self.stored_result():
@@ -75,6 +78,10 @@ class Lifecycle:
             self.folder.create(self._method, config, device, ranks, inputs=self._digests)
         elif not self.folder.is_finished():
             self._mark_running(config)
+        if (config.log.source or config.log.source_files) and not self.folder.source.exists():
+            write_source(self.folder.source, self._method, config)
+        if config.init.path and not self.folder.holds_work():
+            branching.inherit_stages(config.init, self._method, self.folder)
 
     def reopen(self, config: RunConfig) -> None:
         """The run can go on, so the result of a smaller budget, or of other inputs, no longer stands."""
@@ -114,6 +121,12 @@ class Lifecycle:
         files.write_json(self.folder.result, result)
         self.folder.update_record(status="finished", reached=reached)
         return result
+
+    def _note_late_changes(self) -> None:
+        stored = incidental(restored(type(self._config)(), self.folder.read_settings()))
+        if changed := [name for name, value in incidental(self._config).items() if stored[name] != value]:
+            remedy = " For a video, use `outrider eval --video`." if "eval.videos" in changed else ""
+            notes.note(f"{self.folder.path} has finished, so changing {', '.join(changed)} has no effect.{remedy}")
 
     def _make_room(self, ranks: int) -> None:
         folder = self.folder

@@ -19,7 +19,8 @@ class Logs:
         for name, path in paths.items():
             path.parent.mkdir(exist_ok=True)
             file = self._files[name] = path.open("ab")
-            file.truncate(min(sizes.get(name, 0), path.stat().st_size))
+            if name in sizes or not sizes:  # otherwise it was off at the checkpoint, and holds only earlier rows
+                file.truncate(min(sizes.get(name, 0), path.stat().st_size))
             file.seek(0, os.SEEK_END)
         if tensorboard and not self._files["events"].tell():
             self._write_event(file_version="brain.Event:2")

@@ -1,8 +1,13 @@
-"""What the user sees while a run trains: a bar on a terminal, plain lines in a pipe."""
+"""What the user sees while a run trains: a bar on a terminal or in a notebook, plain lines in a pipe."""
 
 import contextlib
+import html
+import importlib
+import math
 import sys
+import time
 from datetime import timedelta
+from typing import Any
 
 from outrider.runtime.logs import Row
 
@@ -70,5 +75,36 @@ class ProgressBar(SilentDisplay):
             self._progress.stop()
 
 
+class NotebookBar(SilentDisplay):
+    """One output of the cell, which is replaced as the run goes on. It needs no widgets."""
+
+    say = LineDisplay.say
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+        self._shown_at = -math.inf
+
+    def update(self, done: int, budget: int, speed: float, row: Row) -> None:
+        self.show(min(done / budget, 1), status(done, budget, speed, row))
+
+    def show(self, share: float, text: str) -> None:
+        if share < 1 and time.monotonic() - self._shown_at < 0.5:
+            return
+        self._shown_at = time.monotonic()
+        bar = f'<progress value="{share:.3f}"></progress> <code>{html.escape(text)}</code>'
+        content = {"text/html": bar, "text/plain": text}
+        if self._handle:
+            self._handle.update(content, raw=True)
+        else:
+            self._handle = importlib.import_module("IPython.display").display(content, raw=True, display_id=True)
+
+
+def is_in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return hasattr(ipython and ipython.get_ipython(), "kernel")
+
+
 def display(quiet: bool) -> SilentDisplay:
+    if is_in_notebook() and not quiet:
+        return NotebookBar()
     return SilentDisplay() if quiet else ProgressBar() if sys.stdout.isatty() else LineDisplay()

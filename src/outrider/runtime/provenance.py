@@ -5,15 +5,9 @@ import functools
 import importlib.metadata
 import platform
 import subprocess
-import zipfile
-from pathlib import Path
 from typing import Any
 
-from outrider.core.errors import InputError
-from outrider.core.files import replacing
-
 _PACKAGES = ("outrider", "torch", "numpy", "numba", "gymnasium", "ale-py", "envpool", "minigrid", "mujoco")
-_MAX_SOURCE_BYTES = 5 << 20  # larger tracked files are data
 
 
 @functools.cache  # a later upgrade does not change what this process has imported
@@ -35,26 +29,13 @@ def changes(record: dict[str, Any], device: str) -> list[str]:
 
 def git_state() -> dict[str, Any] | None:
     """The commit of the checkout that the command was run in, if it was run in one."""
-    commit = _git("rev-parse", "HEAD")
+    commit = git("rev-parse", "HEAD")
     if commit is None:
         return None
-    return {"commit": commit.decode().strip(), "dirty": bool(_git("status", "--porcelain", "--untracked-files=no"))}
+    return {"commit": commit.decode().strip(), "dirty": bool(git("status", "--porcelain", "--untracked-files=no"))}
 
 
-def write_source(path: Path) -> None:
-    top = _git("rev-parse", "--show-toplevel")
-    if top is None:
-        raise InputError("log.source needs the command to be run inside a git checkout.")
-    root = Path(top.decode().strip())
-    with replacing(path) as aside, zipfile.ZipFile(aside, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as zipped:
-        for name in (_git("-C", str(root), "ls-files", "-z") or b"").decode(errors="replace").split("\0"):
-            file = root / name
-            if file.is_file() and not file.is_symlink() and file.stat().st_size <= _MAX_SOURCE_BYTES:
-                zipped.write(file, f"source/{name}")
-        zipped.writestr("uncommitted.diff", _git("diff", "--no-ext-diff", "HEAD") or b"")
-
-
-def _git(*arguments: str) -> bytes | None:
+def git(*arguments: str) -> bytes | None:
     try:
         command = ["git", "--no-optional-locks", *arguments]
         return subprocess.run(command, capture_output=True, check=True, timeout=30).stdout

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from outrider.core.imports import names_code
 from outrider.core.protocols import Compiler, Stateful, plain
 from outrider.ops.schedules import crossed
 from outrider.runtime import (
+    branching,
     caller,
     compiling,
     inputs,
@@ -35,12 +36,14 @@ from outrider.runtime.forecast import Forecast
 from outrider.runtime.journal import Journal
 from outrider.runtime.lifecycle import Lifecycle
 from outrider.runtime.meter import Meter
-from outrider.runtime.settings import RunConfig
+from outrider.runtime.settings import InitSettings, RunConfig
 
 Config = TypeVar("Config", bound=RunConfig)
 Resource = TypeVar("Resource")
 Result = dict[str, Any]
 Unit = Literal["env_steps", "updates"]
+OnRow = Callable[[dict[str, Any]], object]
+"""Sees each row of metrics, and stops the run by returning True."""
 
 
 class Run:
@@ -54,6 +57,7 @@ class Run:
         resources: ExitStack,
         quiet: bool,
         lifecycle: Lifecycle | None = None,
+        on_row: OnRow | None = None,
     ) -> None:
         self.method = method
         self.config = config
@@ -71,6 +75,9 @@ class Run:
         """`with run.timer("learning"):` adds to the run's breakdown of time."""
         self._resources = resources
         self._quiet = quiet
+        self._on_row = on_row
+        self.is_stopped = False
+        """Whether the caller's `on_row` has ended it before its budget."""
         self._journal = Journal(resources, quiet or not self.is_writer)
         self._listener = resources.enter_context(notes.listening(self.say))
         self._training_resources = resources.enter_context(ExitStack())
@@ -215,11 +222,11 @@ class Run:
         if ranks.world_size() > 1 and not self._is_data_parallel:
             raise InputError(f"{self.method} cannot share a run between ranks. Start it without torchrun.")
         self.unit = unit
-        self._restore()
+        self._restore(budget)
         saved_at = started_at = time.monotonic()
         started_from = self.steps
         forecast = Forecast(started_at, self.steps + uncounted())
-        while (before := self.steps) < budget and not until():
+        while (before := self.steps) < budget and not (until() or self.is_stopped):
             yield self.iteration
             self.iteration += 1
             if self.steps == started_from:  # a warm-up must not lower the speed shown
@@ -234,13 +241,17 @@ class Run:
                 with self.timer("logging"):
                     self._report(budget, speed)
             self._journal.display.update(self.steps, budget, speed, self._meter.latest)
-            if done or wants_save or must_stop:
+            if crossed(self.config.checkpoint.keep_every, before, self.steps):
+                with self.timer("saving"):
+                    self._checkpoints.keep(self.steps, self._state())
+            if done or wants_save or must_stop or self.is_stopped:
                 self._save()
                 saved_at = time.monotonic()
             if must_stop:
                 cause = signals.received() or "a signal to another rank"
                 raise Interrupted(f"Stopped by {cause} and saved at step {self.steps:,}.", signals.REPEAT)
         self._journal.display.close()
+        self.is_stopped &= self.steps < budget and not until()
 
     def stage(self, name: str, config: Config, work: Callable[[Config, "Run"], Result]) -> tuple[Result, Path]:
         """A child run in stages/NAME. Finished with the same settings, it is skipped; with others, redone.
@@ -250,7 +261,7 @@ class Run:
         added to this run's result.
         """
         folder = RunFolder(self._home.path / "stages" / name)
-        config = replace(config, changed_inputs=self.config.changed_inputs)
+        config = replace(config, init=InitSettings(), changed_inputs=self.config.changed_inputs)
         as_begun = replace(config, compile="auto", cuda_graphs=False)  # a stage keeps its first choice
         if self.is_writer and folder.is_created() and folder.differences(name, as_begun):
             folder.clear()
@@ -259,7 +270,8 @@ class Run:
         elif self.config.compile is False:
             config = replace(as_begun, compile=False)
         before = {kind: self._meter.seconds(kind) for kind in self._seconds_in_stages}
-        result = _execute(Lifecycle(folder, name, config, digests={}), name, config, work, self._quiet)
+        on_row = self._on_row and partial(_on_row_of_stage, self._on_row, name)
+        result = _execute(Lifecycle(folder, name, config, digests={}), name, config, work, self._quiet, on_row)
         for kind, seconds in before.items():
             self._seconds_in_stages[kind] += self._meter.seconds(kind) - seconds
         self._stage_totals.update({key: result[key] for key in (*self._meter.counts, "cpu_seconds", "wall_seconds")})
@@ -311,24 +323,30 @@ class Run:
         row = parallel.pooled(self._meter.take_row()) | {"time/steps_per_second": round(speed, 1)}
         self._row_wanted = False
         self._journal.write_row(self.steps, row, f"{self.unit} {progress.status(self.steps, budget, speed, row)}")
+        if self._on_row:
+            with process.isolated(0, self.device):  # whatever it draws at random must not change the run
+                wants_stop = self._on_row(dict(row))
+            self.is_stopped = any(ranks.exchange(_is_true(wants_stop)))
+
+    def _state(self) -> dict[str, Any]:
+        ours = {
+            "iteration": self.iteration,
+            "meter": self._meter.state_dict(),
+            "seconds_in_stages": self._seconds_in_stages,
+            "logs": self._journal.synced_sizes(),
+            "streams": {purpose: rng.bit_generator.state for purpose, rng in self._streams.items()},
+            "generators": self._generators.state_dict(),
+        }
+        return {"run": ours, "parts": {name: part.state_dict() for name, part in self._parts.items()}}
 
     def _save(self, kept: int = 2) -> None:
         with self.timer("saving"):
-            ours = {
-                "iteration": self.iteration,
-                "meter": self._meter.state_dict(),
-                "seconds_in_stages": self._seconds_in_stages,
-                "logs": self._journal.synced_sizes(),
-                "streams": {purpose: rng.bit_generator.state for purpose, rng in self._streams.items()},
-                "generators": self._generators.state_dict(),
-            }
-            parts = {name: part.state_dict() for name, part in self._parts.items()}
-            self._checkpoints.save(self.steps, self.iteration, {"run": ours, "parts": parts}, kept)
+            self._checkpoints.save(self.steps, self.iteration, self._state(), kept)
             if self.is_writer and not self._has_saved:
                 self._lifecycle.forget_outputs()
             self._has_saved = True
 
-    def _restore(self) -> None:
+    def _restore(self, budget: int) -> None:
         remarks: list[str] = []
         state = parallel.common_state(self._checkpoints, remarks.append)
         if not state:
@@ -336,6 +354,9 @@ class Run:
         if not state and ranks.world_size() > 1:
             parallel.start_alike([part.state_dict() for part in self._parts.values()])
             self._generators.seed(seeds.derive(self._seed, "sampling"))
+        is_branching = not state and bool(self.config.init.path)
+        if is_branching:
+            self._branch(budget)
         reasons = ranks.exchange(self._load(state) if state else [])
         remarks = [note for of_rank in ranks.exchange(remarks) for note in of_rank]
         if self.is_writer:
@@ -345,6 +366,39 @@ class Run:
             self._lifecycle.reopen(self.config)
             self._announce(remarks, list(dict.fromkeys(self._inexact)))
             self._is_announced = True
+        if is_branching:
+            for part in self._parts.values():
+                getattr(part, "after_branching", lambda: None)()
+            self._report(budget, 0.0)
+            self._save()  # from here on the run no longer needs its parent
+
+    def _branch(self, budget: int) -> None:
+        """The part that has a method `inherit` says which of the parent's parts fit, and in what form."""
+        init = self.config.init
+        if init.state == "all" and ranks.world_size() > 1:
+            raise InputError("Under torchrun, a run can start only from a policy. Leave out --init.state all.")
+        heirs: list[Any] = [part for part in self._parts.values() if hasattr(part, "inherit")]
+        if not heirs:
+            raise InputError(f"{self.method} has no Evaluator, so it cannot start from {init.path}.")
+        state = branching.read_parent(init, self.folder)
+        seed = state["parts"]["policy"]["settings"]["seed"]
+        if self.is_writer:
+            self.folder.update_record(parent=branching.origin(init, state))
+        for name, saved in heirs[0].inherit(state["parts"]).items():
+            try:
+                with suppress(InexactResume):  # an environment then starts new episodes
+                    if name in self._parts:
+                        self._parts[name].load_state_dict(saved)
+            except (KeyError, IndexError, ValueError, RuntimeError) as error:
+                raise InputError(
+                    f"The {name} of {init.path} does not fit this run ({error}). Leave out --init.state all."
+                ) from error
+        if "run" in state:
+            self._load_counts(state["run"])
+            if seed == self.config.seed:
+                self._load_generators(state["run"])
+            if self.steps >= budget:
+                raise InputError(f"That checkpoint is from step {self.steps:,}, and the count goes on. Raise --steps.")
 
     def _announce(self, remarks: list[str], inexact: list[str]) -> None:
         for note in remarks:
@@ -375,41 +429,72 @@ class Run:
                 if self.config.changed_inputs != "continue":
                     raise
                 inexact.append(f"the {name} has changed")
-        ours = state["run"]
+        self._load_counts(state["run"])
+        self._load_generators(state["run"])
+        return inexact
+
+    def _load_counts(self, ours: dict[str, Any]) -> None:
         self.iteration = ours["iteration"]
         self._meter.load_state_dict(ours["meter"])
         for kind, seconds in ours["seconds_in_stages"].items():
             self._seconds_in_stages[kind] += seconds
+
+    def _load_generators(self, ours: dict[str, Any]) -> None:
         self._generators.load_state_dict(ours["generators"])
         for purpose, stream in ours["streams"].items():
             self.rng(purpose).bit_generator.state = stream
-        return inexact
+
+
+def _is_true(answer: object) -> bool:
+    """A function that happens to return a figure or a plot has not asked to stop."""
+    return isinstance(answer, bool | np.bool_) and bool(answer)
+
+
+def _on_row_of_stage(on_row: OnRow, stage: str, row: dict[str, Any]) -> None:
+    """A pipeline that stops within a stage has no policy to test."""
+    if _is_true(on_row({"stage": stage} | row)):
+        raise Interrupted(f"Stopped by on_row in the stage {stage}.", "Repeat the call to go on.")
 
 
 def execute(
-    path: str | Path, method: str, config: Config, work: Callable[[Config, Run], Result], quiet: bool = False
+    path: str | Path,
+    method: str,
+    config: Config,
+    work: Callable[[Config, Run], Result],
+    quiet: bool = False,
+    on_row: OnRow | None = None,
 ) -> Result:
     """Start `work` in a folder, or continue it there, or return the result that it has already reached."""
     folder = RunFolder(path)
     with signals.deferred(), caller.undisturbed():
         parallel.join()
         method, config = relocation.as_stored(folder, method, config)
-        return _execute(Lifecycle(folder, method, config, inputs.digests(method, config)), method, config, work, quiet)
+        lifecycle = Lifecycle(folder, method, config, inputs.digests(method, config))
+        return _execute(lifecycle, method, config, work, quiet, on_row)
 
 
 def _execute(
-    lifecycle: Lifecycle, method: str, config: Config, work: Callable[[Config, Run], Result], quiet: bool
+    lifecycle: Lifecycle,
+    method: str,
+    config: Config,
+    work: Callable[[Config, Run], Result],
+    quiet: bool,
+    on_row: OnRow | None,
 ) -> Result:
     with ExitStack() as ownership, ExitStack() as resources:
         if result := parallel.from_rank_zero(lambda: lifecycle.claim(ranks.world_size(), ownership)):
             return result
         config = lifecycle.folder.as_begun(config)
         config = precision.resolved(config, process.choose_device(parallel.own_device(config.device)))
-        run = Run(lifecycle.folder, method, config, resources, quiet, lifecycle)
+        run = Run(lifecycle.folder, method, config, resources, quiet, lifecycle, on_row)
         parallel.from_rank_zero(lambda: lifecycle.begin(config, str(run.device), ranks.world_size()))
         with ram.explaining_exhaustion():
             sizes.check(config)
             outcome = work(config, run)
         resources.close()
         result = {"method": method, "seed": config.seed, **run.totals(), **run.warnings(), **outcome}
-        return parallel.from_rank_zero(lambda: lifecycle.finish(run.config, result, max(run.steps, config.steps)))
+        reached = run.steps if run.is_stopped else max(run.steps, config.steps)
+        if run.is_stopped:
+            warning = f"on_row stopped this run at step {run.steps:,} of {config.steps:,}."
+            result["warnings"] = [*result.get("warnings", []), warning]
+        return parallel.from_rank_zero(lambda: lifecycle.finish(run.config, result, reached))

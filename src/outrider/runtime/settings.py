@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from outrider.core.errors import InputError
@@ -12,18 +12,37 @@ from outrider.core.settings import flatten, group, setting
 
 @dataclass(frozen=True)
 class LogSettings:
-    every: int = setting(10_000, "steps between rows of metrics", least=1)
-    tensorboard: bool = setting(True, "write TensorBoard events too")
-    wandb: str = setting("", "Weights & Biases project to log to; empty for none")
-    wandb_mode: Literal["online", "offline"] = setting("online", "offline keeps its files in the run folder")
-    source: bool = setting(False, "keep the caller's tracked files and uncommitted diff as source.zip")
+    every: int = setting(10_000, "steps between rows of metrics", least=1, incidental=True)
+    tensorboard: bool = setting(True, "write TensorBoard events too", incidental=True)
+    wandb: str = setting("", "Weights & Biases project to log to; empty for none", incidental=True)
+    wandb_mode: Literal["online", "offline"] = setting(
+        "online", "offline keeps its files in the run folder", incidental=True
+    )
+    source: bool = setting(False, "keep your code, and in git any uncommitted diff, as source.zip", incidental=True)
     info: tuple[str, ...] = setting((), "entries of the environment's info whose last value, mean and sum are kept")
+    source_files: tuple[str, ...] = setting(
+        (), "further files, folders or patterns for source.zip; naming any turns it on", incidental=True
+    )
 
 
 @dataclass(frozen=True)
 class CheckpointSettings:
-    seconds: float = setting(30.0, "wall-clock seconds between checkpoints; 0 saves after every iteration", least=0)
-    policy_every: int = setting(0, "also keep a policy every this many steps; 0 for never", least=0)
+    seconds: float = setting(
+        30.0, "wall-clock seconds between checkpoints; 0 saves after every iteration", least=0, incidental=True
+    )
+    policy_every: int = setting(0, "also keep a policy every this many steps; 0 for never", least=0, incidental=True)
+    keep_every: int = setting(
+        0, "also keep a whole checkpoint every this many steps, to branch from; 0 for never", least=0, incidental=True
+    )
+
+
+@dataclass(frozen=True)
+class InitSettings:
+    path: str = setting("", "start from this run, or policy file, in place of random weights", file=True)
+    checkpoint: str = setting("last", "which of that run's: last, best or a step")
+    state: Literal["policy", "all"] = setting(
+        "policy", "take its policy alone, or also its optimiser, replay and count of steps"
+    )
 
 
 @dataclass(frozen=True)
@@ -46,6 +65,7 @@ class RunConfig:
         False, "on a GPU, use only algorithms that repeat their bits, so that a resume is exact", kw_only=True
     )
     tf32: bool = setting(False, "on CUDA, float32 products round their inputs to 10 bits, and are faster", kw_only=True)
+    init: InitSettings = field(default_factory=InitSettings, kw_only=True, metadata={"help": "branching from a run"})
     changed_inputs: Literal["refuse", "restart", "continue"] = setting(
         "refuse",
         "if your code or files have changed since the run began: restart keeps the old run in earlier/",
@@ -62,7 +82,8 @@ class RunConfig:
     def ignored_settings(self) -> dict[str, str]:
         """The settings, or whole groups, that do nothing in this run, each with the reason."""
         switches = [name for name, value in flatten(self).items() if name.endswith(".kind") and value == "none"]
-        return {name.removesuffix(".kind"): f"{name} is none" for name in switches}
+        ignored = {name.removesuffix(".kind"): f"{name} is none" for name in switches}
+        return ignored if self.init.path else ignored | {"init": "init.path is empty"}
 
 
 def identity(config: RunConfig) -> dict[str, Any]:

@@ -26,6 +26,7 @@ class WandbLog:
             self._run = wandb.init(
                 project=config.log.wandb,
                 name=folder.path.resolve().name,
+                group=os.environ.get("WANDB_RUN_GROUP"),  # a study's worker sets it, after wandb may have read it
                 id=run_id,
                 dir=folder.path,
                 mode=config.log.wandb_mode,

@@ -35,6 +35,7 @@ class LiveTable:
         self._share_before = self._share(members)
         self._lines = progress.SilentDisplay() if quiet else progress.LineDisplay()
         self._live = Live(auto_refresh=False, transient=True) if sys.stdout.isatty() and not quiet else None
+        self._bar = progress.NotebookBar() if progress.is_in_notebook() and not quiet else None
 
     def say(self, member: Member, text: str) -> None:
         line = f"{member.arm} on {member.task}, seed {member.seed}: {text}"
@@ -48,7 +49,7 @@ class LiveTable:
         self._rows[member] = _last_row(self._study.run(member).metrics)
         if failure is not None:
             self.say(member, f"failed. {failure}")
-        elif not self._live:
+        elif not (self._live or self._bar):
             self.say(member, f"finished ({self._count('finished')} of {len(self._members)})")
 
     def refresh(self) -> None:
@@ -60,6 +61,8 @@ class LiveTable:
         if self._live:
             self._live.start()
             self._live.update(self.table(self._live.console.height - 6), refresh=True)
+        elif self._bar:
+            self._bar.show(self._share(self._members), self._summary())
         elif time.monotonic() - self._printed >= _LINE_SECONDS:
             self._printed = time.monotonic()
             self._lines.say(self._summary())

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from outrider.core.errors import InputError, suggest
+from outrider.core.imports import name_of
 from outrider.core.settings import overlay, setting
 
 MAX_RUNS = 10_000
 Table = dict[str, Any]
 
 _PLURALS = {"method": "methods", "preset": "presets", "env": "envs", "tasks": "envs", "environments": "envs"}
-_PARTS = ("methods", "presets", "envs", "seeds", "steps", "settings", "grid", "references")
+_PARTS = ("methods", "presets", "envs", "seeds", "steps", "settings", "grid", "references", "outside")
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Design:
     options: Options = field(default_factory=Options)
     overrides: Table = field(default_factory=dict)
     """Settings from the command line, which come after all others."""
+    outside: list[Path] = field(default_factory=list)
+    """Tables of other people's scores."""
 
     def __post_init__(self) -> None:
         points = sum(math.prod(map(len, (self.grid | arm.grid).values())) for arm in self.arms)
@@ -72,13 +75,13 @@ class Design:
 
 
 def read_design(table: Mapping[str, Any], home: Path) -> Design:
-    """`home` is the folder in which the files that it names as `config` are looked for."""
+    """`home` is the folder in which the files that it names as `config` or `outside` are looked for."""
     parts: Table = {}
     known = [*_PARTS, *vars(Options())]
     for spelled, value in table.items():
         key = _PLURALS.get(key := str(spelled).strip().lower(), key)
         if key not in known:
-            hint = suggest(key, known)
+            hint = "For ranges, use `outrider search`." if key == "ranges" else suggest(key, known)
             raise InputError(f"A study has no entry {spelled!r}. {hint} The runs' settings go under `settings`.")
         if key in parts:
             raise InputError(f"{key} is given twice, once as {spelled!r}.")
@@ -95,6 +98,7 @@ def read_design(table: Mapping[str, Any], home: Path) -> Design:
         grid=_grid(parts.get("grid")),
         references=_references(parts.get("references")),
         options=overlay(Options(), {key: value for key, value in parts.items() if key not in _PARTS}),
+        outside=_files(parts.get("outside", []), home),
     )
 
 
@@ -126,14 +130,30 @@ def _named(value: Any, part: str, main: str) -> list[tuple[str, Table]]:
         entries = [(None, entry) for entry in (value if isinstance(value, list) else [value])]
     named: dict[str, Table] = {}
     for key, entry in entries:
-        table = {main: entry} if isinstance(entry, str) else _table(entry, f"Each of {part}")
-        name = table.pop("name", table.get(main) if key is None else key)
+        table = {main: entry} if isinstance(entry, str) or _is_code(entry) else _table(entry, f"Each of {part}")
+        own_name = table.get(main)
+        if _is_code(own_name):
+            table[main] = name_of(own_name)
+            own_name = table[main].partition(":")[2].rpartition(".")[2]
+        name = table.pop("name", own_name if key is None else key)
         if not isinstance(name, str | int | float) or not str(name).strip():
             raise InputError(f"Each of {part} needs a name.")
         if (name := str(name).strip()) in named:
             raise InputError(f"{part} has {name!r} twice. Give each a name of its own.")
         named[name] = table
     return list(named.items())
+
+
+def _is_code(entry: Any) -> bool:
+    """From Python, an environment may be a function or a class, and a method an `outrider.Method`."""
+    return callable(entry) or hasattr(entry, "make_policy")
+
+
+def _files(value: Any, home: Path) -> list[Path]:
+    names = value if isinstance(value, list) else [value]
+    if not all(isinstance(name, str | Path) for name in names):
+        raise InputError('outside must name CSV files, as in outside = ["scores.csv"].')
+    return [home / Path(name).expanduser() for name in names]
 
 
 def _arm(name: str, table: Table, home: Path) -> Arm:

@@ -34,17 +34,34 @@ class TaskNotes:
 
 
 @dataclass(frozen=True)
+class OutsideRun:
+    """A run of another library, known only by its scores. The last is its final one."""
+
+    arm: str
+    task: str
+    seed: int | str
+    scores: list[float]
+    steps: list[float]
+    """One for each score, or none."""
+    file: str
+
+
+@dataclass(frozen=True)
 class Manifest:
     options: Options
     tasks: dict[str, TaskNotes]
     runs: list[Member]
     failures: dict[str, str] = field(default_factory=dict)
     """By folder. A run that was refused, or whose process died, cannot say so itself."""
+    grids: dict[str, str] = field(default_factory=dict)
+    """For each arm that is a point of a grid, the method whose grid it is."""
+    outside: list[OutsideRun] = field(default_factory=list)
 
 
 class StudyFolder:
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, name: str = "") -> None:
         self.path = Path(path).expanduser()
+        self.name = name or self.path.resolve().name
         self.manifest = self.path / "study.json"
         self.lock = self.path / ".lock"
         self.runs = self.path / "runs"
@@ -65,11 +82,15 @@ class StudyFolder:
         try:
             tasks = {name: TaskNotes(**notes) for name, notes in stored["tasks"].items()}
             runs = [Member(**member) for member in stored["runs"]]
-            return Manifest(Options(**stored["options"]), tasks, runs, dict(stored["failures"]))
+            outside = [OutsideRun(**run) for run in stored.get("outside", [])]
+            grids = dict(stored.get("grids", {}))
+            return Manifest(Options(**stored["options"]), tasks, runs, dict(stored["failures"]), grids, outside)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise DamagedFile(f"{self.manifest} is damaged ({error}). Repeat the study to write it again.") from error
 
     def locked(self) -> AbstractContextManager[None]:
+        if (self.path / "search.json").exists() and self.lock.exists() and not self.manifest.exists():
+            raise InputError(f"{self.path} holds a search. Choose another --out.")
         return claimed(self.manifest, "study", self._check_ours)
 
     def _check_ours(self) -> None:

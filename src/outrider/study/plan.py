@@ -21,12 +21,15 @@ RUN_ENTRIES = ("seed", "env_steps", "frames", "updates", "cpu_seconds", "wall_se
 class PlannedRun:
     member: Member
     config: TrainConfig
+    grid: str = ""
+    """The method among whose grid of settings this is one point, if it is."""
 
 
 def plan(design: Design) -> tuple[list[PlannedRun], dict[str, TaskNotes]]:
     """Seed by seed, so that a study which is cut short has compared everything at least once."""
     cells = []
     notes = {}
+    grids = {}
     for task, arm in itertools.product(design.tasks, design.arms):
         grid = design.grid | arm.grid
         for values in itertools.product(*grid.values()):
@@ -36,6 +39,7 @@ def plan(design: Design) -> tuple[list[PlannedRun], dict[str, TaskNotes]]:
             arm_name = _label(arm.name, {name: value for name, value in point.items() if name not in of_task})
             task_name = _label(task.name or config.env.id or getattr(config, "dataset", "") or "dataset", of_task)
             cells.append((arm_name, task_name, arm.method, config))
+            grids[arm_name] = arm.name if arm_name != arm.name else ""
             notes[task_name] = TaskNotes(design.references | task.references, task.range)
     _refuse_twins(cells)
     # A folder's name leaves the budget out, so that it may grow; only runs that differ in nothing else need it.
@@ -45,7 +49,8 @@ def plan(design: Design) -> tuple[list[PlannedRun], dict[str, TaskNotes]]:
         budget = f"-{config.steps}steps" if budgets[default_folder(method, config)] > 1 else ""
         config = replace(config, seed=seed)
         folder = default_folder(method, config).name + budget
-        runs.append(PlannedRun(Member(folder, arm_name, task_name, method, seed, config.steps), config))
+        member = Member(folder, arm_name, task_name, method, seed, config.steps)
+        runs.append(PlannedRun(member, config, grids[arm_name]))
     return runs, notes
 
 

@@ -31,9 +31,14 @@ class Job:
     directory: str
     """The study's working folder, from which the user's files are found."""
     command: list[str]
-    gap: bool
-    dry_run: bool
+    splits: list[str]
+    """Those on which the final policy is scored besides its own."""
+    dry_run: bool = False
     """Only set the run up, to find out whether its settings can be used."""
+    group: str = ""
+    """The study's name, for Weights & Biases."""
+    objects: str = ""
+    """The functions and classes that the settings name, as `shipping.packed` gives them."""
 
 
 class Outcome(NamedTuple):

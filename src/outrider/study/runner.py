@@ -1,9 +1,7 @@
 """Running a study from its file to its report."""
 
-import os
-import sys
-from collections.abc import Collection, Mapping
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,20 +10,22 @@ from outrider.api import default_folder
 from outrider.config import TrainConfig
 from outrider.core.config_files import read_table
 from outrider.core.errors import ChangedInputs, InputError
-from outrider.core.settings import as_table, overlay, per_process
-from outrider.runtime import caller, inputs, parallel, progress, signals
+from outrider.core.settings import as_table, per_process
+from outrider.runtime import caller, inputs, progress
 from outrider.runtime.checkpoints import Checkpoints
 from outrider.runtime.lifecycle import Lifecycle
 from outrider.study import schedule
 from outrider.study.board import LiveTable
 from outrider.study.design import Arm, Design, read_design, read_seeds
 from outrider.study.folder import Manifest, Member, StudyFolder
+from outrider.study.jobs import Placement, dry_run, job_of, open_pool
+from outrider.study.outside import read_outside
 from outrider.study.plan import PlannedRun, check_score, plan
-from outrider.study.pool import Job, LocalPool, Pool
+from outrider.study.pool import Pool
 from outrider.study.report.records import read_record
 from outrider.study.report.summary import unknown_score
-from outrider.study.report.write import write_study_files
-from outrider.study.worker import lacks_training_score
+from outrider.study.report.write import Reported, write_study_files
+from outrider.study.worker import missing_scores
 
 
 @caller.undisturbed()
@@ -42,11 +42,11 @@ def run_study(
     """Train what a study still lacks, write its report, and return what `report` returns, with `folder` added.
 
     `study` is a file or the table that one would hold. `changes` replace its entries, such as `seeds=10`,
-    and `settings` are set in every run.
+    and `settings` are set in every run. In a table, an environment may be a function or a class.
     """
     design, name = _load_design(study, changes)
     design = replace(design, overrides=dict(settings or {}))
-    return _run_design(design, Path("runs") / name if out is None else Path(out), ray, workers, quiet)
+    return run_design(design, StudyFolder(Path("runs") / name if out is None else out), Placement(ray, workers), quiet)
 
 
 def run_trials(
@@ -56,56 +56,64 @@ def run_trials(
     seeds = [config.seed + offset for offset in read_seeds(trials, "--trials")]
     settings = {name: value for name, value in as_table(config).items() if name != "seed"} | per_process(config)
     folder = out or f"{str(default_folder(method, config)).rpartition('-')[0]}-trials"
-    return _run_design(Design([Arm(method, method)], seeds, settings=settings), Path(folder), ray, workers, quiet=False)
+    design = Design([Arm(method, method)], seeds, settings=settings)
+    return run_design(design, StudyFolder(folder), Placement(ray, workers), quiet=False)
 
 
 def _load_design(study: str | Path | Mapping[str, Any], changes: Mapping[str, Any]) -> tuple[Design, str]:
     """With the name that its folder has unless it is given another."""
-    if isinstance(study, Mapping):
-        return read_design({**study, **changes}, Path()), "study"
-    path = Path(study).expanduser()
-    table = read_table(path)
+    with design_table(study, changes, "study") as (table, home, name):
+        return read_design(table, home), name
+
+
+@contextmanager
+def design_table(
+    source: str | Path | Mapping[str, Any], changes: Mapping[str, Any], usual_name: str
+) -> Iterator[tuple[dict[str, Any], Path, str]]:
+    """A file's table or the one given, the folder of the files that it names, and its name. Errors name the file."""
+    if isinstance(source, Mapping):
+        yield {**source, **changes}, Path(), usual_name
+        return
+    path = Path(source).expanduser()
+    table = read_table(path) | dict(changes)
+    has_title = any(str(key).strip().lower() == "title" and value for key, value in table.items())
     try:
-        design = read_design(table | dict(changes), path.parent)
+        yield table if has_title else table | {"title": path.stem}, path.parent, path.stem
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return replace(design, options=overlay(design.options, {"title": design.options.title or path.stem})), path.stem
 
 
-def _run_design(design: Design, out: Path, ray: str | None, workers: int | None, quiet: bool) -> dict[str, Any]:
-    if workers is not None and workers < 1:
-        raise InputError(f"--workers must be at least 1, not {workers}.")
-    if workers and ray not in (None, "local"):
-        raise InputError("A Ray cluster decides how many runs it holds, so --workers does not go with its address.")
-    if parallel.is_launched():
-        raise InputError("torchrun shares one run between processes. Start a study without it.")
+def run_design(design: Design, study: StudyFolder, placement: Placement, quiet: bool) -> Reported:
+    placement.check()
     runs, tasks = plan(design)
     check_score(runs, design.options.score)
-    study = StudyFolder(out)
+    outside = [run for file in design.outside for run in read_outside(file)]
     say = (progress.SilentDisplay() if quiet else progress.LineDisplay()).say
     with study.locked():
         runs = [_at_own_budget(study, planned) for planned in runs]
-        manifest = Manifest(design.options, tasks, [planned.member for planned in runs])
-        waiting = [planned for planned in runs if not _is_finished(study, planned, design.options.gap)]
+        grids = {planned.member.arm: planned.grid for planned in runs if planned.grid}
+        manifest = Manifest(design.options, tasks, [planned.member for planned in runs], grids=grids, outside=outside)
+        waiting = [planned for planned in runs if not is_finished(study, planned, _splits(manifest, planned))]
         say(f"{study.path}: {len(runs)} runs, {len(waiting)} to train.")
         if others := {path.name for path in study.runs.glob("*")} - {member.folder for member in manifest.runs}:
             say(
                 f"{len(others)} other runs there are no longer in the study. They are kept, and left out of the report."
             )
-        with ExitStack() as resources:
-            if waiting:
-                cpus = design.options.cpus or max(planned.config.threads for planned in runs)
-                pool = resources.enter_context(
-                    closing(_open_pool(ray, workers, cpus, design.options.gpus, len(waiting)))
-                )
-                resources.enter_context(signals.deferred(announce=False))  # after Ray has set handlers of its own
-                say(pool.description)
-                _dry_run(pool, study, waiting)
-            study.write(manifest)
-            if waiting:
+        if waiting:
+            threads = max(planned.config.threads for planned in runs)
+            with open_pool(placement, design.options, threads, len(waiting), say) as pool:
+                dry_run(pool, study, waiting)
+                study.write(manifest)
                 _train(pool, study, manifest, waiting, quiet)
+        else:
+            study.write(manifest)
         _check_scored(study, manifest, manifest.runs)
-        return write_study_files(study) | {"folder": str(study.path)}
+        return write_study_files(study.path)
+
+
+def _splits(manifest: Manifest, planned: PlannedRun) -> list[str]:
+    """Besides the test. The points of a grid are ranked on validation."""
+    return ["train"] * manifest.options.gap + ["validation"] * bool(planned.grid)
 
 
 def _at_own_budget(study: StudyFolder, planned: PlannedRun) -> PlannedRun:
@@ -120,7 +128,7 @@ def _at_own_budget(study: StudyFolder, planned: PlannedRun) -> PlannedRun:
     return planned
 
 
-def _is_finished(study: StudyFolder, planned: PlannedRun, gap: bool) -> bool:
+def is_finished(study: StudyFolder, planned: PlannedRun, splits: list[str]) -> bool:
     method = planned.member.method
     lifecycle = Lifecycle(study.run(planned.member), method, planned.config, inputs.digests(method, planned.config))
     try:
@@ -129,7 +137,7 @@ def _is_finished(study: StudyFolder, planned: PlannedRun, gap: bool) -> bool:
         raise
     except InputError:  # a damaged folder fails its own run, not the study
         return False
-    return result is not None and not (gap and lacks_training_score(result))
+    return result is not None and not missing_scores(result, splits)
 
 
 def _check_scored(study: StudyFolder, manifest: Manifest, ended: Collection[Member]) -> None:
@@ -144,29 +152,8 @@ def _check_scored(study: StudyFolder, manifest: Manifest, ended: Collection[Memb
         )
 
 
-def _open_pool(ray: str | None, workers: int | None, cpus: int, gpus: float, jobs: int) -> Pool:
-    if ray is None:
-        return LocalPool(workers, cpus, gpus, jobs)
-    from outrider.study.cluster import RayPool
-
-    return RayPool(ray, workers, cpus, gpus)
-
-
-def _dry_run(pool: Pool, study: StudyFolder, waiting: list[PlannedRun]) -> None:
-    """Sets one run of each kind up where it will train, so that a wrong environment or dataset is known at once."""
-    kinds = {(planned.member.arm, planned.member.task): planned for planned in reversed(waiting)}
-    jobs = {
-        planned.member: replace(_job(study, planned, gap=False), dry_run=True, output=os.devnull)
-        for planned in reversed(kinds.values())
-        if not study.run(planned.member).is_created()
-    }
-    for member, outcome in schedule.outcomes(pool, jobs, refresh=lambda: None, say=lambda *_: None):
-        if outcome.status == "refused":
-            raise InputError(f"{member.arm} on {member.task}: {outcome.reason}")
-
-
 def _train(pool: Pool, study: StudyFolder, manifest: Manifest, waiting: list[PlannedRun], quiet: bool) -> None:
-    jobs: dict[Member, Job] = {planned.member: _job(study, planned, manifest.options.gap) for planned in waiting}
+    jobs = {planned.member: job_of(study, planned, _splits(manifest, planned)) for planned in waiting}
     first_finished: dict[tuple[str, str], Member] = {}
     with closing(LiveTable(study, manifest.runs, jobs, quiet)) as board:
         for member, outcome in schedule.outcomes(pool, jobs, board.refresh, board.say):
@@ -177,10 +164,3 @@ def _train(pool: Pool, study: StudyFolder, manifest: Manifest, waiting: list[Pla
             if outcome.status == "finished" and (member.arm, member.task) not in first_finished:
                 first_finished[member.arm, member.task] = member
                 _check_scored(study, manifest, first_finished.values())
-
-
-def _job(study: StudyFolder, planned: PlannedRun, gap: bool) -> Job:
-    member = planned.member
-    folder, output, lock = (str(path.absolute()) for path in (study.run(member).path, study.output(member), study.lock))
-    settings = as_table(planned.config) | per_process(planned.config)
-    return Job(member.method, settings, folder, output, lock, str(Path.cwd()), sys.argv, gap, False)

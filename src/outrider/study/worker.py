@@ -30,6 +30,7 @@ from outrider.runtime import caller, sizes
 from outrider.runtime.folder import RunFolder
 from outrider.runtime.locking import Busy
 from outrider.runtime.run import Result, Run, execute
+from outrider.study import shipping
 from outrider.study.pool import Job, Outcome
 
 _PATIENCE_SECONDS = 120
@@ -81,6 +82,8 @@ def _enter(job: Job) -> None:
             )
     os.chdir(job.directory)
     sys.argv = job.command
+    os.environ.setdefault("WANDB_RUN_GROUP", job.group)
+    shipping.unpack(job.objects)
     Path(job.output).parent.mkdir(exist_ok=True)
     with Path(job.output).open("ab") as output:
         os.dup2(output.fileno(), 1)
@@ -103,14 +106,16 @@ def _train(job: Job, config: TrainConfig, work: Callable[[Any, Run], Result]) ->
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.2)
-    if job.gap and lacks_training_score(result):
+    if missing := missing_scores(result, job.splits):
         file = stored.load_policy(Path(job.folder), "last", config.device, {job.method, *named_code(config).values()})
-        result["eval"]["train"] = scoring.score(file.policy, file.spec, config, "train", config.eval.episodes)
+        for split in missing:
+            result["eval"][split] = scoring.score(file.policy, file.spec, config, split, config.eval.episodes)
         files.write_json(RunFolder(job.folder).result, result)
 
 
-def lacks_training_score(result: Result) -> bool:
-    return "test" in result.get("eval", {}) and "train" not in result["eval"]
+def missing_scores(result: Result, splits: list[str]) -> list[Any]:
+    """A run that has no environment has none to miss."""
+    return [split for split in splits if result.get("eval") and split not in result["eval"]]
 
 
 def _jobs(source: TextIO) -> Iterator[Job]:

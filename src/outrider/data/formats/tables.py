@@ -53,6 +53,7 @@ class Table(ABC):
     """Those within an HDF5 group or a Parquet struct are `outer/inner`."""
     advice = ""
     """What to check if the expected columns are not there."""
+    comma_advice = "add --decimal-comma"
 
     def numbers(self, name: str) -> np.ndarray:
         """[rows, ...], all finite."""
@@ -200,7 +201,7 @@ class _ArrowTable(Table):
         value = cells[place].as_py()
         fault = f"holds {value[:40]!r}, which is not a number" if value else "is empty"
         if re.fullmatch(r"-?\d+,\d+(e[-+]?\d+)?", value.lower()):
-            fault += ". If its comma is the decimal mark, add --decimal-comma"
+            fault += f". If its comma is the decimal mark, {self.comma_advice}"
         raise self._fault(name, place // cells_per_row, fault)
 
 

@@ -131,32 +131,32 @@ class FrameStack(Wrapper):
 
     def __init__(self, envs: Envs, frames: int, padding: str, keys: Sequence[str] | None = None) -> None:
         super().__init__(envs)
-        self._frames = frames
-        self._padding = padding
-        self._keys = image_keys(self.spec) if keys is None else list(keys)
-        stacked = {key: _stacked(self.spec.obs[key], frames) for key in self._keys}
+        self.frames = frames
+        self.padding = padding
+        self.keys = image_keys(self.spec) if keys is None else list(keys)
+        stacked = {key: _stacked(self.spec.obs[key], frames) for key in self.keys}
         self.spec = replace(self.spec, obs=self.spec.obs | stacked)
         self.stacks: Arrays = {}
 
     def reset(self) -> Step:
         step = self.envs.reset()
-        self.stacks = {key: self._opening(step.obs[key]) for key in self._keys}
+        self.stacks = {key: self._opening(step.obs[key]) for key in self.keys}
         return replace(step, obs=step.obs | self.stacks)
 
     def step(self, actions: np.ndarray) -> Step:
         step = self.envs.step(actions)
         final_obs = dict(step.final_obs)
-        stacks = {key: _pushed(self.stacks[key], step.obs[key]) for key in self._keys}
-        for key in self._keys if final_obs else ():
+        stacks = {key: _pushed(self.stacks[key], step.obs[key]) for key in self.keys}
+        for key in self.keys if final_obs else ():
             final_obs[key] = _pushed(self.stacks[key][step.last], final_obs[key])
-        for key in self._keys if step.first.any() else ():
+        for key in self.keys if step.first.any() else ():
             stacks[key][step.first] = self._opening(step.obs[key][step.first])
         self.stacks = stacks
         return replace(step, obs=step.obs | stacks, final_obs=final_obs)
 
     def _opening(self, frame: np.ndarray) -> np.ndarray:
-        older = frame if self._padding == "repeat" else np.zeros_like(frame)
-        return np.concatenate([older] * (self._frames - 1) + [frame], axis=-1)
+        older = frame if self.padding == "repeat" else np.zeros_like(frame)
+        return np.concatenate([older] * (self.frames - 1) + [frame], axis=-1)
 
 
 def image_keys(spec: Spec) -> list[str]:

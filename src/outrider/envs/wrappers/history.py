@@ -43,21 +43,21 @@ class _Addition(Wrapper):
         super().__init__(envs)
         if key in self.spec.obs:
             raise InputError(f"The observation already has an entry {key!r}, which the settings would add. Rename it.")
-        self._key = key
+        self.key = key
         self.spec = replace(self.spec, obs=self.spec.obs | {key: ObsSpec("vector", (width,))})
         self.shown = np.zeros((self.count, width), np.float32)
 
     def reset(self) -> Step:
         step = self.envs.reset()
         self.shown = np.zeros_like(self.shown)
-        return replace(step, obs=step.obs | {self._key: self.shown})
+        return replace(step, obs=step.obs | {self.key: self.shown})
 
     def step(self, actions: np.ndarray) -> Step:
         step = self.envs.step(actions)
         self.shown = self._after(actions, step).astype(np.float32)
-        final_obs = step.final_obs | {self._key: self.shown[step.last]} if step.final_obs else {}
+        final_obs = step.final_obs | {self.key: self.shown[step.last]} if step.final_obs else {}
         self.shown[step.first] = 0
-        return replace(step, obs=step.obs | {self._key: self.shown}, final_obs=final_obs)
+        return replace(step, obs=step.obs | {self.key: self.shown}, final_obs=final_obs)
 
     def _after(self, actions: np.ndarray, step: Step) -> np.ndarray:
         raise NotImplementedError
@@ -78,17 +78,17 @@ class AttemptMarks(_Addition):
 
     def __init__(self, envs: Envs, attempts: int) -> None:
         super().__init__(envs, "attempt", 2)
-        self._share = 1 / attempts if attempts else 0.0
+        self.share = 1 / attempts if attempts else 0.0
 
     def _after(self, actions: np.ndarray, step: Step) -> np.ndarray:
         over = step.facts.get("attempt_over", step.last)
-        return np.stack([over, self.shown[:, 1] + over * self._share], axis=1)
+        return np.stack([over, self.shown[:, 1] + over * self.share], axis=1)
 
 
 class Clock(_Addition):
     def __init__(self, envs: Envs, horizon: int) -> None:
         super().__init__(envs, "clock", 1)
-        self._horizon = horizon
+        self.horizon = horizon
 
     def _after(self, actions: np.ndarray, step: Step) -> np.ndarray:
-        return (np.rint(self.shown * self._horizon) + 1) / self._horizon
+        return (np.rint(self.shown * self.horizon) + 1) / self.horizon

@@ -133,6 +133,10 @@ class Learner:
         # An action has no advantage over itself, whatever rounding says.
         return ((taken.mean(0) - values.mean(0)) * weights * (others != action[:, None]).any(-1)).sum(0)
 
+    def after_branching(self) -> None:
+        if not self._updates:  # it has inherited only the policy
+            self.target_actor.follow(1.0)
+
     def state_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name).state_dict() for name in _PARTS} | {"updates": self._updates}
 

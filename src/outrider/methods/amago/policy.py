@@ -10,6 +10,7 @@ from outrider.core.spec import MASK, ActionSpec, Spec
 from outrider.core.step import Step
 from outrider.methods.amago.encoders import make_encoder
 from outrider.methods.amago.settings import AmagoConfig, TrialMemorySettings
+from outrider.nets import tracing
 from outrider.nets.distributions import (
     ILLEGAL,
     Bernoulli,
@@ -67,6 +68,11 @@ class AmagoPolicy(Module):
         if self.spec.action.low:
             action = from_unit_box(action, self.spec.action)
         return Decision(action, carry, {})
+
+    def act_traced(self, carry: Carry, step: tracing.TracedStep) -> tuple[Tensor, Carry]:
+        states, carry = self.memory(self.encoder(step.obs)[None], step.first[None], carry)
+        action = self.distribution.mode(self.actor(states[0], step.obs.get(MASK))[:, -1])
+        return tracing.from_unit_box(action, self.spec.action) if self.spec.action.low else action, carry
 
     @torch.no_grad()
     def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:

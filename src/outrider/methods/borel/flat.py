@@ -3,11 +3,15 @@
 import math
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from outrider.core.errors import InputError
 from outrider.core.spec import MASK, ActionSpec, ObsSpec, Spec
 from outrider.core.step import Arrays
 from outrider.envs.spaces import PLAIN
+from outrider.nets.layers import Tensors, WordCounts
+from outrider.nets.tracing import constant, one_hots
 from outrider.policies.sac_networks import SACNetworkSettings, finite_bounds
 
 MOST_CHOICES = 512
@@ -55,6 +59,22 @@ class Flat:
             return self._centre + self._radius * actions
         return self._parts[actions].reshape(len(actions), *spec.shape)
 
+    def rows_traced(self, obs: Tensors) -> Tensor:
+        legal = [obs[MASK][:, torch.tensor(self._parts + self.own.action.offsets)].all(2)] if self.own.masked else []
+        entries = [_rows_traced(obs[key], self.own.obs[key]) for key in sorted(self.own.obs)]
+        return torch.cat([part.float() for part in (*legal, *entries)], dim=1)
+
+    def read_actions_traced(self, own: Tensor) -> Tensor:
+        """The environment's actions as the encoder reads them."""
+        if self.own.action.kind == "box":
+            return (own - constant(self._centre)) / constant(self._radius.clip(1e-12))
+        return (own.reshape(len(own), 1, -1) == torch.tensor(self._parts)).all(2).float()
+
+    def own_actions_traced(self, actions: Tensor) -> Tensor:
+        if self.own.action.kind == "box":
+            return constant(self._centre) + constant(self._radius) * actions
+        return torch.tensor(self._parts)[actions].reshape(len(actions), *self.own.action.shape)
+
     def _legal(self, mask: np.ndarray) -> np.ndarray:
         return np.asarray(mask[:, self._parts + self.own.action.offsets].all(axis=2))
 
@@ -100,6 +120,15 @@ def _rows(values: np.ndarray, entry: ObsSpec) -> np.ndarray:
     one_hot = np.zeros((len(values), classes.sum()), np.float32)
     np.put_along_axis(one_hot, values + (classes.cumsum() - classes), 1, axis=1)
     return one_hot
+
+
+def _rows_traced(values: Tensor, entry: ObsSpec) -> Tensor:
+    values = values.reshape(len(values), entry.size)
+    if entry.kind == "tokens":
+        return WordCounts(entry.classes[0])(values)
+    if entry.kind == "categories":
+        return one_hots(values, _classes(entry).tolist())
+    return values / 255 if entry.kind == "image" else values
 
 
 def _entry(rows: np.ndarray, entry: ObsSpec) -> np.ndarray:

@@ -48,7 +48,8 @@ def train(config: BorelConfig, run: Run) -> Result:
     config = _with_remedy(config, family)
     stopped = {"env": config.env.id, "eval": {}, "until": config.until}
     run.closing(FlushingDenormals())
-    vae_file = _pretrained_file(config, family, run) if config.pretrained else None
+    pretrained = config.pretrained or _inherited_vae(config, run)
+    vae_file = _pretrained_file(locate(pretrained), config, family, run) if pretrained else None
 
     dataset = _opened(config.dataset, config) if config.dataset else Dataset(_collect(config, family, run) / DATASET)
     if config.until == "collect":
@@ -156,7 +157,7 @@ def _stage(
 ) -> Path:
     parent = run.config
     shared = {name: getattr(parent, name) for name in ("device", "threads", "checkpoint")}
-    log = replace(parent.log, every=max(steps // 20, 1), wandb="", source=False)
+    log = replace(parent.log, every=max(steps // 20, 1), wandb="", source=False, source_files=())
     seed = seeds.derive(parent.seed, "stage", name)
     return run.stage(name, kind(seed=seed, steps=steps, log=log, **shared, **own), work)[1]
 
@@ -207,9 +208,18 @@ def _replays(config: BorelConfig, family: Family, run: Run) -> Dataset:
     return Dataset(_stage(run, "replay", ReplayStage, work, steps, **own) / DATASET)
 
 
-def _pretrained_file(config: BorelConfig, family: Family, run: Run) -> Path:
+def _inherited_vae(config: BorelConfig, run: Run) -> str:
+    """A branch keeps its parent's VAE, since the policy that it inherits knows no other beliefs."""
+    if not config.init.path:
+        return ""
+    for folder in (run.folder.path, locate(config.init.path)):
+        if (file := folder / "stages" / "vae" / VAE_FILE).is_file():
+            return str(file)
+    raise InputError(f"{config.init.path} trained no VAE. Name the one that its policy reads with --pretrained.")
+
+
+def _pretrained_file(path: Path, config: BorelConfig, family: Family, run: Run) -> Path:
     """From the file, its folder, or the run that trained it. It is tried at once, not after hours of collecting."""
-    path = locate(config.pretrained)
     for file in (path, path / VAE_FILE, path / "stages" / "vae" / VAE_FILE):
         if file.is_file():
             replace(config, model=_load_vae(file, family, run).settings)

@@ -1,9 +1,11 @@
 """An ordinary DQN or SAC policy that is shown the observation and the belief."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from outrider.core.protocols import Carry, Decision
 from outrider.core.spec import ObsSpec, Spec
@@ -16,6 +18,7 @@ from outrider.methods.borel.flat import Flat, as_observation
 from outrider.methods.borel.settings import BeliefConfig, NetSettings
 from outrider.methods.borel.vae import Encoder, as_read
 from outrider.nets.layers import Module, array, on_device, tensors
+from outrider.nets.tracing import TracedStep
 from outrider.policies.q_network import QNetworkSettings, QPolicy
 from outrider.policies.sac_networks import Critics, SACNetworkSettings, SquashedPolicy
 from outrider.runtime.run import Run
@@ -54,6 +57,16 @@ class BeliefPolicy(Module):
         decision = self.actor.act({}, replace(step, obs=as_observation(hyper_state, self.spec)), rng)
         action = self._flat.own_actions(decision.action)
         return Decision(action, self.record_action({"memory": memory}, action), {})
+
+    def act_traced(self, carry: Carry, step: TracedStep) -> tuple[Tensor, Carry]:
+        rows = self._flat.rows_traced(step.obs)
+        previous_action = self._flat.read_actions_traced(step.previous_action)
+        memory = self.encoder.advance(carry["memory"], previous_action, rows, step.reward) * ~step.first[:, None]
+        hyper_state = torch.cat([rows, self.encoder.belief(memory)], dim=1)
+        seen = copy.copy(step)
+        seen.obs = as_observation(hyper_state, self.spec)  # type: ignore[arg-type, assignment]
+        action, _ = self.actor.act_traced({}, seen)
+        return self._flat.own_actions_traced(action), {"memory": memory}
 
     def record_action(self, carry: Carry, action: np.ndarray) -> Carry:
         """The carry, had this action been taken."""

@@ -27,7 +27,7 @@ def finish(
 ) -> Result:
     result = evaluator.finish()
     env = replace(config.env, count=max(config.pictures, 1))
-    with signals.immediate(), closing(make_envs(env, config.seed, "test")) as envs:
+    with signals.immediate(), closing(make_envs(env, config.seed, config.eval.final)) as envs:
         collector = Collector(envs, policy, None if config.eval.greedy else seeds.stream(config.seed, "pictures"))
         numbers = np.zeros(envs.count, np.int64)
         if isinstance(family, TaskFamily):

@@ -101,12 +101,12 @@ def _findings(config: DeckardConfig, run: Run, graph: Graph, trained: dict[str, 
         "iterations": reached.iteration if reached else graph.iterations,
         "exploration_steps": run.env_steps,
         "verified": nodes,
-        "sub_policies": {item: _brief(result) for item, result in trained.items()},
+        "sub_policies": {item: _brief(result, config.eval.final) for item, result in trained.items()},
     }
 
 
-def _brief(result: Result) -> dict[str, Any]:
-    success = {"success_rate": result["eval"]["test"]["success_rate"]}
+def _brief(result: Result, split: str) -> dict[str, Any]:
+    success = {"success_rate": result["eval"][split]["success_rate"]}
     return success | {name: result[name] for name in ("env_steps", "kl_to_base")}
 
 

@@ -68,7 +68,7 @@ def train_skill(config: DeckardConfig, run: Run, policy: DeckardPolicy, item: st
         steps=skill.steps,
         env=replace(config.env, count=skill.count, kwargs=config.env.kwargs | skill.kwargs, task=task),
         eval=replace(config.eval, every=0, videos=0, episodes=config.eval.validation_episodes),
-        log=replace(config.log, every=max(skill.steps // 10, 1), wandb="", source=False),
+        log=replace(config.log, every=max(skill.steps // 10, 1), wandb="", source=False, source_files=()),
         inputs=policy.skills.base.digest,
         **{name: getattr(config, name) for name in shared},
     )

@@ -35,8 +35,8 @@ def train(config: FinetuneConfig, run: Run) -> Result:
     if not run.is_writer:
         return result
     untuned = make_policy(config, envs.spec).on(base, base.network)
-    base_score = score(untuned, envs.spec, config, "test", config.eval.episodes)
-    return result | {"base": {"digest": base.digest, "test": base_score}}
+    base_score = score(untuned, envs.spec, config, config.eval.final, config.eval.episodes)
+    return result | {"base": {"digest": base.digest, config.eval.final: base_score}}
 
 
 def derive(config: FinetuneConfig, task: TaskProfile) -> dict[str, Any]:

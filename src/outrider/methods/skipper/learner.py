@@ -165,6 +165,10 @@ class EstimatorLearner:
             means["loss/suppression"] = suppression.detach()
         return loss, means, errors.detach().clamp(min=0)
 
+    def after_branching(self) -> None:
+        if not self._updates:  # it has inherited only the policy
+            self.target.follow(1.0)
+
     def state_dict(self) -> dict[str, Any]:
         parts = {"optimiser": self._optimiser, "target": self.target, "cache": self._lagged}
         return {name: part.state_dict() for name, part in parts.items()} | {"updates": self._updates}  # type: ignore[attr-defined]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from outrider.core import archive, files
 from outrider.core.errors import DamagedFile, InputError, UntrustedCode
@@ -19,6 +19,7 @@ from outrider.data.formats import vpt_files
 from outrider.nets.action_scale import ActionScale
 from outrider.nets.heads import GaussianHead
 from outrider.nets.layers import action_features, array, on_device, tensors
+from outrider.nets.tracing import Traceable, TracedStep, constant, one_hots
 from outrider.nets.vpt import Sizes
 from outrider.policies import stored
 from outrider.policies.actor_critic import ActorCritic
@@ -86,6 +87,21 @@ class Base(nn.Module):
         choices = np.repeat(self.action.sizes, self.action.sizes)
         probabilities = one_hot * (1 - doubt) + doubt / choices
         return np.log(probabilities, dtype=np.float32), carry
+
+    def shift_traced(self, carry: Carry, step: TracedStep) -> tuple[Tensor | float, Carry]:
+        if self.shift:
+            return self.shift(step.obs), {}
+        if not self.advisor:
+            return 0.0, {}
+        if not isinstance(self.advisor, Traceable):
+            raise InputError("This policy corrects a base that plans as it acts, which a fixed graph cannot hold.")
+        action, carry = self.advisor.act_traced(carry, step)
+        if isinstance(head := self.network.head, GaussianHead):
+            mean = head.scale.to_unit(action)
+            return torch.cat([mean, torch.zeros_like(mean)], dim=-1), carry
+        doubt = self._settings.doubt
+        sizes = self.action.sizes
+        return (one_hots(action, sizes) * (1 - doubt) + doubt / constant(np.repeat(sizes, sizes))).log(), carry
 
     def record_action(self, carry: Carry, action: np.ndarray) -> Carry:
         """An advisor that remembers its actions is told which were really taken."""

@@ -13,6 +13,7 @@ from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser
 from outrider.nets.heads import CategoricalHead, GaussianHead, Head
 from outrider.nets.layers import ACTIVATIONS, Tensors, array
 from outrider.nets.mlp import MLP
+from outrider.nets.tracing import constant
 from outrider.nets.vpt import VPT, Socket, VPTMemory
 from outrider.policies.actor_critic import ActorCritic
 from outrider.policies.adapters.network import Network
@@ -138,3 +139,7 @@ class _SquashedHead(GaussianHead):
 
     def squash(self, drawn: np.ndarray) -> np.ndarray:
         return self._centre + self._radius * np.tanh(drawn)
+
+    def mode(self, parameters: Tensor, mask: Tensor | None) -> Tensor:
+        """Squashed already."""
+        return constant(self._centre) + constant(self._radius) * super().mode(parameters, mask).tanh()

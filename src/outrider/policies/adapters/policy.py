@@ -10,6 +10,7 @@ from outrider.core.protocols import Carry, Decision, named, within
 from outrider.core.spec import MASK, Spec
 from outrider.core.step import Step, select
 from outrider.nets.layers import array, on_device, tensors
+from outrider.nets.tracing import TracedStep
 from outrider.policies.adapters.base import Base
 from outrider.policies.adapters.network import FEATURES, Network
 from outrider.policies.adapters.settings import BaseSettings, TuneSettings
@@ -61,6 +62,14 @@ class AdaptedPolicy(nn.Module):
         action = network.env_action(extras["chosen"])
         advisor = self.base.record_action(advisor, action)
         return Decision(action, named(MEMORY, memory) | named(ADVISOR, advisor), extras)
+
+    def act_traced(self, carry: Carry, step: TracedStep) -> tuple[Tensor, Carry]:
+        network = self.network
+        first = step.first[None] if network.memory else None
+        features, memory = network(network.frozen_features(step.obs), first, within(MEMORY, carry))
+        shift, advisor = self.base.shift_traced(within(ADVISOR, carry), step)
+        action = network.head.mode(network.head(features) + shift, step.obs.get(MASK))
+        return action, named(MEMORY, memory) | named(ADVISOR, advisor)
 
     def record_action(self, carry: Carry, action: np.ndarray) -> Carry:
         return carry | named(ADVISOR, self.base.record_action(within(ADVISOR, carry), action))

@@ -20,6 +20,7 @@ Columns = dict[str, np.ndarray]
 RETURNS = ("episode/return", "validation/return_mean")
 """The metrics on which reference lines mean something."""
 _PREFERRED = (*RETURNS, "loss/total")
+_IN_TRAINING = {"return_mean": "episode/return", "success_rate": "episode/success"}
 _TIME = "time/wall_seconds"
 _ROWS = 300
 _POINTS = 120
@@ -54,18 +55,27 @@ class Panel:
         return [line for line in lines if line]
 
 
-def panels(collection: RunRecords) -> list[Panel]:
+def panels(collection: RunRecords, score: str) -> list[Panel]:
     """One for each task, stage and unit: a run that learns from a dataset counts updates, not steps."""
     found: dict[tuple[str, str, str], Panel] = {}
     for (task, arm), records in collection.cells().items():
         for record in records:
-            for stage, folder in record.folder.with_stages():
-                if columns := read_columns(folder.metrics):
+            stages = {stage: read_columns(folder.metrics) for stage, folder in record.with_stages()}
+            for stage, columns in (stages or {"": outside_columns(record, score)}).items():
+                if columns:
                     unit = "env_steps" if np.nansum(columns.get("env_steps", 0)) else "updates"
                     if (key := (task, stage, unit)) not in found:
                         found[key] = Panel(*key, collection.references(task))
                     found[key].runs[arm].append(columns)
     return list(found.values())
+
+
+def outside_columns(record: Record, score: str) -> Columns:
+    """A table does not say how its curve was measured, so it stands beside our training and validation curves alike."""
+    if not (record.outside and record.outside.steps):
+        return {}
+    metrics = [f"validation/{score}", *([_IN_TRAINING[score]] if score in _IN_TRAINING else [])]
+    return {"env_steps": np.array(record.outside.steps)} | dict.fromkeys(metrics, np.array(record.outside.scores))
 
 
 def choose_metric(known: set[str], asked: str = "") -> str:

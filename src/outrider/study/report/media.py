@@ -44,7 +44,7 @@ def data_address(kind: str, content: bytes) -> str:
 
 def _files(record: Record) -> Iterator[tuple[str, Path, str]]:
     """Links are not followed: a page is made to be passed on, and must hold nothing from outside the run."""
-    for stage, folder in record.folder.with_stages():
+    for stage, folder in record.with_stages():
         for part, types in _TYPES.items():
             for path in sorted(folder.path.glob(f"{part}/[!.]*")):
                 if (

@@ -3,15 +3,15 @@
 import base64
 import hashlib
 import json
-from collections.abc import Sequence
 from html import escape
 from importlib.resources import files
 from typing import Any
 
 import numpy as np
 
-from outrider.study.report import curves, media, style, tables
+from outrider.study.report import curves, media, search_section, style, tables
 from outrider.study.report.curves import Line, Panel
+from outrider.study.report.html_tables import folded, html_table
 from outrider.study.report.records import RunRecords
 from outrider.study.report.summary import Summary
 
@@ -41,15 +41,19 @@ def render(title: str, collection: RunRecords, summary: Summary, panels: list[Pa
     different, shared = tables.settings(collection)
     sections = {
         "Results": _results(collection, summary),
-        "Your own quantities": _table(tables.quantities(collection), by_task=True),
-        "Failed runs": _table(tables.failures(collection), "failures"),
+        "Your own quantities": html_table(tables.quantities(collection), by_task=True),
+        "Failed runs": html_table(tables.failures(collection), "failures"),
         "Learning curves": _CURVES if panels else "<p>No run has logged anything yet.</p>",
         "Return by attempt": _ATTEMPTS if data["attempts"] else "",
         "Pictures and videos": _gallery(collection),
-        "Settings that differ": (_table(different, "settings") or "<p>None, apart from the seed.</p>")
-        + _folded("The other settings", _table(shared, "settings")),
-        "Runs": _folded("Every run and its score", _table(tables.runs(collection, summary.score))),
+        "Settings that differ": (html_table(different, "settings") or "<p>None, apart from the seed.</p>")
+        + folded("The other settings", html_table(shared, "settings")),
+        "Runs": folded("Every run and its score", html_table(tables.runs(collection, summary.score))),
     }
+    if not collection.records:  # a search that has confirmed nothing yet
+        sections = {}
+    searches = "".join(map(search_section.render, collection.searches))
+    sections = dict(list(sections.items())[:1]) | {"Search": searches} | sections
     body = "\n".join(f"<section><h2>{name}</h2>{content}</section>" for name, content in sections.items() if content)
     warnings = "".join(f'<p class="warning">{escape(warning)}</p>' for warning in summary.warnings)
     return f"""<!doctype html>
@@ -87,34 +91,13 @@ def _results(collection: RunRecords, summary: Summary) -> str:
         f'<a download="{name}" href="{media.data_address("text/plain", text.encode(errors="replace"))}">{label}</a>'
         for label, (name, text) in downloads.items()
     )
-    content = _table(tables.results(summary), "results", by_task=True)
+    content = html_table(tables.results(summary), "results", by_task=True)
     content += f'<p class="note">{escape(" ".join(tables.notes(summary)))} Download: {links}.</p>'
     if summary.comparisons:
-        content += _table(tables.comparisons(summary))
+        content += html_table(tables.comparisons(summary))
         content += """<p class="note">The chance that a run of one method scores above a run of the other, averaged over
 their tasks. An interval that holds 0.5 shows no difference.</p>"""
     return content
-
-
-def _table(table: tables.Table, kind: str = "", by_task: bool = False) -> str:
-    """With `by_task`, the first column becomes a heading above its rows, which leaves a phone room for the scores."""
-
-    def line(cells: Sequence[str], tag: str) -> str:
-        marks = ["" if column < table.labels else ' class="figure"' for column in range(len(cells))]
-        parts = [f"<{tag}{mark}>{escape(cell)}</{tag}>" for mark, cell in zip(marks, cells, strict=True)]
-        return f"<tr>{''.join(parts[by_task:])}</tr>"
-
-    lines = []
-    for index, row in enumerate(table.rows):
-        if by_task and (index == 0 or row[0] != table.rows[index - 1][0]):
-            lines.append(f'<tr class="task"><th colspan="{len(row) - 1}"><span>{escape(row[0])}</span></th></tr>')
-        lines.append(line(row, "td"))
-    content = f"<thead>{line(table.header, 'th')}</thead><tbody>{''.join(lines)}</tbody>"
-    return f'<div class="scroll" tabindex="0"><table class="{kind}">{content}</table></div>' if lines else ""
-
-
-def _folded(label: str, content: str) -> str:
-    return f"<details><summary>{label}</summary>{content}</details>" if content else ""
 
 
 def _gallery(collection: RunRecords) -> str:
@@ -123,7 +106,7 @@ def _gallery(collection: RunRecords) -> str:
 
     items, omitted = media.choose(collection)
     content = gallery_html([item for item in items if item.leading])
-    content += _folded("The other seeds", gallery_html([item for item in items if not item.leading]))
+    content += folded("The other seeds", gallery_html([item for item in items if not item.leading]))
     if omitted:
         content += f"""<p class="note">{omitted} more are in the run folders: the page holds at most
 {media.BUDGET_BYTES >> 20} MB of them.</p>"""

@@ -4,16 +4,18 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from outrider.core import files
-from outrider.core.errors import InputError
+from outrider.core.errors import InputError, suggest
 from outrider.runtime.folder import RunFolder
 from outrider.runtime.inputs import Digests, changes
 from outrider.study.design import Options
-from outrider.study.folder import StudyFolder, TaskNotes, shown
+from outrider.study.folder import OutsideRun, StudyFolder, TaskNotes, shown
+from outrider.study.outside import read_outside
+from outrider.study.search.ledger import Ledger, SearchFolder
 
 Key = TypeVar("Key", bound=Hashable)
 _MAX_DEPTH = 4
@@ -21,13 +23,13 @@ _MAX_DEPTH = 4
 
 @dataclass
 class Record:
-    """One run, as its folder describes it."""
+    """One run, as its folder describes it. An outside run has none."""
 
-    folder: RunFolder
+    folder: RunFolder | None
     status: Literal["finished", "failed", "unfinished", "not started"] = "not started"
     arm: str = ""
     task: str = ""
-    seed: int | None = None
+    seed: int | str | None = None
     error: str = ""
     settings: dict[str, Any] = field(default_factory=dict)
     """Under dotted names, with `method` and without `seed`."""
@@ -35,10 +37,16 @@ class Record:
     source: Path | None = None
     """The study that it belongs to."""
     inputs: Digests = field(default_factory=dict)
+    grid: str = ""
+    """The method among whose grid of settings its arm is one point."""
+    outside: OutsideRun | None = None
 
     @property
     def name(self) -> str:
-        return self.folder.path.resolve().name
+        return self.folder.path.resolve().name if self.folder else self.outside.file if self.outside else ""
+
+    def with_stages(self) -> Iterator[tuple[str, RunFolder]]:
+        return self.folder.with_stages() if self.folder else iter(())
 
     def entry(self, *path: str) -> Any:
         """From result.json; None where it has no such entry."""
@@ -53,7 +61,11 @@ class Record:
     def score(self, name: str, split: str = "test") -> float | None:
         """A figure of one split, or failing that one that the method reports for the run as a whole."""
         figure = number(self.entry("eval", split, *name.split(".")))
-        return number(self.entry(*name.split("."))) if figure is None and split == "test" else figure
+        return number(self.entry(*name.split("."))) if figure is None and split != "train" else figure
+
+    def compared(self, score: str) -> float | None:
+        """The final figure on test. An outside table's scores are taken to be whichever figure is compared."""
+        return self.outside.scores[-1] if self.outside else self.score(score)
 
 
 @dataclass
@@ -63,6 +75,7 @@ class RunRecords:
     options: list[Options] = field(default_factory=list)
     """Of each study."""
     warnings: list[str] = field(default_factory=list)
+    searches: list[Ledger] = field(default_factory=list)
 
     def cells(self) -> dict[tuple[str, str], list[Record]]:
         """By task and arm."""
@@ -85,22 +98,26 @@ class RunRecords:
 
 
 def collect(paths: Sequence[Path]) -> RunRecords:
-    """Each path is a run, a study, or a folder with runs and studies somewhere in it."""
+    """Each path is a run, a study, a search, a folder with such somewhere in it, or a table of outside scores."""
     collection = RunRecords()
-    found = {}
+    found: dict[Any, Record] = {}
     for path in paths:
-        if not path.is_dir():
-            raise InputError(f"{path} {'is not a folder' if path.exists() else 'does not exist'}.")
-        if not (records := list(_search(path, collection, _MAX_DEPTH))):
+        if not path.exists():
+            raise InputError(f"{path} does not exist.")
+        searches = len(collection.searches)
+        records = list(_walk(path, collection, _MAX_DEPTH) if path.is_dir() else map(_of_outside, read_outside(path)))
+        if not records and len(collection.searches) == searches:
             raise InputError(f"{path} holds no run and no study.")
         for record in records:
-            if record.source or record.folder.path.resolve() not in found:
-                found[record.folder.path.resolve()] = record
-    collection.records = list(found.values())
+            key = record.folder.path.resolve() if record.folder else repr(record.outside)
+            if record.source or key not in found:
+                found[key] = record
+    collection.records = [record for record in found.values() if record.folder]
     _name_loose_runs([record for record in collection.records if not record.source])
     _separate_namesakes(collection)
     _separate_budgets(collection)
     _separate_versions(collection)
+    _add_outside(collection, [record for record in found.values() if record.outside])
     return collection
 
 
@@ -126,8 +143,11 @@ def number(value: Any) -> float | None:
     return float(value) if is_number else None
 
 
-def _search(path: Path, collection: RunRecords, depth: int) -> Iterator[Record]:
-    if (study := StudyFolder(path)).manifest.exists():
+def _walk(path: Path, collection: RunRecords, depth: int) -> Iterator[Record]:
+    if (search := SearchFolder(path)).manifest.exists():  # its candidates were never tested
+        collection.searches.append(search.read_ledger())
+        yield from _walk(search.confirmation.path, collection, 0)
+    elif (study := StudyFolder(path)).manifest.exists():
         manifest = study.read()
         for task, notes in manifest.tasks.items():
             known = collection.tasks.get(task, notes)
@@ -139,16 +159,35 @@ def _search(path: Path, collection: RunRecords, depth: int) -> Iterator[Record]:
             record.task = member.task
             record.seed = member.seed
             record.source = path.resolve()
+            record.grid = manifest.grids.get(member.arm, "")
             if member.folder in manifest.failures and record.status != "finished":
                 record.status = "failed"
                 record.error = manifest.failures[member.folder]
             yield record
+        yield from (replace(_of_outside(run), source=path.resolve()) for run in manifest.outside)
     elif RunFolder(path).record.exists():
         yield read_record(RunFolder(path))
     elif depth:
         for child in sorted(path.glob("[!.]*")):
             if child.is_dir():
-                yield from _search(child, collection, depth - 1)
+                yield from _walk(child, collection, depth - 1)
+
+
+def _of_outside(run: OutsideRun) -> Record:
+    result = {"env_steps": run.steps[-1]} if run.steps else {}
+    return Record(None, "finished", run.arm, run.task, run.seed, result=result, outside=run)
+
+
+def _add_outside(collection: RunRecords, records: list[Record]) -> None:
+    """They are never pooled with runs of ours."""
+    ours = collection.cells()
+    tasks = {task for task, _ in ours}
+    for record in records:
+        if (record.task, record.arm) in ours:
+            record.arm += f" ({record.name})"
+    for task in dict.fromkeys(record.task for record in records if tasks and record.task not in tasks):
+        collection.warnings.append(f"Only outside runs are on the task {task!r}. {suggest(task, tasks)}".strip())
+    collection.records += records
 
 
 def read_record(folder: RunFolder) -> Record:

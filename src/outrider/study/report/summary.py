@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,9 @@ class Row:
     env_steps: float | None = None
     updates: float | None = None
     cpu_seconds: float | None = None
+    validation: float | None = None
+    rank: int | None = None
+    """Among the points of its method's grid on this task, by the IQM on validation."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Summary:
 def summarise(collection: RunRecords, score: str) -> Summary:
     cells = collection.cells()
     scores = {cell: _scores(records, score) for cell, records in cells.items()}
-    rows = [_row(*cell, records, score) for cell, records in cells.items()]
+    rows = _ranked([_row(*cell, records, score) for cell, records in cells.items()], cells)
     pooled, scaling = _pooled(collection, scores, rows, score)
     comparisons = _comparisons(collection.arms(), scores)
     return Summary(score, rows + pooled, comparisons, scaling, _warnings(collection, rows, score))
@@ -67,21 +70,22 @@ def check_score(collection: RunRecords, score: str) -> None:
         raise InputError(f"No run has a score {score!r}. {hint}")
 
 
-def unknown_score(records: list[Record], score: str) -> str | None:
+def unknown_score(records: list[Record], score: str, split: str = "test") -> str | None:
     """A hint, if some runs have finished and none has this score."""
     finished = [record for record in records if record.status == "finished"]
+    finished = [record for record in finished if not record.outside] or finished
     if not finished or len(_scores(finished, score)):
         return None
-    tests = [test for record in finished if isinstance(test := record.entry("eval", "test"), dict)]
+    tests = [test for record in finished if isinstance(test := record.entry("eval", split), dict)]
     return suggest(score, {name for test in tests for name, value in test.items() if number(value) is not None})
 
 
 def _scores(records: list[Record], score: str) -> np.ndarray:
-    return np.array([figure for record in records if (figure := record.score(score)) is not None])
+    return np.array([figure for record in records if (figure := record.compared(score)) is not None])
 
 
 def _row(task: str, arm: str, records: list[Record], score: str) -> Row:
-    counted = [record for record in records if record.score(score) is not None]
+    counted = [record for record in records if record.compared(score) is not None]
     states = Counter(record.status for record in records)
     counts = len(counted), states["failed"], states["unfinished"] + states["not started"]
     if not counted:
@@ -90,7 +94,11 @@ def _row(task: str, arm: str, records: list[Record], score: str) -> Row:
     train = [record.score(score, "train") for record in counted]
     means: dict[str, Any] = {}
     for name in ("success_rate", "env_steps", "updates", "cpu_seconds"):
-        means[name] = float(values.mean()) if len(values := _scores(counted, name)) else None
+        values = [value for record in counted if (value := record.score(name)) is not None]
+        means[name] = float(np.mean(values)) if values else None
+    on_validation = [record.score(score, "validation") for record in counted if record.grid]
+    if on_validation and None not in on_validation:
+        means["validation"] = float(statistics.interquartile_mean(np.array(on_validation)))
     return Row(
         task,
         arm,
@@ -101,6 +109,19 @@ def _row(task: str, arm: str, records: list[Record], score: str) -> Row:
         gap=None if None in train else statistics.generalisation_gap([np.array(train)], [test]),
         **means,
     )
+
+
+def _ranked(rows: list[Row], cells: dict[tuple[str, str], list[Record]]) -> list[Row]:
+    """Choosing settings by their test scores would flatter the one that is chosen."""
+
+    def grid_of(row: Row) -> tuple[str, str]:
+        return row.task, cells[row.task, row.arm][0].grid
+
+    def rank(row: Row, validation: float) -> int:
+        rivals = [other.validation for other in rows if grid_of(other) == grid_of(row)]
+        return 1 + sum(rival is not None and rival > validation for rival in rivals)
+
+    return [row if row.validation is None else replace(row, rank=rank(row, row.validation)) for row in rows]
 
 
 def _pooled(

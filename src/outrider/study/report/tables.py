@@ -57,6 +57,7 @@ def results(summary: Summary, costs: bool = True) -> Table:
         "Task": lambda row: row.task,
         "Method": lambda row: row.arm,
         "Runs": _runs,
+        "Rank on validation": lambda row: f"{row.rank} ({figure(row.validation)})" if row.rank else "",
         "IQM [95% interval]": lambda row: interval(row.iqm),
         "Mean ± sd": lambda row: " ± ".join(filter(None, [figure(row.mean), figure(row.std)])),
         "Success": lambda row: "" if summary.score == "success_rate" else figure(row.success_rate),
@@ -89,7 +90,7 @@ def quantities(collection: RunRecords) -> Table:
 
 def runs(collection: RunRecords, score: str) -> Table:
     rows = [
-        [record.task, record.arm, record.name, record.status, shown(record.seed), figure(record.score(score))]
+        [record.task, record.arm, record.name, record.status, shown(record.seed), figure(record.compared(score))]
         for records in collection.cells().values()
         for record in records
     ]
@@ -124,7 +125,9 @@ def notes(summary: Summary) -> list[str]:
         f"The score is each run's final {summary.score} on test. IQM: the interquartile mean over runs, "
         "with a stratified bootstrap interval."
     )
-    return [method, *filter(None, [summary.scaling])]
+    is_ranked = any(row.rank for row in summary.rows)
+    ranking = "Choose among a grid's settings by their rank on validation, and not by their test scores." * is_ranked
+    return [method, *filter(None, [ranking, summary.scaling])]
 
 
 def results_csv(summary: Summary) -> str:
@@ -145,9 +148,10 @@ def runs_csv(collection: RunRecords, score: str) -> str:
     return _csv(
         [
             {"task": record.task, "method": record.arm, "seed": record.seed, "status": record.status}
-            | {split: record.score(score, split) for split in ("test", "train")}
+            | {"test": record.compared(score), "train": record.score(score, "train")}
             | {name: record.score(name) for name in ("env_steps", "updates", "cpu_seconds", "wall_seconds")}
             | {"folder": record.name, "error": record.error}
+            | {"validation": record.score(score, "validation") if record.grid else None}
             for record in collection.records
         ]
     )
@@ -193,7 +197,7 @@ def _csv(rows: list[dict[str, Any]]) -> str:
     """A spreadsheet takes a cell that starts with = + - or @ for a formula, unless an apostrophe comes first."""
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(rows[0])
+    writer.writerow(rows[0] if rows else ())
     for row in rows:
         writer.writerow(f"'{v}" if isinstance(v, str) and re.match(r"\s*[=+\-@]", v) else v for v in row.values())
     return text.getvalue()

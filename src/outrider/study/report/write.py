@@ -1,5 +1,6 @@
 """A report over some folders, and writing it in the form that a file's name asks for."""
 
+import html
 import importlib.util
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -9,7 +10,6 @@ from typing import Any, get_args
 
 from outrider.core import files
 from outrider.core.errors import InputError
-from outrider.study.folder import StudyFolder
 from outrider.study.report import curves, figure, page, tables
 from outrider.study.report.records import collect
 from outrider.study.report.signatures import is_replaceable
@@ -19,12 +19,22 @@ _TABLES = {"csv": tables.results_csv, "md": tables.markdown, "tex": tables.latex
 _FORMS = ("html", *_TABLES, "pdf", "svg", "png")
 
 
+class Reported(dict):
+    """A report's figures, as JSON would hold them. A notebook shows its page."""
+
+    page = ""
+
+    def _repr_html_(self) -> str | None:
+        frame = 'sandbox="allow-scripts allow-downloads" style="width: 100%; height: 640px; border: 0"'
+        return f'<iframe {frame} srcdoc="{html.escape(self.page)}"></iframe>' if self.page else None
+
+
 class Report:
     """`score` and `curve`, where given, replace those that a study chose."""
 
     def __init__(self, folders: Sequence[Path], score: str = "", curve: str = "", axis: curves.Axis = "steps") -> None:
         self.collection = collect(folders)
-        studies = self.collection.options
+        studies = self.collection.options or [search.options for search in self.collection.searches]
         if score:
             check_score(self.collection, score)
         elif len(scores := {study.score for study in studies}) > 1:
@@ -39,7 +49,7 @@ class Report:
 
     @cached_property
     def panels(self) -> list[curves.Panel]:
-        return curves.panels(self.collection)
+        return curves.panels(self.collection, self.summary.score)
 
     @cached_property
     def metric(self) -> str:
@@ -69,8 +79,7 @@ class Report:
             raise InputError("No run has logged anything yet, so there are no curves to draw.")
         return text.encode(errors="replace")
 
-    def save(self, contents: dict[Path, bytes]) -> dict[str, Any]:
-        """Writes them, and returns the report's figures as JSON would hold them."""
+    def save(self, contents: dict[Path, bytes]) -> Reported:
         for path, content in contents.items():
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -79,17 +88,20 @@ class Report:
                 raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from error
         runs = [
             {"task": record.task, "method": record.arm, "seed": record.seed, "status": record.status}
-            | {"score": record.score(self.summary.score), "error": record.error, "folder": str(record.folder.path)}
+            | {"score": record.compared(self.summary.score), "error": record.error}
+            | {"folder": str(record.folder.path) if record.folder else ""}
             for record in self.collection.records
         ]
-        return {
-            "score": self.summary.score,
-            "table": list(map(_plain, self.summary.rows)),
-            "comparisons": list(map(_plain, self.summary.comparisons)),
-            "warnings": self.summary.warnings,
-            "runs": runs,
-            "files": list(map(str, contents)),
-        }
+        reported = Reported(
+            score=self.summary.score,
+            table=list(map(_plain, self.summary.rows)),
+            comparisons=list(map(_plain, self.summary.comparisons)),
+            warnings=self.summary.warnings,
+            runs=runs,
+            files=list(map(str, contents)),
+        )
+        reported.page = next((content.decode() for path, content in contents.items() if _form(path) == "html"), "")
+        return reported
 
 
 def report(
@@ -99,7 +111,9 @@ def report(
     curve: str = "",
     axis: curves.Axis = "steps",
 ) -> dict[str, Any]:
-    """Write a report on runs and studies, and return its `table`, `comparisons`, `warnings`, `runs` and `files`.
+    """Write a report on runs, studies, searches and CSV files of outside scores.
+
+    It returns the `table`, `comparisons`, `warnings`, `runs` and `files`.
 
     Each file in `out` takes the form of its suffix. Without any, the page is report.html.
     """
@@ -109,7 +123,7 @@ def report(
     if axis not in get_args(curves.Axis):
         raise InputError(f"axis must be steps or time, not {axis!r}.")
     if out is None:
-        out = (paths[0] if len(paths) == 1 else Path()) / "report.html"
+        out = (paths[0] if len(paths) == 1 and paths[0].is_dir() else Path()) / "report.html"
     targets = [Path(target).expanduser() for target in ([out] if isinstance(out, str | Path) else out)]
     for target in targets:
         if _form(target) not in _FORMS:
@@ -120,18 +134,20 @@ def report(
     return made.save({target: made.content(_form(target)) for target in targets})
 
 
-def write_study_files(study: StudyFolder) -> dict[str, Any]:
-    made = Report([study.path])
+def write_study_files(folder: Path) -> Reported:
+    made = Report([folder])
     names = ["report.html", "table.csv", "table.md", "table.tex"]
     if importlib.util.find_spec("matplotlib") and made.charts():
         names.append("curves.pdf")
-    contents = {study.path / name: made.content(_form(Path(name))) for name in names}
+    contents = {folder / name: made.content(_form(Path(name))) for name in names}
     scores = tables.runs_csv(made.collection, made.summary.score).encode(errors="replace")
-    contents[study.path / "runs.csv"] = scores
+    contents[folder / "runs.csv"] = scores
     for path in [path for path in contents if not is_replaceable(path)]:
         del contents[path]
         made.summary.warnings.append(f"{path} is a file of your own, so it was left as it is.")
-    return made.save(contents)
+    reported = made.save(contents)
+    reported["folder"] = str(folder)
+    return reported
 
 
 def _form(path: Path) -> str:

@@ -1,0 +1,69 @@
+"""A run that starts from another's policy or checkpoint: finding that, and copying the files that go with it.
+
+The parent's folder is only ever read.
+"""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from outrider.core import archive
+from outrider.core.errors import InputError
+from outrider.core.files import replacing
+from outrider.core.locations import locate
+from outrider.runtime import entries
+from outrider.runtime.folder import RunFolder
+from outrider.runtime.settings import InitSettings
+
+_STAGES_ON_THEIR_WAY = ".inherited-stages"
+
+
+def parent_file(init: InitSettings) -> Path:
+    path = locate(init.path)
+    return path if path.is_file() else RunFolder(path).checkpoint_file(init.checkpoint, init.state == "all")
+
+
+def read_parent(init: InitSettings, child: RunFolder) -> dict[str, Any]:
+    """In the form of a checkpoint. With `policy` it has only that part."""
+    file = parent_file(init)
+    state = archive.read(file)
+    parts = state.get("parts", {"policy": state})
+    if "weights" not in parts.get("policy", {}):
+        raise InputError(f"{file} holds no policy.")
+    if init.state == "policy":
+        return {"parts": {"policy": parts["policy"]}}
+    if "run" not in state:
+        raise InputError(f"{file} holds only a policy. Name its run, or leave out --init.state all.")
+    for name in archive.chunk_names(file):
+        target = child.checkpoints / "chunks" / Path(name).name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(target) as aside:
+            shutil.copyfile(file.parent / "chunks" / target.name, aside)
+    return state
+
+
+def origin(init: InitSettings, state: dict[str, Any]) -> dict[str, Any]:
+    """For the child's record."""
+    policy = state["parts"]["policy"]
+    steps = {"counts": state["run"]["meter"]["counts"]} if "run" in state else {}
+    file = str(parent_file(init).resolve())
+    return {"file": file, "method": policy["method"], "weights": archive.digest(policy["weights"])[:16], **steps}
+
+
+def inherit_stages(init: InitSettings, method: str, child: RunFolder) -> None:
+    """A pipeline then reuses those of the parent's stages whose settings it shares. They arrive all or none."""
+    parent_file(init)
+    parent = RunFolder(locate(init.path))
+    if parent.path.resolve() == child.path.resolve():
+        raise InputError("A run cannot branch from itself. Choose another --out.")
+    if parent.path.is_file() or parent.read_record()["method"] != method or (child.path / "stages").exists():
+        return
+    aside = child.path / _STAGES_ON_THEIR_WAY
+    shutil.rmtree(aside, ignore_errors=True)
+    for file in entries.own_files(parent.path, ["stages"]):
+        if not file.name.startswith(".") and not file.is_symlink():
+            target = aside / file.relative_to(parent.path / "stages")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, target)
+    if aside.exists():
+        aside.rename(child.path / "stages")

@@ -1,0 +1,1 @@
+"""Tuning settings on validation, and confirming the winner on fresh seeds."""
