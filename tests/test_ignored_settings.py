@@ -16,7 +16,7 @@ from tests.one_update import OWN_TASK, one_update
 from tests.settings_reads import Reads
 from tests.support import BRIEF, same_arrays, tiny, world
 
-SHARED = ("env.", "eval.", "log.", "checkpoint.", "changed_inputs", "net.bottleneck.", "net.vpt_width")
+SHARED = ("env.", "eval.", "log.", "checkpoint.", "init.", "changed_inputs", "net.bottleneck.", "net.vpt_width")
 """One piece of code reads each of these for all methods, so they are checked once."""
 OUT_OF_REACH = {
     "amago": {"epoch.backlog"},  # a separate collector reads it, in another process
@@ -94,10 +94,12 @@ def test_every_shared_setting_is_read(monkeypatch):
     one_update("ppo", **IMAGES, **{"net.encoder": "vpt", "env.frames": 2})
     tiny(out="run", env=world("Constant"), eval={"videos": 1})
     tiny(out="run", env=world("Constant"), eval={"videos": 1}, steps=32)
+    tiny(env=world("Constant"), init="run")
     one_update("ppo", env="ALE/Pong-v5", steps=32, **{"eval.max_steps": 1})
     outrider.make_envs("outrider/Inventory-v0", 1, task="reed").close()
     outrider.make_envs("CoinrunEasy-v0", 1).close()
     outrider.make_envs("MiniGrid-LavaCrossingS9N2-v0", 1, minigrid={"layouts": 1}).close()
+    outrider.make_envs("MiniGrid-Fetch-5x5-N2-v0", 1, mission="read").close()
     unread = {name for name in reads.unread() if name.startswith(SHARED)}
     assert unread == {"log.wandb_mode", "changed_inputs"}  # each has a test of its own
 

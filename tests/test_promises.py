@@ -61,6 +61,8 @@ def test_a_stored_run_opens_whole_and_goes_on(packed, folder):
     assert stored and all(np.array_equal(array, loaded[name]) for name, array in stored.items())
     assert outrider.evaluate(folder, checkpoint="best")["eval"]["test"]["episodes"] == 2
     assert outrider.resume(folder, quiet=True) == before | {"folder": folder}
+    repeated = outrider.train(before["method"], config=f"{folder}/config.toml", out=folder, quiet=True)
+    assert repeated == before | {"folder": folder}
 
     after = outrider.resume(folder, steps=3 * record(folder)["reached"] // 2, quiet=True)
     assert after["updates"] > before["updates"] or after["target_verified"]  # deckard stops at its target

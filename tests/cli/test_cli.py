@@ -53,7 +53,6 @@ def test_json_output_holds_only_the_result_whatever_the_environment_prints(capfd
         ([*SMOKE, "--out", "typo.toml"], "Cannot write to typo.toml"),
         ([*SMOKE, "--net.memory", "gru", "--env.count", "3"], "multiple of ppo.minibatches"),
         (["resume", "nowhere"], "nowhere does not exist"),
-        (["resume", ".", "--gama", "0.5"], "does not take --gama"),
         (["eval", "."], "is not a run folder"),
         (["eval", "typo.toml"], "is damaged"),
         (["eval", ".", "--split", "dev"], "invalid choice"),
@@ -77,7 +76,7 @@ def test_a_missing_device_is_refused(capfd):
     ("package", "arguments", "extra"),
     [
         ("ale_py", ["--env", "ALE/Pong-v5"], "atari"),
-        ("minigrid", ["--env", "MiniGrid-Empty-5x5-v0"], "minigrid"),
+        ("minigrid", ["--env", "MiniGrid-NotYetRegistered-v0"], "minigrid"),
         ("envpool", ["--env.backend", "envpool"], "envpool"),
         ("imageio_ffmpeg", ["--eval.videos", "1"], "video"),
         ("wandb", ["--log.wandb", "project"], "wandb"),

@@ -66,7 +66,7 @@ def test_a_refused_extension_leaves_the_run_finished(monkeypatch):
     tiny(out="run")
     before = contents("run")
 
-    def refuse(*arguments):
+    def refuse(*arguments, **options):
         raise outrider.InputError("Not today.")
 
     monkeypatch.setattr("outrider.training.envs.make_envs", refuse)

@@ -16,7 +16,8 @@ def trials(text):
 
 
 @pytest.mark.parametrize("path", STUDIES, ids=lambda path: path.stem)
-def test_the_shipped_studies_compare_something(path):
+def test_the_shipped_studies_compare_something(path, monkeypatch):
+    monkeypatch.chdir(path.parents[path.parts[::-1].index("studies")])
     planned, _ = plan(read_design(read_table(path), path.parent))
     assert len({trial.member.arm for trial in planned}) >= 2
     assert len({trial.member.folder for trial in planned}) == len(planned)

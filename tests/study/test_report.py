@@ -168,7 +168,7 @@ def test_a_report_imports_neither_torch_nor_the_code_that_a_run_names():
     [
         ("nowhere", "does not exist"),
         ("empty", "holds no run"),
-        ("run/run.json", "is not a folder"),
+        ("run/run.json", "is neither a folder nor a table"),
         ("run --out report.docx", "must end in one of"),
         ("run --out run/run.json/report.html", "Cannot write"),
         ("run --score return_man", "Did you mean 'return_mean'"),

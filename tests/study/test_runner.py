@@ -111,7 +111,7 @@ def test_a_lost_run_is_tried_again_while_it_gets_further(advances, attempts, sta
             return future
 
     Path("run/checkpoints").mkdir(parents=True)
-    jobs = {"member": Job("ppo", {}, "run", "", "", "", [], False, False)}
+    jobs = {"member": Job("ppo", {}, "run", "", "", "", [], [])}
     ((_, outcome),) = schedule.outcomes(Unlucky(), jobs, lambda: None, lambda *_: None)
     assert (len(submitted), outcome.status) == (attempts, status)
 

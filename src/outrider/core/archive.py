@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,6 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.numpy
-import torch
 
 from outrider.core.errors import DamagedFile, InputError
 from outrider.core.files import check_format, replacing
@@ -96,11 +96,11 @@ def _digest(skeleton: Any, arrays: Arrays) -> str:
 
 def _split(node: Any, name: str, arrays: Arrays, chunks: Path) -> Any:
     """Moves the arrays of `node` into `arrays`, and returns the JSON that is left."""
-    if isinstance(node, torch.Tensor | np.ndarray):
+    is_tensor = "torch" in sys.modules and isinstance(node, sys.modules["torch"].Tensor)
+    if is_tensor or isinstance(node, np.ndarray):
         while name in arrays:  # keys that contain a slash can collide
             name += "'"
-        is_tensor = isinstance(node, torch.Tensor)
-        arrays[name] = np.asarray(node.detach().cpu() if isinstance(node, torch.Tensor) else node, order="C")
+        arrays[name] = np.asarray(node.detach().cpu() if is_tensor else node, order="C")
         return {"$tensor" if is_tensor else "$array": name}
     if isinstance(node, Chunk):
         return {"$chunk": _store(node, chunks)}
@@ -136,6 +136,8 @@ def _join(node: Any, arrays: Arrays, chunks: Path) -> Any:
     if "$array" in node:
         return arrays[node["$array"]]
     if "$tensor" in node:
+        import torch  # a report opens run folders too, and has no need of it
+
         return torch.from_numpy(arrays[node["$tensor"]])
     if "$chunk" in node:
         path = chunks / Path(node["$chunk"]).name

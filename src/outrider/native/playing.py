@@ -1,6 +1,6 @@
 """Many steps of a compiled task in one call, with all the books that a `Collector` keeps step by step."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class WholeSteps:
 
     def __init__(self, collector: Collector, kernel: Any) -> None:
         self._collector = collector
-        self._checked: Any = collector.envs
+        self._checked = cast(Any, collector.envs)
         self._envs: CompiledEnvs = self._checked.envs
         self._kernel = kernel
 

@@ -137,15 +137,16 @@ class RunFolder:
         )
 
     def as_begun(self, config: Config) -> Config:
-        """With what `auto` came to when the run began."""
+        """With what `auto` came to when the run began, and the former value of each setting that it did not have."""
         if not self.config.exists():
             return config
         stored = flatten(restored(type(config)(), self.read_settings()))
         asked = flatten(config)
-        chosen_once = {name: stored[name] for name in ("compile", *bf16_settings(config))} | {
-            name: value for name, value in former_values(config).items() if stored[name] == value
-        }
-        return overlay(config, {name: value for name, value in chosen_once.items() if asked[name] == "auto"})
+        defaults = flatten(type(config)())
+        chosen_once = {name: stored[name] for name in ("compile", *bf16_settings(config)) if asked[name] == "auto"}
+        former = former_values(config).items()
+        as_before = {name: value for name, value in former if stored[name] == value and asked[name] == defaults[name]}
+        return overlay(config, chosen_once, as_before)
 
     def differences(self, method: str, config: RunConfig) -> dict[str, str]:
         """For each setting in which the stored run differs from this one, a phrase that says how.

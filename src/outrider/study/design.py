@@ -134,7 +134,8 @@ def _named(value: Any, part: str, main: str) -> list[tuple[str, Table]]:
         own_name = table.get(main)
         if _is_code(own_name):
             table[main] = name_of(own_name)
-            own_name = table[main].partition(":")[2].rpartition(".")[2]
+            own_name = getattr(own_name, "__name__", "<")
+            own_name = table[main].partition(":")[2] if "<" in own_name else own_name  # a lambda, or a partial
         name = table.pop("name", own_name if key is None else key)
         if not isinstance(name, str | int | float) or not str(name).strip():
             raise InputError(f"Each of {part} needs a name.")

@@ -27,10 +27,12 @@ def read_outside(path: Path) -> list[OutsideRun]:
             where = f" at step {step:,.0f}." if "step" in columns else ". For a curve, add a column `step`."
             raise InputError(f"{path} has two scores of {method} on {task} with seed {seed}{where}")
         curves[method, task, seed][step] = score
-    return [
-        OutsideRun(*run, [curve[step] for step in sorted(curve)], sorted(curve) if "step" in columns else [], path.name)
-        for run, curve in curves.items()
-    ]
+    runs = []
+    for (method, task, seed), curve in curves.items():
+        steps = sorted(curve)
+        scores = [curve[step] for step in steps]
+        runs.append(OutsideRun(method, task, seed, scores, steps if "step" in columns else [], path.name))
+    return runs
 
 
 def _columns(table: Table) -> dict[str, str]:

@@ -69,7 +69,7 @@ def test_every_space_trains_and_loads_or_is_refused_before_training(observation,
         "balance.coef": int(action == "discrete"),
         "env.frames": 2,
     }
-    if observation == "text" or action == "tuple":
+    if observation == "sequence" or action == "text":
         with pytest.raises(outrider.InputError, match="is not supported"):
             outrider.train("rnd", **settings)
         assert not Path("run").exists()

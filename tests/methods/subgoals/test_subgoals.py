@@ -23,6 +23,7 @@ SMALL = {
     "steps": 6_000,
     "allowance": 15,
     "death_reward": 0,
+    "compile": False,
     "mastery": {"rate": 0.7, "window": 10},
     "net.hidden": [32],
     "dqn": {"batch_size": 16, "lr": 1e-2, "tau": 0.2, "gamma": 0.8},
@@ -174,9 +175,18 @@ def test_a_frozen_controller_plays_on_but_neither_stores_nor_learns(monkeypatch)
     assert len(frozen) >= 2 and meddled and not any(meddled)
 
 
+def test_a_controller_that_only_luck_took_there_fails_when_frozen_and_learns_again():
+    lucky = {"mastery.rate": 0.2, "mastery.window": 5, "explore.random_steps": 200, "steps": 3_000}
+    assert success(train(**lucky)) == 0
+    result = train(**lucky, **{"mastery.relearn": 0.9})
+    assert success(result) == 1 and all(goal["mastered_at"] for goal in result["subgoals"])
+    assert sum(goal["relapses"] for goal in result["subgoals"]) > 0 and result["env_steps"] < 3_000
+
+
 @pytest.mark.parametrize(
     "settings",
     [
+        {"mastery.relearn": 0.9, "starts.share": 0.5, "compile": "native"},
         {"starts.share": 0.8, "bonus": {"kind": "rnd", "width": 8, "gate": True}},
         {"high": "hdqn", "env.kwargs.pictures": True, "env.frames": 2},
         {"high": "dagger"},
@@ -184,7 +194,15 @@ def test_a_frozen_controller_plays_on_but_neither_stores_nor_learns(monkeypatch)
         {"high": "planner", "starts.share": 0.5},
         {"high": "hdqn", "env.count": 4, "explore.max_hold": 3, "collect_steps": 16} | DIAL,
     ],
-    ids=["starts and bonus", "hdqn on frames", "dagger", "several with starts", "planner", "several with a box"],
+    ids=[
+        "relearning",
+        "starts and bonus",
+        "hdqn on frames",
+        "dagger",
+        "several with starts",
+        "planner",
+        "several with a box",
+    ],
 )
 def test_an_extended_run_equals_an_unbroken_one(settings):
     settings |= {"mastery.rate": 0.5, "mastery.window": 15, "explore.epsilon_steps": 50}

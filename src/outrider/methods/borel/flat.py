@@ -50,7 +50,7 @@ class Flat:
         spec = self.own.action
         if spec.kind == "box":
             return ((own - self._centre) / self._radius.clip(1e-12)).astype(np.float32)
-        return np.ravel_multi_index(tuple(own.reshape(len(own), -1).T), spec.sizes)
+        return np.asarray(np.ravel_multi_index(tuple(own.reshape(len(own), -1).T), spec.sizes))
 
     def own_actions(self, actions: np.ndarray) -> np.ndarray:
         """The inverse of `actions`."""
