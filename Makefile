@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test pytest lint bench stress gpu-check
+.PHONY: demo test pytest lint results bench stress gpu-check
 
 demo: .venv/demo-installed
 	$(BIN)/outrider study studies/demo.toml --out runs/demo
@@ -13,6 +13,10 @@ test: .venv/dev-installed
 # The tests start many processes, which should not each compile the source.
 pytest: .venv/dev-installed
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# Resumes where it stopped. For some studies alone: make results STUDIES='deepsea small/fetch'
+results: .venv/dev-installed
+	$(BIN)/python benchmarks/scores/results.py $(STUDIES)
 
 bench: .venv/dev-installed
 	$(BIN)/python benchmarks/speed/bench.py
@@ -34,4 +38,5 @@ lint: .venv/dev-installed
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(PIP) torch==2.13.0
 	$(PIP) --editable '.[$*]'
+	$(if $(filter dev,$*),$(PIP) --no-deps minedojo)
 	touch $@

@@ -1,17 +1,14 @@
-"""A stand-in for MineDojo's interface, and small VPT files to play it with."""
+"""A stand-in for MineDojo's bridge to Java, and small VPT files to play with. The rest of MineDojo is its own."""
 
 import pickle
-import sys
-from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import torch
 
 from outrider.data.formats import vpt_files
 from outrider.nets.vpt import VPT
 
-KEYS = ["forward", "back", "left", "right", "jump", "sneak", "sprint", "use", "attack", "drop", "pickItem"]
-KEYS += [f"hotbar.{slot}" for slot in range(1, 10)]
 RECIPES = {"planks": ({"log": 1}, 4), "crafting_table": ({"planks": 4}, 1), "wooden_pickaxe": ({"planks": 3}, 1)}
 ARGS = {
     **{"attention_heads": 2, "attention_memory_size": 10, "timesteps": 4, "hidsize": 16, "n_recurrence_layers": 2},
@@ -19,35 +16,50 @@ ARGS = {
 }
 
 
-class Game:
+class Bridge:
     """Attacking gives a log, or cobblestone with a pickaxe in hand. A craft shows two steps later."""
 
-    def __init__(self, task_id, *, image_size, event_level_control, seed, use_voxel=False):
-        assert (task_id, event_level_control) == ("creative", False)
-        self.size, self.use_voxel, self.actions, self.commands, self.resets = image_size, use_voxel, [], [], 0
-        self.action_space = SimpleNamespace(no_op=self.no_op)
+    def __init__(self, **options):
+        self.actions, self.commands, self.resets = [], [], 0
 
-    def no_op(self):
-        crafts = dict.fromkeys(("craft", "craft_with_table", "smelt"), "none")
-        return dict.fromkeys(KEYS, 0) | crafts | {"camera": np.zeros(2), "swap_slot": None}
-
-    def reset(self):
+    def reset(self, episode, missions):
+        [mission] = missions
         self.resets += 1
-        return self.respawn()
+        self.is_terminated = False
+        self.respawn()
+        for slot in mission.iterfind(".//{*}InventoryObject"):
+            self.gain(slot.get("type"), int(slot.get("quantity")))
+        corners = [mission.find(f".//{{*}}Grid/{{*}}{end}") for end in ("min", "max")]
+        self.grid = corners[0] is not None and [int(corners[1].get(a)) - int(corners[0].get(a)) + 1 for a in "yzx"]
+        return {0: self.observe()}
 
     def respawn(self):
-        self.held, self.hand, self.life, self.pending = {"dirt": 1}, 0, 20, ["none"] * 2
-        return self.observe()
+        self.held, self.hand, self.life, self.pending = {}, 0, 20, ["none"] * 2
 
-    def execute_cmd(self, command):
+    def step(self, messages):
+        from minedojo.sim.bridge.bridge_env.bridge_env import StepTuple
+
+        if self.is_terminated:
+            raise RuntimeError("Attempted to step an environment server with done=True")
+        action = dict(line.split(" ", 1) for line in messages[0].splitlines())
+        if "chat" in action:
+            self.obey(action["chat"])
+        else:
+            self.play(action)
+        return StepTuple(True, {0: self.observe()})
+
+    def obey(self, command):
         self.commands.append(command)
-        return self.respawn(), 0, False, {}
+        if command == "/kill":
+            self.respawn()
+        elif command.startswith("/replaceitem"):
+            *_, item, count, _ = command.split()
+            self.gain(item.removeprefix("minecraft:"), int(count))
 
-    def step(self, action):
-        assert action.keys() == self.no_op().keys()
+    def play(self, action):
         self.actions.append(action)
-        self.hand = next((slot for slot in range(9) if action[f"hotbar.{slot + 1}"]), self.hand)
-        if action["attack"]:
+        self.hand = next((slot for slot in range(9) if action[f"hotbar.{slot + 1}"] == "1"), self.hand)
+        if action["attack"] == "1":
             self.gain("cobblestone" if [*self.held, *[""] * 9][self.hand] == "wooden_pickaxe" else "log", 1)
         item, *self.pending = *self.pending, action["craft"]
         recipe, count = RECIPES.get(item, ({"air": 1}, 0))
@@ -55,38 +67,40 @@ class Game:
             for name, used in recipe.items():
                 self.gain(name, -used)
             self.gain(item, count)
-        return self.observe(), 0, False, {}
 
     def gain(self, item, count):
         self.held[item] = self.held.get(item, 0) + count
 
     def observe(self):
-        slots = [(name.replace("_", " "), count) for name, count in self.held.items()]
-        names, counts = zip(*slots, *[("air", 0)] * (36 - len(slots)), strict=True)
-        obs = {
-            "inventory": {"name": np.array(names), "quantity": np.array(counts)},
-            "life_stats": {"life": [self.life]},
-        }
-        voxels = {"voxels": {"block_name": np.full((7, 3, 7), "grass block")}} if self.use_voxel else {}
-        return obs | voxels | {"rgb": np.full((3, *self.size), 20 * len(slots), np.uint8)}
+        plain = {"inventory": "inventory", "variant": 0, "cur_durability": -1, "max_durability": -1}
+        slots = [*self.held.items(), *[("air", 0)] * (41 - len(self.held))]
+        inventory = [plain | {"name": name, "quantity": count, "index": at} for at, (name, count) in enumerate(slots)]
+        near = {"nearby_crafting_table": False, "nearby_furnace": False, "xpos": 0, "ypos": 64, "zpos": 0}
+        screen = bytes([20 * (len(self.held) + 1)]) * (160 * 256 * 3)
+        return {"inventory": inventory, "life": self.life, "pov": screen, "voxels": self.voxels(), **near}
+
+    def voxels(self):
+        """The lowest layer is grass. MineDojo reads x fastest, then y, then z."""
+        height, depth, width = self.grid or (0, 0, 0)
+        names = ["air" if y else "grass block" for _, y, _ in np.ndindex(depth, height, width)]
+        return [entry for name in names for entry in (name, *[0] * 9)]
 
     def close(self):
         pass
 
 
 def install(monkeypatch):
-    """Returns the list of the games that get made."""
-    games = []
+    """Returns the list of the bridges that get made."""
+    simulator = pytest.importorskip("minedojo.sim.sim")
+    bridges = []
 
-    def make(*arguments, **options):
-        games.append(Game(*arguments, **options))
-        return games[-1]
+    def make(**options):
+        bridges.append(Bridge(**options))
+        return bridges[-1]
 
-    names = SimpleNamespace(ALL_ITEMS=["air", "dirt", "log", "log2", "cobblestone", "furnace", *RECIPES])
-    names.ALL_CRAFT_SMELT_ITEMS = list(RECIPES)
-    monkeypatch.setitem(sys.modules, "minedojo.tasks", SimpleNamespace(_meta_task_make=make))
-    monkeypatch.setitem(sys.modules, "minedojo.sim.mc_meta.mc", names)
-    return games
+    monkeypatch.setattr(simulator, "BridgeEnv", make)
+    monkeypatch.setattr("logging.root.manager.disable", 40)  # it logs an error for every statistic that is left out
+    return bridges
 
 
 def model(**changes):

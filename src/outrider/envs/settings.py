@@ -62,11 +62,14 @@ class TaskSettings:
     spec: str = setting("", "an item to collect, or a task file; empty keeps the world's own reward", file=True)
     enough: int = setting(0, "for an item: holding this many ends the episode; 0 for never", least=0)
     steps: int = setting(1_000, "for an item: the time limit", least=1)
-    scorer: str = setting("", "file.py:factory of a video-text scorer that shapes the reward", code=True)
+    scorer: str = setting("", "a video-text model that shapes the reward: mineclip, or file.py:factory", code=True)
+    scorer_weights: str = setting("", "for mineclip: its checkpoint, such as attn.pth", file=True)
 
     def __post_init__(self) -> None:
-        if self.scorer and ":" not in self.scorer:
-            raise InputError(f"env.task.scorer must be file.py:factory or module:factory, not {self.scorer!r}.")
+        if self.scorer not in ("", "mineclip") and ":" not in self.scorer:
+            raise InputError(f"env.task.scorer must be mineclip or file.py:factory, not {self.scorer!r}.")
+        if (self.scorer == "mineclip") != bool(self.scorer_weights):
+            raise InputError("--env.task.scorer mineclip and --env.task.scorer_weights FILE go together.")
 
 
 @dataclass(frozen=True)

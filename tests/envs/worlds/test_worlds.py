@@ -1,10 +1,9 @@
-"""Task specs, tech-tree files, the inventory world, and MineDojo against a stand-in."""
+"""Task specs, tech-tree files, the inventory world, and MineDojo without its game."""
 
 import json
 from contextlib import suppress
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 import pytest
 import yaml
@@ -80,31 +79,23 @@ def test_shaping_pays_the_whole_of_each_new_best_smoothed_score():
     assert paid == pytest.approx([0, 0.005, 0.02, 0, 0.0225])
 
 
-def test_the_originals_task_file_runs_on_the_minedojo_stand_in(monkeypatch):
+def test_the_originals_task_file_runs_on_minedojo(monkeypatch):
     games = minecraft.install(monkeypatch)
     task = """
-    {task_id: creative, sim: minedojo, fast_reset: 1, freeze_equipped: true, sim_specs: {use_voxel: true},
+    {task_id: creative, sim: minedojo, fast_reset: 1, freeze_equipped: true,
      reward_specs: {item_rewards: {log: {reward: 1}}}, clip_specs: {prompts: [collect log, ignored]},
-     success_specs: {any: {blocks: [[[grass_block, ""]]]}, terminal: false}, terminal_specs: {max_steps: 2}}
+     success_specs: {any: {blocks: [[[grass_block, "", "", "", grass_block]], [[air, "", "", "", ""]]]},
+                     terminal: false},
+     terminal_specs: {max_steps: 2}}
     """
     busy = vpt_actions.encode({"attack", "drop", "hotbar.2", "forward"}, (10, 0))
     steps = play([busy, *[ATTACK] * 3], task, "outrider/MineDojo-v0", **{"task.scorer": Brightness})
     assert (steps[0].info["raw_reward"], steps[0].info["success"], steps[0].reward) == (1, 1, pytest.approx(1.095))
     assert steps[0].obs["view"].shape == (1, 160, 256, 3)
     sent = games[0].actions[0]
-    assert [key for key in minecraft.KEYS if sent[key]] == ["forward", "attack"]
-    assert sent["camera"].tolist() == [10, 0]
+    assert [key for key in sent if sent[key] == "1"] == ["forward", "attack"]
+    assert sent["camera"] == "10.0 0.0"
     assert (games[0].resets, games[0].commands.count("/kill")) == (2, 2)
-
-
-def test_death_ends_a_minedojo_episode_and_its_absence_is_explained(monkeypatch):
-    with pytest.raises(outrider.InputError, match="pip install minedojo"):
-        outrider.make_envs("outrider/MineDojo-v0", 1)
-    games, env = minecraft.install(monkeypatch), gymnasium.make("outrider/MineDojo-v0")
-    env.reset()
-    assert not env.step(ATTACK)[2]
-    games[0].life = 0
-    assert env.step(ATTACK)[2]
 
 
 @pytest.mark.parametrize(

@@ -217,7 +217,7 @@ def test_minecraft_with_a_vpt_base_against_the_stand_in(monkeypatch):
     assert found["cobblestone"] == "gathered with wooden_pickaxe"
     assert list(result["sub_policies"]) == ["log", "cobblestone"]
     assert result["eval"]["test"]["success_rate"] == 1
-    assert not any(action["drop"] for game in games for action in game.actions)
+    assert not any(action["drop"] == "1" for game in games for action in game.actions)
 
 
 @pytest.mark.parametrize(

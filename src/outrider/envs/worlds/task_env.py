@@ -12,9 +12,11 @@ import numpy as np
 
 from outrider.core.errors import InputError
 from outrider.core.imports import resolve
+from outrider.core.locations import locate
 from outrider.envs.infos import with_facts
 from outrider.envs.settings import EnvSettings
 from outrider.envs.worlds import MINEDOJO
+from outrider.envs.worlds.minedojo_game import VOXELS
 from outrider.envs.worlds.task_spec import Condition, Holding, Rule, Shaping, TaskSpec, task_spec
 from outrider.envs.worlds.world import INVENTORY, world_of
 
@@ -63,7 +65,7 @@ class ItemTask(gymnasium.Wrapper):
         self._rewards = {self._place(item): rule for item, rule in task.reward_specs.items().items()}
         self._has_succeeded = self._judge(task.success_specs)
         self._has_ended = self._judge(task.terminal_specs)
-        self._scorer = _scorer(settings.task.scorer) if task.clip_specs.prompt else None
+        self._scorer = _scorer(settings.task.scorer, settings.task.scorer_weights) if task.clip_specs.prompt else None
         if self._scorer and not self.env.metadata.get("render_modes"):
             raise InputError(f"A scorer needs pictures, and {settings.id} draws none.")
 
@@ -122,7 +124,10 @@ def with_task(
     options = task.world | ({} if task.terminal_specs.on_death else {"on_death": False})
     if options and settings.id != MINEDOJO:
         raise InputError(f"{settings.task.spec} sets {min(options)}, which only {MINEDOJO} has.")
-    return functools.partial(ItemTask, factory(replace(settings, kwargs=settings.kwargs | options)), task, settings)
+    options = settings.kwargs | options
+    if settings.id == MINEDOJO and task.reads_blocks():
+        options["sim_specs"] = VOXELS | options.get("sim_specs", {})
+    return functools.partial(ItemTask, factory(replace(settings, kwargs=options)), task, settings)
 
 
 def _contains(blocks: np.ndarray, pattern: np.ndarray) -> bool:
@@ -133,8 +138,12 @@ def _contains(blocks: np.ndarray, pattern: np.ndarray) -> bool:
 
 
 @functools.cache
-def _scorer(name: str) -> Scorer:
+def _scorer(name: str, weights: str) -> Scorer:
     """One serves all the environments of a process."""
+    if name == "mineclip":
+        from outrider.envs.worlds.mineclip import MineCLIP  # it imports torch
+
+        return MineCLIP(locate(weights))
     scorer = resolve(name)()
     if not (hasattr(scorer, "encode") and hasattr(scorer, "score")):
         raise InputError(f"{name} must return an object with encode(frame) and score(features, prompt).")

@@ -28,7 +28,7 @@ class Holding:
 
 
 Condition = Holding | np.ndarray
-"""An array is a pattern of block names [x, y, z], in which an empty name fits any block."""
+"""An array is a pattern of block names [y, x, z], in which an empty name fits any block."""
 
 
 def _conditions(table: dict[str, Any]) -> list[Condition]:
@@ -41,7 +41,7 @@ def _conditions(table: dict[str, Any]) -> list[Condition]:
         elif kind == "blocks":
             pattern = np.array(value, object)
             if pattern.ndim != 3 or not pattern.size or not all(isinstance(name, str) for name in pattern.flat):
-                raise InputError('blocks must be a box of names by x, y and z, such as [[["table", "furnace"]]].')
+                raise InputError('blocks must be a box of names by y, x and z, such as [[["table", "furnace"]]].')
             conditions.append(pattern.astype(str))
         else:
             raise InputError(f"There is no condition {kind!r}. {suggest(kind, ['item', 'blocks'])}")
@@ -107,6 +107,11 @@ class TaskSpec:
     terminal_specs: Ending = group(Ending(), "what else ends an episode")
     clip_specs: Shaping = group(Shaping(), "shaping by a video-text scorer")
     world: dict[str, Any] = setting({}, "arguments for MineDojo")
+
+    def reads_blocks(self) -> bool:
+        return any(
+            "blocks" in part for rule in (self.success_specs, self.terminal_specs) for part in (rule.all, rule.any)
+        )
 
 
 def task_spec(settings: TaskSettings) -> TaskSpec:

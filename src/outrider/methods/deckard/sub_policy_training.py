@@ -11,7 +11,6 @@ from outrider.core.protocols import Carry, Decision, named, within
 from outrider.core.settings import setting
 from outrider.core.spec import MASK
 from outrider.core.step import Step
-from outrider.envs.settings import TaskSettings
 from outrider.methods.deckard.settings import DeckardConfig
 from outrider.methods.deckard.skills import DeckardPolicy
 from outrider.policies.adapters.policy import AdaptedPolicy
@@ -61,7 +60,7 @@ def train_skill(config: DeckardConfig, run: Run, policy: DeckardPolicy, item: st
     """A finished stage returns at once, and one that was cut off goes on."""
     assert policy.skills.base is not None
     skill = config.skills
-    task = TaskSettings(item, skill.enough, skill.episode_steps, config.env.task.scorer)
+    task = replace(config.env.task, spec=item, enough=skill.enough, steps=skill.episode_steps)
     shared = ("device", "threads", "checkpoint", "base", "tune", "kl", "ppo", "bonus")
     stage = SkillStage(
         seed=seeds.derive(config.seed, "stage", item),

@@ -26,7 +26,7 @@ class _Decision(NamedTuple):
 
 
 class MetaController:
-    """One transition is a whole attempt, paid with the environment's rewards. A timeout only brings a new choice."""
+    """One transition is a whole attempt, paid with the environment's rewards."""
 
     def __init__(self, chooser: QPolicy, spec: Spec, count: int, settings: MetaSettings, run: Run) -> None:
         self._chooser = chooser
@@ -53,13 +53,13 @@ class MetaController:
 
     def observe_outcome(self, slot: int, outcome: AttemptOutcome) -> bool:
         is_complete = outcome.reached and outcome.goal == self._last_goal
-        terminal = outcome.step.terminal | outcome.died | is_complete
+        is_over = is_complete or (self._settings.timeout_ends and not outcome.reached)
+        terminal = outcome.step.terminal | outcome.died | is_over
         last = outcome.step.last | terminal
         obs, is_first = self._decisions[slot]
         goal = np.array([outcome.goal])
-        move = transition(
-            obs, np.array([is_first]), goal, np.array([outcome.reward]), outcome.step.next_obs(), last, terminal
-        )
+        reward = outcome.reward + self._settings.arrival_reward * (outcome.reached and not outcome.is_repeat)
+        move = transition(obs, np.array([is_first]), goal, np.array([reward]), outcome.step.next_obs(), last, terminal)
         for due in self._held.add(slot, move):
             self.ring.add(due.before, due.decision.action, due.after)
         self._chooser.normaliser.update(obs)
@@ -69,7 +69,7 @@ class MetaController:
                     self._trainer.update(self._explorer.steps)
             self._run.count(updates=self._settings.updates)
             self._run.log({f"high/{name}": value for name, value in self._trainer.take_metrics().items()})
-        return not is_complete
+        return not is_over
 
     def end_episode(self, slot: int) -> None:
         self._run.show({"high/epsilon": self._explorer.epsilon})

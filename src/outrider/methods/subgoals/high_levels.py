@@ -15,6 +15,8 @@ class AttemptOutcome(NamedTuple):
     """The environment's, summed over the attempt."""
     step: Step
     """The attempt's last."""
+    is_repeat: bool = False
+    """The episode had reached this sub-goal before."""
 
 
 class HighLevel(Stateful, Protocol):

@@ -48,6 +48,8 @@ class MetaSettings:
     updates: int = setting(1, "updates after each decision", least=1)
     dqn: DQNSettings = group(DQNSettings(batch_size=32, lr=2.5e-4, max_grad_norm=10.0), "its update")
     explore: ExploreSettings = group(ExploreSettings(epsilon_steps=10_000), "random sub-goals; a step is a decision")
+    arrival_reward: float = setting(0.0, "paid beside the task's reward for a sub-goal that is new in the episode")
+    timeout_ends: bool = setting(False, "an attempt that runs out of steps ends the training episode")
 
 
 @dataclass(frozen=True)

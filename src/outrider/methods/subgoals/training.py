@@ -169,14 +169,15 @@ class HierarchyTrainer:
         goes_on = not (died or move.after.last[0])
         self._attempts[slot] = None
         # Reaching again what the episode has already reached, such as a key that is in hand, proves nothing.
-        if not attempt.is_practice and goal not in attempt.reached_before:
+        is_repeat = goal in attempt.reached_before
+        if not attempt.is_practice and not is_repeat:
             if controller.end_attempt(reached):
                 self._note_mastery(goal)
             if self._starts and reached and goes_on:
                 self._starts.hand_over(slot, goal + 1)
         if attempt.is_whole:
             done = attempt.reached_before + [goal] * reached
-            outcome = AttemptOutcome(goal, reached, died, controller.is_mastered, attempt.reward, move.after)
+            outcome = AttemptOutcome(goal, reached, died, controller.is_mastered, attempt.reward, move.after, is_repeat)
             may_hand_over = controller.is_mastered or not self._config.in_turn
             if self._high.observe_outcome(slot, outcome) and goes_on and may_hand_over:
                 self._ask_high_level(slot, attempt.place + 1, done)

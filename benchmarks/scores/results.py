@@ -1,0 +1,100 @@
+"""`make results`: runs the studies that docs/results.md names, and writes their tables and curves into the docs.
+
+A page asks for a table with the lines `<!-- study: NAME -->` and `<!-- end -->`, and for one mean score with
+`<!--NAME: METHOD-->` and `<!---->`. NAME is a file of studies/ without its suffix. Where the study has several tasks,
+METHOD is followed by ` on TASK`. Repeating the command resumes it.
+"""
+
+import argparse
+import json
+import platform
+import re
+import statistics
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import outrider
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = (ROOT / "docs/results.md", ROOT / "README.md")
+TABLE = re.compile(r"(<!-- study: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+MEAN = re.compile(r"(<!--(\S+): (.+?)-->).*?(<!---->)")
+
+
+def figure(score):
+    return f"{score:,.{2 if abs(score) < 10 else 1 if abs(score) < 100 else 0}f}"
+
+
+def span(values):
+    low, high = (f"{value:,.0f}" for value in (min(values), max(values)))
+    return low if low == high else f"{low} to {high}"
+
+
+def processor():
+    described = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    named = re.search(r"model name\s*: (.*)", described)
+    return re.sub(r"\((R|TM)\)", "", named[1]) if named else platform.processor()
+
+
+def cells_of(report):
+    """The runs that have ended, by task and method. One that failed stays in, without a score."""
+    cells = defaultdict(list)
+    for run in report["runs"]:
+        if run["status"] in ("finished", "failed"):
+            cells[run["task"], run["method"]].append(run)
+    return cells
+
+
+def row(runs):
+    scores = [run["score"] for run in runs if run["score"] is not None]
+    by_seed = ", ".join("failed" if run["score"] is None else figure(run["score"]) for run in runs)
+    if not scores:
+        return [by_seed, "", "", "", ""]
+    results = [json.loads(Path(run["folder"], "result.json").read_text()) for run in runs if run["score"] is not None]
+    costs = [span([result[name] for result in results]) for name in ("env_steps", "cpu_seconds")]
+    return [by_seed, figure(statistics.fmean(scores)), figure(min(scores)), *costs]
+
+
+def table(name, report):
+    cells = cells_of(report)
+    seeds = sorted({run["seed"] for runs in cells.values() for run in runs})
+    first = 0 if len({task for task, _ in cells}) > 1 else 1
+    score = {"success_rate": "Success", "return_mean": "Return"}.get(report["score"], f"`{report['score']}`")
+    header = ["Task", "Method", f"{score} by seed", "Mean", "Worst", "Steps", "CPU-seconds"][first:]
+    rows = [[*cell, *row(runs)][first:] for cell, runs in cells.items()]
+    lines = [f"| {' | '.join(header)} |", f"{'|---' * len(header)}|", *(f"| {' | '.join(one)} |" for one in rows)]
+    listed = f"{'Seeds' if len(seeds) > 1 else 'Seed'} {', '.join(map(str, seeds))}"
+    return "\n".join([*lines, "", f"{listed} of `outrider study studies/{name}.toml`, on {processor()}.", ""])
+
+
+def mean(label, report):
+    cells = cells_of(report)
+    [runs] = [runs for (task, method), runs in cells.items() if label in (method, f"{method} on {task}")]
+    return figure(statistics.fmean(run["score"] for run in runs))
+
+
+def filled(page, name, report):
+    page = TABLE.sub(lambda found: found[1] + table(name, report) + found[3] if found[2] == name else found[0], page)
+    return MEAN.sub(lambda found: found[1] + mean(found[3], report) + found[4] if found[2] == name else found[0], page)
+
+
+def main():
+    named = [found[2] for found in TABLE.finditer(PAGES[0].read_text())]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", nargs="*", default=named, metavar="NAME", help="default: all")
+    parser.add_argument("--out", type=Path, default=Path("runs/results"))
+    parser.add_argument("--no-training", action="store_true", help="write what has finished, and train nothing")
+    options = parser.parse_args()
+    if unknown := set(options.studies) - set(named):
+        parser.error(f"docs/results.md has no table for {min(unknown)}. It has: {', '.join(named)}.")
+    for name in options.studies:
+        if not options.no_training:
+            outrider.run_study(ROOT / "studies" / f"{name}.toml", out=options.out / name)
+        report = outrider.report(options.out / name, out=ROOT / "docs/curves" / f"{name.replace('/', '-')}.svg")
+        for page in PAGES:
+            page.write_text(filled(page.read_text(), name, report))
+
+
+if __name__ == "__main__":
+    main()
