@@ -1,4 +1,4 @@
-"""The architecture's table of parts is true, and so is its tree."""
+"""The architecture's table of parts is true, and so is its tree. Whatever these runs log is in the manual."""
 
 import re
 from pathlib import Path
@@ -9,6 +9,7 @@ import outrider
 from outrider import registry
 from outrider.core.settings import flatten
 from tests.one_update import OWN_TASK, one_update
+from tests.reference import unexplained
 from tests.support import rows, world
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -23,7 +24,9 @@ every_method = pytest.mark.parametrize("method", registry.METHODS)
 
 def train(method, **settings):
     ordinary = {"env": world("AnySpace"), "env.kwargs.action": "box" if method == "sac" else "discrete"}
-    return one_update(method, **OWN_TASK.get(method, ordinary) | settings)
+    result = one_update(method, **OWN_TASK.get(method, ordinary) | settings)
+    assert unexplained(logged(result)) == [], "add them to docs/metrics.md"
+    return result
 
 
 def logged(result):

@@ -12,6 +12,7 @@ import outrider
 from outrider import parts, registry
 from outrider.cli.flags import read_settings
 from outrider.cli.main import build_parser, main
+from tests import reference
 from tests.support import assert_same_run
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -83,7 +84,42 @@ def test_the_example_study_runs():
     assert Path("table.tex").stat().st_size and Path("curves.pdf").stat().st_size
 
 
+def test_the_tutorial_runs_shrunk(monkeypatch, capfd):
+    environment, player = blocks("tutorial.md", "python")
+    Path("ferry.py").write_text(environment)
+    Path("ferry.toml").write_text("confirm = 1\n" + blocks("tutorial.md", "toml")[0])
+    shrunk = ["--steps=256", "--eval.episodes=2", "--eval.validation_episodes=2", "--compile=false"]
+    added = {"train": shrunk, "search": [*shrunk, "--candidates=1", "--seeds=1", "--workers=1"]}
+    for _, command, *words in commands(ROOT / "docs/tutorial.md"):
+        assert main([command, *words, *added.get(command, [])]) == 0
+    monkeypatch.syspath_prepend(Path.cwd())
+    exec(player, {})
+    assert capfd.readouterr().out.split()[-1] in ("arrived", "adrift")
+
+
+def test_the_exported_policy_plays_as_the_manual_says():
+    run = outrider.train("ppo", preset="smoke", steps=1, net={"memory": "gru"}, eval={"episodes": 1})
+    outrider.export(run["folder"], "policy.onnx")
+    exec(blocks("export.md", "python")[0], names := {})
+    assert names["done"] and any(value.any() for name, value in names["inputs"].items() if name.startswith("state."))
+
+
+def test_the_page_of_settings_is_that_of_the_code():
+    assert reference.SETTINGS.read_text() == reference.settings_page(), "python -m tests.reference"
+
+
+def test_a_metric_that_the_manual_lacks_is_noticed():
+    assert reference.unexplained(["loss/total", "time/acting_seconds", "loss/new"]) == ["loss/new"]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_functions_that_a_page_names_are_where_it_says(page):
+    for name, target in re.findall(r"\[`([\w.]+)`\]\((\.\./\.\./src/[^)]+)\)", page.read_text()):
+        for part in name.split("."):
+            assert re.search(rf"(def|class) {part}\b", (page.parent / target).read_text()), name
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "tutorial.md"], ids=lambda page: page.name)
 def test_every_command_has_flags_settings_and_presets_that_exist(page):
     shutil.copytree(ROOT / "examples", "examples")  # a small preset opens the files that a command names
     for command in commands(page):
@@ -91,7 +127,7 @@ def test_every_command_has_flags_settings_and_presets_that_exist(page):
         if command[1] == "train":
             method = f"{ROOT}/{options.method}" if ":" in options.method else options.method
             assert registry.configure(method, options.preset, None, read_settings(rest))
-        elif command[1] == "study":
+        elif command[1] in ("study", "search"):
             assert (ROOT / options.file).exists()
 
 

@@ -11,7 +11,7 @@ from outrider.nets import repeats
 from outrider.nets.bottlenecks import BottleneckSettings, bottleneck
 from outrider.nets.encoders import Encoder, EncoderSettings
 from outrider.nets.grid_layers import CellEmbedding
-from outrider.runtime.compiling import Traced
+from outrider.runtime.graphs import Traced
 
 ENTRY = ObsSpec("categories", (7, 6, 2), (4, 3))
 

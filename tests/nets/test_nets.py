@@ -15,7 +15,7 @@ from outrider.nets.moments import RunningMoments
 from outrider.nets.optimiser import Optimiser
 from outrider.nets.stacked import StackedMLP
 from outrider.nets.targets import Target
-from outrider.runtime.compiling import Traced
+from outrider.runtime.graphs import Traced
 
 TWO = ActionSpec("discrete", (2,))
 

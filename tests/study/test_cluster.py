@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -129,3 +130,10 @@ def test_an_address_where_nothing_answers_is_refused():
     with pytest.raises(outrider.InputError, match="local, auto or HOST:PORT"):
         outrider.run_study(SMOKE, out="study", ray="locale")
     assert not Path("study").exists()
+
+
+def test_a_ray_that_cannot_be_kept_on_loopback_is_refused_with_what_to_install(monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setitem(sys.modules, "ray", SimpleNamespace(__version__="9.0"))
+    with pytest.raises(outrider.InputError, match="pip install ray=="):
+        cluster.import_ray(loopback=True)

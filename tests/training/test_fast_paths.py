@@ -1,5 +1,6 @@
 """Each fast path against its plain twin. Most cases run the traced graph, since the C++ compiler is slow."""
 
+import sys
 import tomllib
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,7 @@ from outrider.learners.ppo import PPO
 from outrider.nets.layers import tensors
 from outrider.policies.actor_critic import ActorCritic, ActorCriticSettings
 from outrider.runtime import compiling
+from outrider.runtime.graphs import Traced
 from outrider.training import replay_trainer
 from tests.support import BRIEF, assert_same_run, rows, same_weights, world
 
@@ -114,9 +116,21 @@ def test_a_network_that_cannot_be_traced_runs_plainly(graphs, capfd):
     assert same_weights("plain", "tried") and not graphs
 
 
+def test_a_torch_without_its_private_parts_learns_the_same(monkeypatch, capfd):
+    outrider.train("dqn", out="fast", **QUICK | REPLAYED)
+    for name in ("_fused_adamw_", "_foreach_copy_", "_foreach_lerp_"):
+        monkeypatch.delattr(torch, name)
+    monkeypatch.delattr("outrider.runtime.graphs")
+    monkeypatch.setitem(sys.modules, "outrider.runtime.graphs", None)
+    monkeypatch.setattr(compiling, "WORTHWHILE_UPDATES", 1)
+    outrider.train("dqn", out="public", **QUICK | REPLAYED)
+    assert "this version of torch lacks" in "".join(capfd.readouterr())
+    assert largest_gap("fast", "public") < 1e-4
+
+
 def test_tracing_changes_nothing():
     count = torch.zeros(())
-    compiling.Traced(lambda x: x + count.add_(1), (torch.ones(2),))
+    Traced(lambda x: x + count.add_(1), (torch.ones(2),))
     assert count == 0
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses import FakeTensor
 
 from outrider.core import ranks
+from outrider.nets.in_place import copy_all
 from outrider.ops.strides import memory_order
 
 BETA1 = 0.9
@@ -70,7 +70,9 @@ class Optimiser:
         moved = [(parameter.data, view) for parameter, view in pairs if parameter.data_ptr() != view.data_ptr()]
         for weight, view in moved:
             view.copy_(weight)
-        norm = self._traced_step(gradients) if isinstance(loss, FakeTensor) else self._fused_step(gradients)
+        is_traced = type(loss).__name__ == "FakeTensor"  # by its name, since the class is private
+        can_fuse = hasattr(torch, "_fused_adamw_") and not is_traced
+        norm = self._fused_step(gradients) if can_fuse else self._plain_step(gradients)
         for weight, view in moved:
             weight.copy_(view)
         return norm
@@ -83,7 +85,7 @@ class Optimiser:
             tensor.copy_(state[name])
 
     def _fused_step(self, gradients: tuple[Tensor, ...]) -> Tensor:
-        torch._foreach_copy_(self._gradient_views, gradients)
+        copy_all(self._gradient_views, gradients)
         ranks.average_(self._gradient)
         norm = self._gradient.dot(self._gradient).sqrt()
         if self._max_norm:
@@ -107,10 +109,11 @@ class Optimiser:
         )
         return norm
 
-    def _traced_step(self, gradients: Iterable[Tensor]) -> Tensor:
+    def _plain_step(self, gradients: Iterable[Tensor]) -> Tensor:
         """The same step in plain operations, which a compiler fuses with those before them."""
         orders = map(memory_order, self._gradient_views)
         gradient = torch.cat([part.permute(order).flatten() for part, order in zip(gradients, orders, strict=True)])
+        ranks.average_(gradient)
         norm = gradient.square().sum().sqrt()
         if self._max_norm:
             gradient = gradient * self._clip_coef(norm)

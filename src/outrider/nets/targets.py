@@ -6,6 +6,8 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import nn
 
+from outrider.nets.in_place import lerp_all
+
 Network = TypeVar("Network", bound=nn.Module)
 
 
@@ -27,7 +29,7 @@ class Target(Generic[Network]):
     @torch.no_grad()
     def follow(self, tau: float) -> None:
         """Moves the share `tau` of the way; 1 copies. Buffers, such as batch statistics, are always copied."""
-        torch._foreach_lerp_(self._ours, self._theirs, tau)  # type: ignore[arg-type]
+        lerp_all(self._ours, self._theirs, tau)
         for ours, theirs, name in self._buffers:
             getattr(ours, name).copy_(getattr(theirs, name))
 

@@ -89,6 +89,10 @@ def import_ray(loopback: bool) -> Any:
         # DNS server, and listens on every interface.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     ray = require("ray", "ray")
+    try:
+        _ = ray._private.ray_constants.ENABLE_RAY_CLUSTER, ray._private.node.Node.start_api_server
+    except AttributeError:  # without them Ray would contact other hosts, so the study does not go on
+        raise InputError(f"Outrider cannot configure Ray {ray.__version__}. Run: pip install ray==2.61.0") from None
     if loopback:
         ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # the caller may have imported Ray before
     return ray

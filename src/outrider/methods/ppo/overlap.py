@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from outrider.collection.collector import Collector
 from outrider.collection.episodes import EpisodeStatistics
@@ -98,7 +97,10 @@ class OverlappedCollector:
         remote.close([self._remote])
 
     def _begin(self, steps: int) -> Future[dict[str, Any]]:
-        weights = tree_map_only(torch.Tensor, lambda part: part.to("cpu", copy=True), dict(self._policy.state_dict()))
+        weights = {
+            name: part.to("cpu", copy=True) if isinstance(part, torch.Tensor) else part
+            for name, part in self._policy.state_dict().items()
+        }
         return self._listener.submit(self._remote.call, "play", weights, steps)
 
 

@@ -95,6 +95,7 @@ class Controller:
         self.record = SuccessWindow(config.mastery)
         self.progress = ControllerCounts()
         self.learning: ControllerLearner | None = None
+        self._is_waiting = config.wait_for_success
         self.is_frozen = False
         """It then acts as it will in evaluation: with no random actions, and no updates to shake it out of a loop."""
 
@@ -117,6 +118,9 @@ class Controller:
         self.progress.steps += 1
         if not learning:
             return
+        self._is_waiting = self._is_waiting and move.after.reward[0] <= 0
+        if self._is_waiting:  # its schedules must not run out on attempts that could not have succeeded
+            learning.explorer.steps = min(learning.explorer.steps, config.explore.random_steps // 2)
         is_warm_up = learning.explorer.steps <= config.explore.random_steps
         if due := learning.held.add(slot, move):
             learning.replay.add(due, is_warm_up)
@@ -155,12 +159,13 @@ class Controller:
     def state_dict(self) -> dict[str, Any]:
         parts = {name: part.state_dict() for name, part in self.learning.parts.items()} if self.learning else None
         counts = {"record": self.record.state_dict(), "progress": asdict(self.progress)}
-        return counts | {"is_frozen": self.is_frozen, "learning": parts}
+        return counts | {"is_frozen": self.is_frozen, "is_waiting": bool(self._is_waiting), "learning": parts}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.record.load_state_dict(state["record"])
         self.progress = ControllerCounts(**state["progress"])
         self.is_frozen = state.get("is_frozen", self.is_mastered)
+        self._is_waiting = state.get("is_waiting", False)
         self.learning = self._start_learning() if state["learning"] else None
         for name, part in self.learning.parts.items() if self.learning else ():
             part.load_state_dict(state["learning"][name])

@@ -53,12 +53,13 @@ class MetaController:
 
     def observe_outcome(self, slot: int, outcome: AttemptOutcome) -> bool:
         is_complete = outcome.reached and outcome.goal == self._last_goal
-        is_over = is_complete or (self._settings.timeout_ends and not outcome.reached)
+        is_progress = outcome.reached and not outcome.is_repeat
+        is_over = is_complete or (self._settings.must_progress and not is_progress)
         terminal = outcome.step.terminal | outcome.died | is_over
         last = outcome.step.last | terminal
         obs, is_first = self._decisions[slot]
         goal = np.array([outcome.goal])
-        reward = outcome.reward + self._settings.arrival_reward * (outcome.reached and not outcome.is_repeat)
+        reward = outcome.reward + self._settings.arrival_reward * is_progress
         move = transition(obs, np.array([is_first]), goal, np.array([reward]), outcome.step.next_obs(), last, terminal)
         for due in self._held.add(slot, move):
             self.ring.add(due.before, due.decision.action, due.after)

@@ -49,7 +49,7 @@ class MetaSettings:
     dqn: DQNSettings = group(DQNSettings(batch_size=32, lr=2.5e-4, max_grad_norm=10.0), "its update")
     explore: ExploreSettings = group(ExploreSettings(epsilon_steps=10_000), "random sub-goals; a step is a decision")
     arrival_reward: float = setting(0.0, "paid beside the task's reward for a sub-goal that is new in the episode")
-    timeout_ends: bool = setting(False, "an attempt that runs out of steps ends the training episode")
+    must_progress: bool = setting(False, "an attempt that reaches no new sub-goal ends the training episode")
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,9 @@ class SubgoalsConfig(TrainConfig):
     planner: PlannerSettings = group(PlannerSettings(), "the symbolic planner")
     # A sub-goal pays only 1 and ends the attempt, so at SAC's usual temperature, entropy would pay more than arriving.
     sac: SACSettings = group(SACSettings(temperature=0.003), "a controller's update, for Box actions")
+    wait_for_success: bool = setting(
+        False, "a controller's random warm-up lasts until it first reaches its sub-goal", kw_only=True
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
