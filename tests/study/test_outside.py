@@ -104,3 +104,8 @@ def test_a_report_shows_its_page_in_a_notebook():
     make_runs("runs", [1.0])
     assert 'srcdoc="&lt;!doctype html&gt;' in outrider.report("runs")._repr_html_()
     assert outrider.report("runs", out="table.md")._repr_html_() is None
+
+
+def test_a_name_keeps_its_symbols():
+    Path("theirs.csv").write_text("method,task,seed,score\nRL\u00b2\u00a0(\u2116 2),Task-v0,0,1\n", "utf-8")
+    assert outrider.report("theirs.csv")["table"][0]["method"] == "RL\u00b2 (\u2116 2)"

@@ -150,7 +150,8 @@ class _ArrowTable(Table):
     def labels(self, name: str) -> np.ndarray:
         cells = self._column(name)
         if self._is_text(cells):
-            cells = self._compute.utf8_normalize(cells.fill_null(""), "NFKC")  # a no-break space is a space
+            cells = self._compute.utf8_normalize(cells.fill_null(""), "NFC")
+            cells = self._compute.replace_substring(cells, "\N{NO-BREAK SPACE}", " ")
         labels = np.asarray(cells.to_numpy(zero_copy_only=False), str)
         if (labels == "").any():
             raise self._fault(name, int((labels == "").argmax()), "is empty")
