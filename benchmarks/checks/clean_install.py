@@ -1,10 +1,11 @@
 """A wheel, and the last commit through git, each installed without extras into a new environment outside the checkout.
 
-Each must learn the T-maze, and answer every command that needs an extra with the extra's name.
+Each must learn an environment from a file of the user's, and answer every command that needs an extra with the extra's name.
 """
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 OUTSIDE = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+FERRY = re.search(r"```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)[1]
 NEEDS = {
     "train ppo --env ALE/Pong-v5": "atari",
     "train subgoals --preset montezuma-ram": "atari",
@@ -23,9 +25,13 @@ NEEDS = {
     "train ppo --env MiniGrid-Empty-5x5-v0": "minigrid",
     "train ppo --env Hopper-v5": "mujoco",
     "train borel --preset cheetah-vel": "mujoco",
-    "report tmaze --out curves.svg": "plot",
+    "export ferry ferry.onnx": "onnx",
+    "report ferry --out curves.svg": "plot",
+    "train ppo --env popgym-RepeatPreviousEasy-v0": "popgym",
+    f"search {ROOT}/studies/acrobot-search.toml": "search",
+    "data import log.parquet --out imported": "tables",
     "train ppo --preset smoke --trials 2 --ray local": "ray",
-    "eval tmaze --video": "video",
+    "eval ferry --video": "video",
     "train ppo --preset smoke --log.wandb mine --log.wandb_mode offline": "wandb",
 }
 
@@ -41,15 +47,17 @@ def check(source, folder):
     for package in ("torch==2.13.0", source):
         run("pip", "install", "--no-compile", package)
     assert list(folder.glob("venv/lib/*/site-packages/outrider/py.typed"))
-    result = json.loads(run("outrider", "train", "amago", "--preset", "tmaze", "--out", "tmaze", "--json").stdout)
-    score = result["eval"]["test"]["return_mean"]
-    assert score >= 0.95, score
-    run("outrider", "report", "tmaze")
-    run("outrider", "data", "record", "tmaze", "data")
+    (folder / "ferry.py").write_text(FERRY)
+    (folder / "log.parquet").write_bytes(b"PAR1")
+    command = "train ppo --preset small --env ferry.py:Ferry --steps 60000 --out ferry --json"
+    score = json.loads(run("outrider", *command.split()).stdout)["eval"]["test"]["success_rate"]
+    assert score >= 0.9, score
+    run("outrider", "report", "ferry")
+    run("outrider", "data", "record", "ferry", "data")
     answers = {command: run("outrider", *command.split(), check=False) for command in NEEDS}
     silent = {c: one.stderr for c, one in answers.items() if one.returncode != 2 or f"[{NEEDS[c]}]" not in one.stderr}
     assert not silent, silent
-    return f"T-maze {score:.2f}; {len(NEEDS)} commands each named the extra that they need"
+    return f"success {score:.2f}; {len(NEEDS)} commands each named the extra that they need"
 
 
 def main():

@@ -28,6 +28,7 @@ from outrider.cli.main import main as outrider
 from outrider.core import archive
 from tests.support import assert_same_run, checkpoints, contents, record, world
 
+ROOT = Path(__file__).resolve().parents[2]
 COMMON = ("--preset=smoke", "--checkpoint.seconds=0", "--eval.episodes=2", "--eval.max_steps=30", "--device=cpu")
 PPO = ("train", "ppo", *COMMON, "--steps=4096", "--ppo.rollout_steps=16", "--log.every=256", "--eval.every=1024")
 KILLED = {
@@ -43,6 +44,16 @@ MEMORY = ("--net.memory=gru", "--net.memory.width=16", "--net.memory.window=4", 
 BONUS = ("--bonus=rnd", "--bonus.width=16", "--bonus.gate")
 KILLED |= {f"{method}-memory": (*KILLED[method], *MEMORY) for method in ("dqn", "sac")}
 KILLED |= {f"{method}-bonus": (*KILLED[method], *BONUS) for method in ("amago", "varibad", "finetune")}
+KILLED |= {f"{method}-native": (*KILLED[method], "--compile=native") for method in ("ppo", "rnd", "dqn")}
+KILLED["ppo-compiled-task"] = (*KILLED["ppo-native"], "--env.backend=batched")
+KILLED["dqn-hindsight"] = (*KILLED["dqn"], f"--env={ROOT}/examples/bit_flipping.py:BitFlipping", "--hindsight=future")
+SEARCH = """method = "ppo"
+preset = "smoke"
+candidates = 6
+seeds = 2
+confirm = 2
+ranges.ppo.lr = { log = [1e-4, 1e-2] }
+"""
 NOBODY = 65534
 USERS_FILES = (".env", ".git/HEAD", "notes.txt", "checkpoints/mine.pt", "videos/holiday.mp4", "stages/ppo/notes.txt")
 ENVIRONMENT = "from tests.worlds import Constant\n\ndef make():\n    return Constant(reward={})\n"
@@ -292,9 +303,50 @@ def hang_ups(root, unbroken, rng):
     return "5 hang-ups, each resumed into a closed pipe: no bit changed"
 
 
+def branches(root, unbroken, rng):
+    before, kills = contents(unbroken), 0
+    for state in ("policy", "all"):
+        command = (*PPO, "--init", unbroken, f"--init.state={state}", "--steps=8192", "--ppo.lr=1e-4")
+        Command(*command, "--out", root / f"branch-{state}").expect(0)
+        folder = root / f"killed-branch-{state}"
+        for _ in range(8):
+            process = Command(*command, "--out", folder).until(folder.exists)
+            time.sleep(rng.expovariate(10))
+            os.kill(process.pid, signal.SIGKILL)
+            kills += process.end()[0] == -signal.SIGKILL
+        finish(command, folder, root / f"branch-{state}")
+    assert contents(unbroken) == before
+    return f"2 branches, with {kills} kills: each ended with the same bits, and no byte of the parent changed"
+
+
+def searches(root, unbroken, rng):
+    """Every other kill comes as a run's result appears, which is before the search has noted it."""
+    (root / "search.toml").write_text(SEARCH)
+    command = ("search", root / "search.toml", *COMMON[1:], "--steps=1536", "--ppo.rollout_steps=16", "--workers=1")
+    whole, folder, kills = root / "search", root / "killed-search", 0
+
+    def results():
+        return {(path, path.stat().st_mtime_ns) for path in folder.glob("**/result.json")}
+
+    Command(*command, "--out", whole).expect(0)
+    for number in range(10):
+        before, process = results(), Command(*command, "--out", folder)
+        process.until(lambda before=before: results() - before)
+        time.sleep(number % 2 * rng.expovariate(5))
+        os.killpg(process.pid, signal.SIGKILL)
+        kills += process.end()[0] == -signal.SIGKILL
+    Command(*command, "--out", folder).expect(0)
+    assert (folder / "winner.toml").read_text() == (whole / "winner.toml").read_text()
+    runs = [sorted(path.parent.relative_to(one) for path in one.glob("**/result.json")) for one in (whole, folder)]
+    assert runs[0] == runs[1]
+    for run in runs[0]:
+        assert_same_run(folder / run, whole / run)
+    return f"a search, with {kills} kills: the same {len(runs[0])} runs, bit for bit, and the same winner"
+
+
 def main():
     faults = (faulty_environments, dead_workers, full_disk, read_only, damage, two_learners)
-    faults += (refusals, edited_environment, hang_ups)
+    faults += (refusals, edited_environment, hang_ups, branches, searches)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=280)
     parser.add_argument("--seed", type=int, default=0)
