@@ -101,7 +101,7 @@ def test_every_shared_setting_is_read(monkeypatch):
     outrider.make_envs("MiniGrid-LavaCrossingS9N2-v0", 1, minigrid={"layouts": 1}).close()
     outrider.make_envs("MiniGrid-Fetch-5x5-N2-v0", 1, mission="read").close()
     unread = {name for name in reads.unread() if name.startswith(SHARED)}
-    assert unread == {"log.wandb_mode", "changed_inputs"}  # each has a test of its own
+    assert unread == {"log.wandb_mode", "env.task.scorer_weights"}  # each has a test of its own
 
 
 def test_a_setting_that_nothing_reads_is_found(monkeypatch):

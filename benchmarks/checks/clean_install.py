@@ -1,6 +1,6 @@
 """A wheel, and the last commit through git, each installed without extras into a new environment outside the checkout.
 
-Each must learn an environment from a file of the user's, and answer every command that needs an extra with the extra's name.
+Each must learn an environment from a user's file, and name the extra that a command needs.
 """
 
 import json

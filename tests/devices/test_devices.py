@@ -16,7 +16,8 @@ from outrider.study import pool
 WAITS = dict.fromkeys(registry.METHODS, 0) | {"amago with a transformer": 0}
 WAITS |= {"ppo": 8, "ppo with a memory": 14, "finetune": 11, "rnd": 17, "deckard": 1.1}  # once for a rollout
 WAITS |= {"bc": 0.02, "subgoals": 1}  # once for a hundred updates; the errors for prioritised replay
-WAITS |= {"skipper": 9, "leap": 9}
+WAITS |= {"borel": 0.03, "varibad": 0.3}  # a row of metrics; the beliefs of new trials
+WAITS |= {"skipper": 1.5, "leap": 1.5}
 """The most for each update. An update here is a whole rollout's, so a real run has far fewer."""
 
 

@@ -59,7 +59,7 @@ def test_the_best_policy_is_chosen_on_validation(run):
     for checkpoint, score in (scores | {"best": max(scores.values())}).items():
         result = outrider.evaluate(run, split="validation", checkpoint=checkpoint, episodes=4)
         assert result["eval"]["validation"]["return_mean"] == score
-    with pytest.raises(outrider.InputError, match="It has: last, best, 1024, 2048, 3072"):
+    with pytest.raises(outrider.InputError, match="It has: best, last, 1024, 2048, 3072"):
         outrider.load(run, checkpoint=7)
 
 

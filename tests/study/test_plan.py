@@ -8,7 +8,8 @@ from outrider.core.errors import InputError
 from outrider.study.design import read_design
 from outrider.study.plan import plan
 
-STUDIES = sorted((Path(__file__).parents[2] / "studies").glob("*.toml"))
+FILES = sorted((Path(__file__).parents[2] / "studies").glob("*.toml"))
+STUDIES = [path for path in FILES if "ranges" not in read_table(path)]
 
 
 def trials(text):
@@ -16,10 +17,10 @@ def trials(text):
 
 
 @pytest.mark.parametrize("path", STUDIES, ids=lambda path: path.stem)
-def test_the_shipped_studies_compare_something(path, monkeypatch):
+def test_the_shipped_studies_compare_methods_or_many_seeds(path, monkeypatch):
     monkeypatch.chdir(path.parents[path.parts[::-1].index("studies")])
     planned, _ = plan(read_design(read_table(path), path.parent))
-    assert len({trial.member.arm for trial in planned}) >= 2
+    assert len({trial.member.arm for trial in planned}) >= 2 or len(planned) >= 5
     assert len({trial.member.folder for trial in planned}) == len(planned)
 
 

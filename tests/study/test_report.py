@@ -106,7 +106,7 @@ def test_a_name_stays_text_in_every_table():
 
 def test_a_curve_is_the_iqm_over_runs_against_steps_or_time():
     make_runs("runs", [10, 20, 30, 1000], result={"references": {"oracle": 40}})
-    (panel,) = curves.panels(collect([Path("runs")]))
+    (panel,) = curves.panels(collect([Path("runs")]), "return_mean")
     (by_steps,), (by_time,) = panel.lines("episode/return", "steps"), panel.lines("episode/return", "time")
     assert by_steps.band[0] == pytest.approx(by_steps.x / 40)
     assert by_time.band[0] == pytest.approx(by_time.x * 2.5)
@@ -117,7 +117,7 @@ def test_a_curve_is_the_iqm_over_runs_against_steps_or_time():
 def test_a_curve_ends_where_fewer_than_half_of_the_runs_have_come():
     for seed, length in enumerate((2, 4, 9)):
         make_run(f"runs/{seed}", seed=seed, rows=[{"env_steps": n + 1, "x/y": 1} for n in range(length)])
-    (line,) = curves.panels(collect([Path("runs")]))[0].lines("x/y", "steps")
+    (line,) = curves.panels(collect([Path("runs")]), "return_mean")[0].lines("x/y", "steps")
     assert (line.x.tolist(), line.band[3].tolist()) == ([1, 2, 3, 4], [3, 3, 2, 2])
 
 
@@ -134,7 +134,7 @@ def test_stages_and_offline_runs_have_panels_of_their_own():
     run = make_run("run", test={"return_by_attempt": [0, 2, 3]})
     make_run(run / "stages/clone", rows=[{"env_steps": 0, "updates": n, "loss/total": 1 / n} for n in (1, 2)])
     collection = collect([run])
-    assert [(panel.stage, panel.unit) for panel in curves.panels(collection)] == [
+    assert [(panel.stage, panel.unit) for panel in curves.panels(collection, "return_mean")] == [
         ("", "env_steps"),
         ("clone", "updates"),
     ]

@@ -123,7 +123,7 @@ def test_a_torch_without_its_private_parts_learns_the_same(monkeypatch, capfd):
     monkeypatch.delattr("outrider.runtime.graphs")
     monkeypatch.setitem(sys.modules, "outrider.runtime.graphs", None)
     monkeypatch.setattr(compiling, "WORTHWHILE_UPDATES", 1)
-    outrider.train("dqn", out="public", **QUICK | REPLAYED)
+    outrider.train("dqn", out="public", **QUICK | REPLAYED | {"quiet": False})
     assert "this version of torch lacks" in "".join(capfd.readouterr())
     assert largest_gap("fast", "public") < 1e-4
 

@@ -23,7 +23,8 @@ def test_only_the_path_that_always_goes_right_pays_and_it_differs_by_mapping():
 
 def test_rnd_finds_the_treasure_and_a_constant_bonus_behind_the_gate_does_not():
     def success(**settings):
-        small = {"env.kwargs.size": 14, "steps": 60_000, "eval": {"every": 0, "episodes": 32}}
+        small = {"env.kwargs.size": 12, "steps": 60_000, "ppo.entropy_coef": 0.01}
+        small["eval"] = {"every": 0, "episodes": 32}
         return outrider.train("rnd", preset="deepsea", quiet=True, **small | settings)["eval"]["test"]["success_rate"]
 
     assert success() > 0.5

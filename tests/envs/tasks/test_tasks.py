@@ -47,7 +47,7 @@ def test_saved_state_continues_exactly(name, tmp_path):
     settings = {"feedback": True, "trial": {"attempts": 3, "boundary": "idle"}, "max_episode_steps": 4}
     settings["kwargs"] = {"hard": True, "slip_chance": 0.2} if name == "MetaFrozenLake" else {}
     (envs, _), (twin, _) = (make(name, 3, **settings) for _ in range(2))
-    actions = np.random.default_rng(0).integers(4, size=50)
+    actions = np.random.default_rng(0).integers(2 if name == "DeepSea" else 4, size=50)
     envs.reset(), play(envs, actions[:19])
     archive.write(tmp_path / "state", envs.state_dict())
     twin.reset(), twin.load_state_dict(archive.read(tmp_path / "state"))

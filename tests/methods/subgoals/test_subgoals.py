@@ -12,8 +12,10 @@ from outrider.collection.episodes import EpisodeStatistics
 from outrider.core.imports import resolve
 from outrider.envs.backends.gym_envs import GymEnvs
 from outrider.learners.dqn import DQN
+from outrider.methods.subgoals import hdqn
 from outrider.methods.subgoals.controller import Controller
 from outrider.methods.subgoals.dagger import Dagger
+from outrider.methods.subgoals.hdqn import MetaController
 from outrider.training.online_replay import Replay
 from tests.support import same_weights
 
@@ -114,6 +116,29 @@ def test_sac_controllers_open_a_lock_with_a_dial_once_they_have_learnt():
     assert success(train(steps=50, **DIAL)) == 0
 
 
+@pytest.mark.parametrize("waits", [True, False])
+def test_a_controller_that_waits_for_a_success_learns_nothing_before_one(waits):
+    assert (train("THE_END", steps=150, wait_for_success=waits)["updates"] == 0) == waits
+    assert train(steps=150, wait_for_success=waits)["updates"] > 0
+
+
+@pytest.mark.parametrize("must_progress", [True, False])
+def test_hdqn_is_paid_for_new_sub_goals_and_may_end_an_episode_that_gains_none(must_progress, monkeypatch):
+    seen, original = [], MetaController.observe_outcome
+
+    def observe(high, slot, outcome):
+        goes_on = original(high, slot, outcome)
+        if outcome.goal < 2:
+            seen.append((outcome.reached and not outcome.is_repeat, goes_on, paid[-1] - outcome.reward))
+        return goes_on
+
+    paid = []
+    spy(monkeypatch, hdqn, "transition", lambda obs, first, goal, reward, *_: paid.append(reward[0]))
+    monkeypatch.setattr(MetaController, "observe_outcome", observe)
+    train(high="hdqn", steps=400, **{"hdqn.arrival_reward": 0.5, "hdqn.must_progress": must_progress})
+    assert set(seen) == {(True, True, 0.5), (False, not must_progress, 0.0)}
+
+
 def test_every_environment_reports_the_users_own_quantity(monkeypatch):
     episodes = []
     spy(monkeypatch, EpisodeStatistics, "add", lambda _, episode: episodes.append(episode))
@@ -189,7 +214,7 @@ def test_a_controller_that_only_luck_took_there_fails_when_frozen_and_learns_aga
         {"mastery.relearn": 0.9, "starts.share": 0.5, "compile": "native"},
         {"starts.share": 0.8, "bonus": {"kind": "rnd", "width": 8, "gate": True}},
         {"high": "hdqn", "env.kwargs.pictures": True, "env.frames": 2},
-        {"high": "dagger"},
+        {"high": "dagger", "wait_for_success": True},
         {"high": "planner", "starts.share": 0.8, "env.count": 3},
         {"high": "planner", "starts.share": 0.5},
         {"high": "hdqn", "env.count": 4, "explore.max_hold": 3, "collect_steps": 16} | DIAL,

@@ -121,7 +121,7 @@ def with_task(
     factory: Callable[[EnvSettings], Callable[[], gymnasium.Env]], settings: EnvSettings
 ) -> Callable[[], gymnasium.Env]:
     task = task_spec(settings.task)
-    options = task.world | ({} if task.terminal_specs.on_death else {"on_death": False})
+    options: dict[str, Any] = task.world | ({} if task.terminal_specs.on_death else {"on_death": False})
     if options and settings.id != MINEDOJO:
         raise InputError(f"{settings.task.spec} sets {min(options)}, which only {MINEDOJO} has.")
     options = settings.kwargs | options

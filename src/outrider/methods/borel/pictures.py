@@ -12,7 +12,7 @@ from outrider.envs.tasks import grid_navi, locomotion, point_robots
 from outrider.envs.tasks.family import TaskFamily
 from outrider.methods.borel.families import Family
 from outrider.methods.borel.trial_logs import TrialLogs
-from outrider.methods.borel.vae import VAE, Steps
+from outrider.methods.borel.vae import VAE
 from outrider.nets.layers import array
 
 _PATH, _TASK = "#d55e00", "#009e73"
@@ -80,9 +80,10 @@ def _expected_rewards(belief: torch.Tensor, places: np.ndarray, family: TaskFami
     """For standing still at each of the places, if an observation is no more than a place."""
     if family.width != 2 or "reward" not in vae.decoders:
         return None
-    obs = torch.zeros(1, len(places), family.width + (family.attempts != 1), device=vae.device)
-    obs[..., :2] = torch.from_numpy(places)
-    steps = Steps(obs, obs.new_zeros(1, len(places), family.spec.action.width), obs[..., 0], obs)
+    obs = np.zeros((1, len(places), family.width + (family.attempts != 1)), np.float32)
+    obs[..., :2] = places
+    action = np.zeros((1, len(places), family.spec.action.width), np.float32)
+    steps = vae.as_steps(obs, action, action[..., 0], obs)
     return array(vae.expected_rewards(belief.expand(1, len(places), -1), steps, samples=20))[0]
 
 

@@ -29,6 +29,8 @@ class Steps(NamedTuple):
     action: Tensor
     reward: Tensor
     next_obs: Tensor
+    cell: Tensor | None = None
+    """That of `next_obs`, for the decoder `cells`."""
 
 
 def as_read(action: np.ndarray, spec: ActionSpec) -> np.ndarray:
@@ -244,7 +246,12 @@ class VAE(Module):
         """Each trial's in order, or those at `places`: a trial and a step for each of [T, B]."""
         trial, step = places or (np.arange(len(logs)), np.arange(logs.length)[:, None])
         action = as_read(logs.action[trial, step], self._family.spec.action)
-        parts = (logs.obs[trial, step], action, logs.reward[trial, step], logs.obs[trial, step + 1])
+        return self.as_steps(logs.obs[trial, step], action, logs.reward[trial, step], logs.obs[trial, step + 1])
+
+    def as_steps(self, obs: np.ndarray, action: np.ndarray, reward: np.ndarray, next_obs: np.ndarray) -> Steps:
+        parts = [obs, action, reward, next_obs]
+        if self.settings.reward_decoder == "cells":
+            parts.append(cast(TaskFamily, self._family).cell_of(next_obs))
         return Steps(*(on_device(part, self.device) for part in parts))
 
     def losses(
@@ -260,7 +267,7 @@ class VAE(Module):
         moments, count = beliefs.shape[:2]
         device = self.device
         lengths = on_device(logs.lengths(), device)
-        is_padded = bool((lengths < logs.length).any())
+        is_padded = bool((logs.lengths() < logs.length).any())
         times = torch.arange(moments, device=device)[:, None].expand(-1, count)
         weights = (times <= lengths).float()
         kl = divergences(beliefs, settings)
@@ -284,8 +291,8 @@ class VAE(Module):
         form = self.settings.reward_decoder
         latent = sample(beliefs.expand(samples, *beliefs.shape))
         outputs = self.decoders["reward"](latent, self.encoder.rescaled(steps))
-        if form == "cells":
-            outputs = outputs.take_along_dim(self._cells(steps)[None, ..., None], dim=-1)
+        if steps.cell is not None:
+            outputs = outputs.take_along_dim(steps.cell[None, ..., None], dim=-1)
         span = self.encoder.reward_range
         if form == "squared":
             low, high = (span.low, span.high) if span else (0.0, 1.0)
@@ -329,8 +336,8 @@ class VAE(Module):
         span = self.encoder.reward_range
         reward = span(steps.reward) if span else steps.reward
         paid = reward.clamp(0, 1) if form == "factored" else (steps.reward == 1).float()
-        if form == "cells":  # a sum over the steps, where the others are means: beta is tuned to that
-            visits = one_hot(self._cells(steps), self._family.cells).float()
+        if steps.cell is not None:  # a sum over the steps, where the others are means: beta is tuned to that
+            visits = one_hot(steps.cell, self._family.cells).float()
             logits = self.decoders["reward"](latent)
             seen, rewarded = (_counts(part, times) for part in (visits, visits * paid[..., None]))
             return (seen * softplus(logits) - rewarded * logits).sum(-1)
@@ -339,9 +346,6 @@ class VAE(Module):
             return _mean_over_steps((output - reward).square(), times)
         losses = binary_cross_entropy_with_logits(output, paid.expand_as(output), reduction="none")
         return _mean_over_steps(losses, times)
-
-    def _cells(self, steps: Steps) -> Tensor:
-        return on_device(cast(TaskFamily, self._family).cell_of(steps.next_obs.numpy(force=True)), self.device)
 
 
 def total_loss(terms: dict[str, Tensor], settings: VAESettings) -> Tensor:
