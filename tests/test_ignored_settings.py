@@ -23,8 +23,9 @@ OUT_OF_REACH = {
     "borel": {"record"},  # it is refused
     "subgoals": {"planner.replan"},  # read once a whole plan is mastered
     # A base that the run trained itself would read PPO's settings on its behalf, and hide those that it ignores.
-    "finetune": {"base.preset", "base.steps"},
-    "deckard": {"base.preset", "base.steps", "base.temperature", "base.doubt", "guide.game"},
+    # Only a base from VPT's own files reads bf16.
+    "finetune": {"base.preset", "base.steps", "base.bf16"},
+    "deckard": {"base.preset", "base.steps", "base.bf16", "base.temperature", "base.doubt", "guide.game"},
 }
 
 LOCK = Path(__file__).parent / "methods/subgoals/lock.py"

@@ -71,6 +71,12 @@ def test_outputs_match_stepwise_and_in_chunks(vpt, io, chunk):
     assert torch.allclose(vpt.value_head.denormalised(vpt.value_head(features))[..., 0], io["value"], atol=1e-3)
 
 
+def test_bf16_stays_near_float32(vpt, io):
+    steps = list(range(len(io["first"])))
+    full, half = (through(conversion.from_vpt(vpt, "view", bf16), io, steps, 100) for bf16 in (False, True))
+    assert half.dtype == torch.float32 and 0 < (full - half).norm() / full.norm() < 0.1
+
+
 @pytest.mark.parametrize("chunk", [1, 5, 100])
 def test_adapters_and_the_divergence_match(vpt, io, folder, chunk):
     expected, weights = np.load(folder / "tiny_adapters_io.npz"), load_file(folder / "tiny_adapters.safetensors")

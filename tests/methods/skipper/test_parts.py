@@ -238,6 +238,17 @@ def test_leaps_search_evens_out_the_legs_of_a_line():
     assert 4 <= longest_leg(rounds=5) < 4.8 < longest_leg(rounds=1)
 
 
+def test_the_generators_loss_in_bf16_stays_near_float32():
+    replay, _ = played(steps=20, tasks=2)
+    batch, losses = replay.read(np.arange(16)), []
+    for bf16 in (False, True):
+        torch.manual_seed(0)
+        settings = GeneratorSettings(channels=4, bf16=bf16)
+        learner = GeneratorLearner(Generator(BOARD, settings), settings)
+        losses.append(float(update_generator(learner, batch, torch.device("cpu"))[0]["generator/loss"]))
+    assert 0 < abs(losses[0] - losses[1]) < 0.02 * losses[0]
+
+
 def test_a_code_comes_to_name_the_agents_place_and_a_collapse_is_warned_of():
     settings, (replay, _) = GeneratorSettings("dense", hidden=32, lr=5e-3), played(steps=100, tasks=2)
     generator, rows = Generator(BOARD, settings), replay.read(np.arange(replay.size))

@@ -15,7 +15,7 @@ from outrider.core.spec import ObsSpec
 from outrider.envs.states.space import StateSpace
 from outrider.methods.skipper.settings import GeneratorSettings
 from outrider.nets.grid_layers import CellEmbedding, Residual, convolution
-from outrider.nets.layers import Module, OneHot, array, on_device
+from outrider.nets.layers import Module, OneHot, array, in_bf16, on_device
 from outrider.nets.mlp import MLP, as_sequential
 from outrider.nets.optimiser import Optimiser
 from outrider.ops import schedules
@@ -118,7 +118,7 @@ class Generator(Module):
 
     def forward(self, obs: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [B, states] for `obs` after its passage through a code, and the code's divergence from uniform."""
-        log_chances = self.compressor(obs).unflatten(1, (-1, 2)).log_softmax(-1)
+        log_chances = self.compressor(obs).float().unflatten(1, (-1, 2)).log_softmax(-1)
         chances = log_chances.exp()
         hard = torch.zeros_like(chances).scatter(-1, chances.argmax(-1, keepdim=True), 1.0)
         codes = hard + chances - chances.detach()  # straight through
@@ -162,8 +162,9 @@ class GeneratorLearner:
         """Learns to say which state `obs` shows, given a context of the same layout. Returns each row's loss too."""
         cycle = self._settings.kl_cycle
         kl_weight = schedules.linear(0.0, self._settings.kl_weight, cycle // 2, self._updates % cycle)
-        logits, divergence = self._generator(obs, context)
-        losses = nn.functional.cross_entropy(logits, states, reduction="none") + kl_weight * divergence
+        with in_bf16(self._settings.bf16, obs.device):
+            logits, divergence = self._generator(obs, context)
+        losses = nn.functional.cross_entropy(logits.float(), states, reduction="none") + kl_weight * divergence
         self._optimiser.step(losses.mean())
         self._updates += 1
         losses = losses.detach()

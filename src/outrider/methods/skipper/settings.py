@@ -11,7 +11,7 @@ from outrider.envs.settings import EnvSettings, MiniGridSettings
 from outrider.exploration.epsilon_greedy import ExploreSettings
 from outrider.learners.learning_rate import AnnealedByUpdates
 from outrider.nets.bottlenecks import BottleneckSettings
-from outrider.nets.layers import Activation
+from outrider.nets.layers import Activation, Bf16
 from outrider.replay.samplers import ReplaySettings
 
 _OF_REWARDS = ("net.reward_atoms", "net.value_min", "net.value_max")
@@ -75,6 +75,7 @@ class GeneratorSettings:
     kl_weight: float = setting(2.5e-4, "weight of the codes' divergence from uniform", least=0)
     kl_cycle: int = setting(10_000, "its own updates; the weight climbs from 0 in the first half of each", least=2)
     start_from: str = setting("", "a run whose pretrained generator is the starting point", file=True)
+    bf16: Bf16 = setting(False, "its updates compute in bfloat16; auto is yes where that is fast")
 
 
 @dataclass(frozen=True)

@@ -158,7 +158,7 @@ class Base(nn.Module):
                 f"A VPT file needs one colour image and Minecraft's actions {self.action.sizes}, which {env_id} lacks. "
                 "For other games, train the same network: ppo --net.encoder vpt --net.memory vpt."
             )
-        return conversion.from_vpt(vpt, images[0])
+        return conversion.from_vpt(vpt, images[0], self._settings.bf16)
 
     def _convert_policy(self, policy: Any, spec: Spec) -> Network:
         if isinstance(policy, ActorCritic):

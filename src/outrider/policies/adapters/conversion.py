@@ -11,7 +11,7 @@ from outrider.core.spec import ActionSpec, Spec
 from outrider.nets.action_scale import ActionScale
 from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser
 from outrider.nets.heads import CategoricalHead, GaussianHead, Head
-from outrider.nets.layers import ACTIVATIONS, Tensors, array
+from outrider.nets.layers import ACTIVATIONS, Bf16, Tensors, array, in_bf16
 from outrider.nets.mlp import MLP
 from outrider.nets.tracing import constant
 from outrider.nets.vpt import VPT, Socket, VPTMemory
@@ -21,9 +21,9 @@ from outrider.policies.q_network import QPolicy, values_of
 from outrider.policies.sac_networks import LOG_STD_RANGE, SquashedPolicy
 
 
-def from_vpt(vpt: VPT, image: str) -> Network:
+def from_vpt(vpt: VPT, image: str, bf16: Bf16 = False) -> Network:
     stacks, dense = vpt.encoder
-    return _around_blocks([_ImageStage(image, stacks), dense], vpt.memory, [], vpt.head)
+    return _around_blocks([_ImageStage(image, stacks, bf16), dense], vpt.memory, [], vpt.head)
 
 
 def from_actor_critic(policy: ActorCritic) -> Network:
@@ -93,13 +93,18 @@ def _stages(normaliser: Normaliser, encoder: Encoder) -> list[nn.Module]:
 
 
 class _ImageStage(nn.Module):
-    def __init__(self, key: str, stacks: nn.Module) -> None:
+    def __init__(self, key: str, stacks: nn.Module, bf16: Bf16) -> None:
         super().__init__()
         self._key = key
+        self._bf16 = bf16
         self.stacks = stacks
 
     def forward(self, obs: Tensors) -> Tensor:
-        return self.stacks(obs[self._key])
+        image = obs[self._key]
+        if self._bf16 is not True:
+            return self.stacks(image)
+        with in_bf16(True, image.device):
+            return self.stacks(image).float()
 
 
 class _DenseStage(nn.Module):

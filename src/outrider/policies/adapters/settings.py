@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from outrider.core.settings import setting
+from outrider.nets.layers import Bf16
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class BaseSettings:
     trust: str = setting("", "your own network or method, if the base names one", code=True)
     temperature: float = setting(0.05, "a DQN base acts by the softmax of its values over this", above=0)
     doubt: float = setting(0.1, "how far a base that can only advise is departed from at first", above=0, most=1)
+    bf16: Bf16 = setting(False, "for VPT: its convolutions compute in bfloat16; auto is yes where that is fast")
 
 
 @dataclass(frozen=True)

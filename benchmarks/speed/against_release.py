@@ -1,0 +1,100 @@
+"""Today's code beside that of an earlier commit: the CPU time of a preset to a fixed score, and speeds on pixels.
+
+Each side runs its own version of a preset, validates equally often, and is stopped at its first validation that
+reaches the score. The time is the whole command's, with the kernels and compiled updates already in their caches.
+"""
+
+import argparse
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from measuring import train
+
+ROOT = Path(__file__).resolve().parents[2]
+TO_A_SCORE = {
+    "rnd keycorridor": ("success_rate", 0.9, "--eval.every=40000"),
+    "amago frozenlake": ("return_mean", 3.5, "--eval.every=50000"),
+    "skipper lava-small": ("success_rate", 0.85, "--eval.every=80000"),
+    "borel gridnavi": ("return_mean", 28, "--eval.every=2500"),
+    "subgoals doorkey": ("success_rate", 0.85, "--eval.every=5000"),
+}
+BRIEFLY = ("--eval.episodes=1", "--eval.max_steps=10", "--eval.every=0")
+SPEEDS = {
+    "rnd montezuma-balance": ("--steps=8192", "--log.every=4096", "--bonus.warmup_steps=128"),
+    "ppo atari": ("--env=ALE/Pong-v5", "--steps=4096", "--log.every=1024"),
+}
+
+
+def program(source):
+    return "-c", f"import sys; sys.path.insert(0, {str(source)!r}); import runpy; runpy.run_module('outrider')"
+
+
+def has_reached(metrics, name, bar):
+    lines = metrics.read_text().split("\n")[:-1] if metrics.exists() else []
+    return any(json.loads(line).get(f"validation/{name}", -math.inf) >= bar for line in lines)
+
+
+def seconds_to_score(source, work, seed):
+    """And whether it was reached. If not, they are the whole run's."""
+    method, preset = work.split()
+    name, bar, often = TO_A_SCORE[work]
+    with tempfile.TemporaryDirectory() as folder:
+        metrics = Path(folder, "metrics.jsonl")
+        arguments = ["train", method, f"--preset={preset}", f"--seed={seed}", often, f"--out={folder}", "--quiet"]
+        process = subprocess.Popen([sys.executable, *program(source), *arguments], stdout=subprocess.DEVNULL)
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            time.sleep(0.3)
+            if has_reached(metrics, name, bar):
+                os.kill(process.pid, 9)
+        is_reached = has_reached(metrics, name, bar)
+    _, status, usage = ended
+    if status and not is_reached:
+        sys.exit(f"{work} failed in {source}.")
+    return usage.ru_utime + usage.ru_stime, is_reached
+
+
+def compare_times(sources, works, seed):
+    print("| Preset | Validation score | CPU-seconds then | Today | Times as fast |\n|---|---|---|---|---|")
+    ratios = []
+    for work in works:
+        then, today = measured = [seconds_to_score(source, work, seed) for source in sources]
+        cells = [f"{seconds:.0f}" if is_reached else f"not in {seconds:.0f}" for seconds, is_reached in measured]
+        ratios.append(then[0] / today[0])
+        print(f"| `{work}` | {TO_A_SCORE[work][1]} | {' | '.join(cells)} | {ratios[-1]:.2f} |", flush=True)
+    print(f"| geometric mean | | | | {statistics.geometric_mean(ratios):.2f} |\n")
+
+
+def compare_speeds(sources, works):
+    print("| Preset | Steps per CPU-second then | Today | Times as fast |\n|---|---|---|---|")
+    for work in works:
+        method, preset = work.split()
+        arguments = (method, f"--preset={preset}", *SPEEDS[work], *BRIEFLY)
+        then, today = (train(*arguments, program=program(source))["speed"] for source in sources)
+        print(f"| `{work}` | {then:.0f} | {today:.0f} | {today / then:.2f} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("commit")
+    parser.add_argument("--only", nargs="+", choices=[*TO_A_SCORE, *SPEEDS], default=[*TO_A_SCORE, *SPEEDS])
+    parser.add_argument("--seed", type=int, default=20)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", options.commit, "src"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        sources = Path(folder, "src"), ROOT / "src"
+        if works := [work for work in options.only if work in TO_A_SCORE]:
+            compare_times(sources, works, options.seed)
+        if works := [work for work in options.only if work in SPEEDS]:
+            compare_speeds(sources, works)
+
+
+if __name__ == "__main__":
+    main()
