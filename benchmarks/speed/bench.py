@@ -1,4 +1,4 @@
-"""Outrider beside rejax, Stable-Baselines3 and SBX on the same work: one thread, interleaved, in steps per CPU-second.
+"""Outrider beside rejax, rltools, Stable-Baselines3 and SBX: one thread, interleaved, in steps per CPU-second.
 
 The peers are installed into .venv-peers on first use. Our speed includes logs and checkpoints. Imports, set-up and
 compiling are shown apart, as start-up, and are part of the whole command's time. Beside a ratio of medians stands its
@@ -6,10 +6,12 @@ range over the rounds. It exits with 1 if our scores are clearly below a peer's.
 """
 
 import argparse
+import shutil
 import statistics
 import subprocess
 import sys
 import tomllib
+from ctypes.util import find_library
 from functools import partial
 from pathlib import Path
 
@@ -17,19 +19,21 @@ import arithmetic
 import learning
 from measuring import run, train
 
+from outrider.core import processor
+
 HERE = Path(__file__).resolve().parent
 PEERS = HERE.parents[1] / ".venv-peers"
-PACKAGES = ("stable-baselines3==2.9.2", "sbx-rl==0.28.0", "ale-py", "opencv-python-headless")
+PACKAGES = ("stable-baselines3==2.9.2", "sbx-rl==0.28.0", "rltools==2.2.1", "ale-py", "opencv-python-headless")
 PACKAGES += ("rejax==0.1.3", "gymnax==0.0.9", "jax==0.10.2")  # rejax fails on later versions of gymnax
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"}
-LIBRARIES = {"rejax": "rejax", "sb3": "SB3", "sbx": "SBX"}
+LIBRARIES = {"rejax": "rejax", "rltools": "rltools", "sb3": "SB3", "sbx": "SBX"}
 GYMNASIUM = {"on Gymnasium's task": ("--env.backend", "gymnasium")}
 IN_TORCH = {"on Gymnasium's task, in plain torch": ("--env.backend", "gymnasium", "--compile", "false")}
-FLOAT32 = {"in float32": ("--net.bf16", "false")}
+FLOAT32 = {"in float32": ("--net.bf16", "false")} if processor.multiplies_bf16() else {}
 WORKS = {
     "ppo-cartpole": (("rejax", "sb3", "sbx"), GYMNASIUM | IN_TORCH),
     "dqn-cartpole": (("rejax", "sb3", "sbx"), GYMNASIUM | IN_TORCH),
-    "sac-pendulum": (("rejax", "sb3", "sbx"), FLOAT32),
+    "sac-pendulum": (("rejax", "rltools", "sb3", "sbx"), FLOAT32),
     "ppo-pong": (("sb3",), FLOAT32),
 }
 """The peers of each, and our variants."""
@@ -38,7 +42,7 @@ CHEAP = ("ppo-cartpole", "dqn-cartpole")
 
 
 def install_peers():
-    if not list(PEERS.glob("lib/*/site-packages/rejax")):
+    if not list(PEERS.glob("lib/*/site-packages/rltools")):
         subprocess.run([sys.executable, "-m", "venv", PEERS], check=True)
         pip = [PEERS / "bin" / "pip", "install", "--quiet", "--constraint", HERE.parents[1] / "constraints.txt"]
         subprocess.run([*pip, "torch==2.13.0"], check=True)
@@ -50,7 +54,7 @@ def ours(method, file, flags, seed):
 
 
 def theirs(peer, file, *seeds):
-    script = ("rejax_runs.py",) if peer == "rejax" else ("peers.py", peer)
+    script = ("peers.py", peer) if peer in ("sb3", "sbx") else (f"{peer}_runs.py",)
     figures, seconds, peak = run(PEERS / "bin" / "python", HERE / script[0], *script[1:], file, *seeds, **ONE_THREAD)
     return figures | {"peak": peak, "whole": seconds - figures.get("repeated", 0), "score": figures["scores"][0]}
 
@@ -117,6 +121,9 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     install_peers()
+    if "rltools" in options.peers and not (shutil.which("g++") and find_library("openblas")):
+        print("rltools is left out, since it needs g++ and OpenBLAS (Debian's libopenblas-dev).")
+        options.peers.remove("rltools")
     speeds = "Steps per CPU-second", "Times rejax", "Times SB3", "Of the limit"
     header("Work", "Library", *speeds, "Start-up", "Whole command", "Peak memory", "Returns")
     faults = [fault for name in options.only for fault in compare(name, options.repeats, options.peers)]
