@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from subprocess import DEVNULL
 
 from measuring import train
 
@@ -47,8 +48,8 @@ def seconds_to_score(source, work, seed):
     name, bar, often = TO_A_SCORE[work]
     with tempfile.TemporaryDirectory() as folder:
         metrics = Path(folder, "metrics.jsonl")
-        arguments = ["train", method, f"--preset={preset}", f"--seed={seed}", often, f"--out={folder}", "--quiet"]
-        process = subprocess.Popen([sys.executable, *program(source), *arguments], stdout=subprocess.DEVNULL)
+        arguments = ["train", method, f"--preset={preset}", f"--seed={seed}", often, f"--out={folder}"]
+        process = subprocess.Popen([sys.executable, *program(source), *arguments], stdout=DEVNULL, stderr=DEVNULL)
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             time.sleep(0.3)
             if has_reached(metrics, name, bar):
