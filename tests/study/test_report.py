@@ -121,6 +121,13 @@ def test_a_curve_ends_where_fewer_than_half_of_the_runs_have_come():
     assert (line.x.tolist(), line.band[3].tolist()) == ([1, 2, 3, 4], [3, 3, 2, 2])
 
 
+def test_runs_that_validate_a_few_steps_apart_share_their_points():
+    for seed in range(3):
+        make_run(f"runs/{seed}", seed=seed, rows=[{"env_steps": n + 8 * seed, "x/y": seed} for n in (25_000, 50_000)])
+    (line,) = curves.panels(collect([Path("runs")]), "return_mean")[0].lines("x/y", "steps")
+    assert (line.x.tolist(), line.band[3].tolist()) == ([25_000, 50_000], [3, 3])
+
+
 def test_thinning_a_long_log_keeps_its_ends_and_its_rare_rows():
     rows = [{"env_steps": n} | ({"validation/return_mean": n} if n % 997 == 0 else {}) for n in range(1, 5001)]
     columns = curves.read_columns(make_run("run", rows=rows) / "metrics.jsonl")

@@ -24,6 +24,7 @@ _IN_TRAINING = {"return_mean": "episode/return", "success_rate": "episode/succes
 _TIME = "time/wall_seconds"
 _ROWS = 300
 _POINTS = 120
+_SAME_POINT = 0.002
 
 
 @dataclass(frozen=True)
@@ -155,6 +156,9 @@ def _line(arm: str, runs: list[Columns], x: str, y: str) -> Line | None:
     if len(grid) > _POINTS:
         ends = sorted(xs[-1] for xs, _ in series)
         grid = np.linspace(grid[0], ends[len(ends) // 2], _POINTS)
+    else:  # Runs validate a few steps apart. Taken as distinct, those points would draw a spike where runs end.
+        grid = grid[np.diff(grid, prepend=-np.inf) > _SAME_POINT * np.ptp(grid)]
+        series = [(grid[np.searchsorted(grid, xs, "right") - 1], ys) for xs, ys in series]
     band = statistics.band(np.array([np.interp(grid, xs, ys, np.nan, np.nan) for xs, ys in series]))
     enough = band[3] >= min(len(series) / 2, band[3].max())
     return Line(arm, grid[enough], band[:, enough]) if band[3].any() else None
