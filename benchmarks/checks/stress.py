@@ -124,14 +124,14 @@ def finish(command, folder, unbroken, text=""):
 
 def kills(root, wanted, rng):
     """Half come at a random time after the start, and half at the next write of a file after that."""
-    counts = Counter()
+    counts, each = Counter(), max(wanted // len(KILLED), 1)
     while counts["kills"] < wanted:
         method = list(KILLED)[counts["runs"] % len(KILLED)]
         command, unbroken, folder = KILLED[method], root / method, root / f"killed{counts['runs']}"
         seconds = json.loads((unbroken / "result.json").read_text())["wall_seconds"]
-        for _ in range(min(16, wanted - counts["kills"])):
+        for _ in range(min(each, wanted - counts["kills"])):
             process = Command(*command, "--out", folder)
-            time.sleep(rng.expovariate(15 / seconds))
+            time.sleep(rng.expovariate(each / seconds))
             if rng.random() < 0.5:
                 process.until(partial(is_writing, folder))
             os.kill(process.pid, signal.SIGKILL)
@@ -348,7 +348,7 @@ def main():
     faults = (faulty_environments, dead_workers, full_disk, read_only, damage, two_learners)
     faults += (refusals, edited_environment, hang_ups, branches, searches)
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=280)
+    parser.add_argument("--kills", type=int, default=10 * len(KILLED))
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     rng = random.Random(options.seed)
