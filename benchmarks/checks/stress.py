@@ -73,6 +73,7 @@ class Command:
     @staticmethod
     def _become(output, arguments, prepare):
         os.setsid()
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup it would be ignored
         for descriptor in (1, 2):
             os.dup2(output, descriptor)
         sys.stdout = sys.stderr = os.fdopen(output, "w", buffering=1)
@@ -350,6 +351,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=10 * len(KILLED))
     parser.add_argument("--seed", type=int, default=0)
+    names = [fault.__name__ for fault in faults]
+    parser.add_argument("--faults", nargs="*", choices=names, default=names)
     options = parser.parse_args()
     rng = random.Random(options.seed)
     with tempfile.TemporaryDirectory() as name:
@@ -358,7 +361,8 @@ def main():
             with redirect_stdout(io.StringIO()):  # in this process, so that the forks find everything imported
                 assert outrider([*KILLED[method], "--out", str(root / method)]) == 0
         for fault in faults:
-            print(fault(root, root / "ppo", rng))
+            if fault.__name__ in options.faults:
+                print(fault(root, root / "ppo", rng))
         print(kills(root, options.kills, rng))
 
 
