@@ -1,7 +1,8 @@
 """Today's code beside that of an earlier commit: the CPU time of a preset to a fixed score, and speeds on pixels.
 
 Each side runs its own version of a preset, validates equally often, and is stopped at its first validation that
-reaches the score. The time is the whole command's, with the kernels and compiled updates already in their caches.
+reaches the score. The time is the whole command's. Before it, a run up to its first row of metrics fills the caches
+of kernels and compiled updates.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL
 
@@ -37,28 +39,38 @@ def program(source):
     return "-c", f"import sys; sys.path.insert(0, {str(source)!r}); import runpy; runpy.run_module('outrider')"
 
 
-def has_reached(metrics, name, bar):
+def has_begun(folder):
+    return any(metrics.stat().st_size for metrics in folder.rglob("metrics.jsonl"))
+
+
+def has_reached(name, bar, folder):
+    metrics = folder / "metrics.jsonl"
     lines = metrics.read_text().split("\n")[:-1] if metrics.exists() else []
     return any(json.loads(line).get(f"validation/{name}", -math.inf) >= bar for line in lines)
 
 
-def seconds_to_score(source, work, seed):
-    """And whether it was reached. If not, they are the whole run's."""
+def seconds_until(is_there, source, work, seed):
+    """And whether the run got there. If not, they are the whole run's."""
     method, preset = work.split()
-    name, bar, often = TO_A_SCORE[work]
+    often = TO_A_SCORE[work][2]
     with tempfile.TemporaryDirectory() as folder:
-        metrics = Path(folder, "metrics.jsonl")
         arguments = ["train", method, f"--preset={preset}", f"--seed={seed}", often, f"--out={folder}"]
         process = subprocess.Popen([sys.executable, *program(source), *arguments], stdout=DEVNULL, stderr=DEVNULL)
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             time.sleep(0.3)
-            if has_reached(metrics, name, bar):
+            if is_there(Path(folder)):
                 os.kill(process.pid, 9)
-        is_reached = has_reached(metrics, name, bar)
+        is_reached = is_there(Path(folder))
     _, status, usage = ended
     if status and not is_reached:
         sys.exit(f"{work} failed in {source}.")
     return usage.ru_utime + usage.ru_stime, is_reached
+
+
+def seconds_to_score(source, work, seed):
+    name, bar, _ = TO_A_SCORE[work]
+    seconds_until(has_begun, source, work, seed)
+    return seconds_until(partial(has_reached, name, bar), source, work, seed)
 
 
 def compare_times(sources, works, seed):

@@ -24,6 +24,8 @@ CASES = {
     **OWN_TASK,
     "ppo with a memory": {"env": world("AnySpace"), "net.memory": "gru", "net.memory.width": 8}
     | {"env.kwargs.action": "mixed", "env.kwargs.observation": "text"},
+    "dqn with replay there": {"env": world("AnySpace"), "env.kwargs.observation": "dict", "env.frames": 2}
+    | {"replay_on_device": True},
     "amago with a transformer": BOX | {"memory.kind": "transformer", "memory.transformer.heads": 2},
 }
 while_learning = Counter()

@@ -13,7 +13,7 @@ from outrider import registry
 from outrider.runtime.compiling import missing_compiler
 from outrider.study import pool
 
-WAITS = dict.fromkeys(registry.METHODS, 0) | {"amago with a transformer": 0}
+WAITS = dict.fromkeys(registry.METHODS, 0) | {"amago with a transformer": 0, "dqn with replay there": 0}
 WAITS |= {"ppo": 8, "ppo with a memory": 14, "finetune": 11, "rnd": 17, "deckard": 1.1}  # once for a rollout
 WAITS |= {"bc": 0.02, "subgoals": 1}  # once for a hundred updates; the errors for prioritised replay
 WAITS |= {"borel": 0.03, "varibad": 0.3}  # a row of metrics; the beliefs of new trials

@@ -6,6 +6,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,6 +19,7 @@ from outrider.replay.batches import history_batch, n_step_batch, sequence_batch
 from outrider.replay.ring import Ring
 from outrider.replay.samplers import Prioritised, ReplaySettings, Uniform
 from outrider.replay.sum_tree import SumTree
+from outrider.training.device_replay import DeviceReplay
 from tests.worlds import NUMBERS, Counter
 
 ATARI = Spec({"obs": ObsSpec("image", (84, 84, 4), frames=4)}, ActionSpec("discrete", (6,)))
@@ -205,3 +207,14 @@ def test_frequencies_follow_the_priorities_and_weights_undo_them(alpha):
     filled.play(1, sampler)
     newest = np.bincount(filled.ring.rank(sampler.draw(10_000)[0]))[2:]
     assert newest[1] == pytest.approx(newest[0], abs=5)  # a new step gets the top priority
+
+
+@given(rings, st.lists(st.integers(1, 40), min_size=1, max_size=4))
+def test_a_copy_on_a_device_gives_the_same_batches_however_far_it_has_fallen_behind(filled, stretches):
+    ring = filled.ring
+    copy = DeviceReplay(ring, torch.device("cpu"))
+    for steps in stretches:
+        expected = filled.play(steps).everything()
+        batch = copy.batch(ring.index(np.arange(ring.size)), 0.5, (1, 3), None).converted(np.asarray)
+        assert_same(batch, expected)
+        assert [obs.dtype for obs in batch.obs.values()] == [obs.dtype for obs in expected.obs.values()]

@@ -103,7 +103,7 @@ class Dataset(Store):
                 "Choose another --out, or add --changed_inputs continue."
             )
 
-    def _finals(self, index: np.ndarray) -> Arrays:
+    def finals(self, index: np.ndarray) -> Arrays:
         return select(self.final_obs, np.searchsorted(self._ends, index))
 
     def _reached(self, index: np.ndarray) -> Arrays:

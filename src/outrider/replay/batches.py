@@ -106,7 +106,7 @@ def n_step_batch(
     store: Store, index: np.ndarray, gamma: float, horizons: Sequence[int] = (1,), rewards: Rewards | None = None
 ) -> Batch:
     """One target for each horizon. A sum stops early at a termination, an episode's end or the newest step."""
-    return batch_of(store, index, _n_step_sums(store, index, gamma, horizons, rewards))
+    return batch_of(store, index, n_step_sums(store, index, gamma, horizons, rewards))
 
 
 def batch_of(store: Store, index: np.ndarray, sums: list[NStepSum]) -> Batch:
@@ -153,7 +153,7 @@ def history_batch(
     learnt = steps[is_learnt]
     histories = Histories(obs, lengths, store.columns["age"][history_start].astype(np.int64), row_of[is_learnt])
     targets = []
-    for reward, discount, newest in _n_step_sums(store, learnt, gamma, horizons, rewards):
+    for reward, discount, newest in n_step_sums(store, learnt, gamma, horizons, rewards):
         summed = (store.rank(newest) - store.rank(learnt)) // store.stride + 1
         targets.append(NStepTarget(reward, discount, histories._replace(rows=histories.rows + summed)))
     return DrawnWindows(Batch(histories, store.actions(learnt), targets), learnt, is_learnt.sum(1))
@@ -186,7 +186,7 @@ def steps_back(store: Store, index: np.ndarray, steps: np.ndarray | int) -> tupl
     return store.index(rank - gone_back * store.stride), gone_back
 
 
-def _n_step_sums(
+def n_step_sums(
     store: Store, index: np.ndarray, gamma: float, horizons: Sequence[int], rewards: Rewards | None
 ) -> list[NStepSum]:
     if tuple(horizons) == (1,):  # the same in a fifth of the calls

@@ -115,7 +115,7 @@ class Ring(Store):
             if rows == self._chunk_at(start) and not start % self._chunk_rows:
                 self._chunks[start] = Chunk(partial(self._read_chunk, start), chunk.name)
 
-    def _finals(self, index: np.ndarray) -> Arrays:
+    def finals(self, index: np.ndarray) -> Arrays:
         return stack([self._final_obs[row] for row in index.tolist()])
 
     def _rows_at(self, time: int) -> slice:
@@ -169,5 +169,5 @@ class Ring(Store):
     def _read_chunk(self, start: int) -> dict[str, Any]:
         rows = self._chunk_at(start)
         ends = start + np.flatnonzero(self.columns["last"][rows])
-        finals = self._finals(ends) if len(ends) else {}
+        finals = self.finals(ends) if len(ends) else {}
         return {"obs": select(self.obs, rows), "columns": select(self.columns, rows), "finals": finals}

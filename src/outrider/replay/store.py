@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -49,7 +50,7 @@ class Store(ABC):
         return index
 
     @abstractmethod
-    def _finals(self, index: np.ndarray) -> Arrays:
+    def finals(self, index: np.ndarray) -> Arrays:
         """The stored part of the final observations that these steps, all `last`, led to."""
 
     @property
@@ -80,6 +81,15 @@ class Store(ABC):
         """Where these steps led."""
         return self._completed(self._reached(index), index, skipped=0)
 
+    def older_frames(self, index: np.ndarray, frames: int, skipped: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The rows of a stack's frames but the newest, oldest first, and where a frame is zeros in their place.
+
+        The youngest of them lies `skipped` steps before `index`.
+        """
+        age = self.columns["age"][index]
+        for back in reversed(range(skipped, skipped + frames - 1)):
+            yield (index - np.minimum(back, age) * self.stride) % self.rows, (back > age) & (self.padding == "zeros")
+
     def _stored_at(self, index: np.ndarray) -> Arrays:
         """`take` is five times as fast on short rows, but would first copy the whole of an array that is scattered."""
         return {key: rows.take(index, 0) if rows.flags.c_contiguous else rows[index] for key, rows in self.obs.items()}
@@ -89,24 +99,22 @@ class Store(ABC):
         last = self.columns["last"][index]
         reached = self._stored_at(following)
         if np.count_nonzero(last):
-            for key, finals in self._finals(index[last]).items():
+            for key, finals in self.finals(index[last]).items():
                 reached[key][last] = finals
         return reached
 
     def _completed(self, newest: Arrays, index: np.ndarray, skipped: int) -> Arrays:
-        """Puts the older frames before `newest`. The youngest of them lies `skipped` steps before `index`."""
+        """Puts the older frames before `newest`."""
         for key, entry in self.spec.obs.items():
             newest[key] = np.asarray(newest[key], entry.dtype)
             if entry.frames == 1:
                 continue
             channels = newest[key].shape[-1]
-            age = self.columns["age"][index]
             stack = np.empty((len(index), *entry.shape), np.uint8)
             stack[..., -channels:] = newest[key]
-            for place, back in enumerate(reversed(range(skipped, skipped + entry.frames - 1))):
-                frame = self.obs[key][(index - np.minimum(back, age) * self.stride) % self.rows]
-                if self.padding == "zeros":
-                    frame[back > age] = 0
+            for place, (rows, is_padding) in enumerate(self.older_frames(index, entry.frames, skipped)):
+                frame = self.obs[key][rows]
+                frame[is_padding] = 0
                 stack[..., place * channels : (place + 1) * channels] = frame
             newest[key] = stack
         return newest

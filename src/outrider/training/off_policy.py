@@ -21,10 +21,12 @@ from outrider.nets.encoders import has_images
 from outrider.policies.recurrent import ReplayedMemorySettings
 from outrider.replay.batches import Rewards
 from outrider.replay.hindsight import Hindsight, HindsightSettings, with_achieved_goals
+from outrider.replay.ring import Ring
 from outrider.replay.samplers import ReplaySettings, Sampler, make_sampler
 from outrider.replay.store import Store
 from outrider.runtime.run import Result, Run
 from outrider.runtime.settings import LogSettings
+from outrider.training.device_replay import DeviceReplay
 from outrider.training.envs import training_envs
 from outrider.training.hindsight import make_hindsight
 from outrider.training.offline import OfflineConfig, observations_in_parts, offline_loop, open_offline
@@ -44,6 +46,7 @@ class OffPolicyConfig(OfflineConfig):
     explore: ExploreSettings = group(ExploreSettings(), "random actions")
     bonus: BonusSettings = group(BonusSettings(), "a reward for novel states")
     hindsight: HindsightSettings = group(HindsightSettings(), "replay steps as if what they led to had been the goal")
+    replay_on_device: bool = setting(False, "on a GPU, keep a copy of the replay's observations there")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -54,7 +57,9 @@ class OffPolicyConfig(OfflineConfig):
         self.bonus.check_for_replay()
 
     def ignored_settings(self) -> dict[str, str]:
-        of_playing = ("collect_steps", "updates", "explore", "replay.capacity") if self.dataset else ()
+        of_playing = (
+            ("collect_steps", "updates", "explore", "replay.capacity", "replay_on_device") if self.dataset else ()
+        )
         ignored = super().ignored_settings() | dict.fromkeys(of_playing, "a run on a dataset plays no steps")
         return ignored | ({"hindsight": "hindsight.kind is none"} if self.hindsight.kind == "none" else {})
 
@@ -98,7 +103,7 @@ def _train_online(config: OffPolicyConfig, run: Run, build: Callable[[Spec], Off
     hindsight = make_hindsight(config.hindsight, config.env, run, replay.ring, envs)
     collector = Collector(envs, explorer, run.rng("acting"), run.timer)
     rewards = replay.bonus.rewards if replay.bonus else None
-    trainer = _trainer(agent, run, replay.ring, replay.sampler, rewards, hindsight)
+    trainer = _trainer(config, agent, run, replay.ring, replay.sampler, rewards, hindsight)
     evaluator = Evaluator.beside(envs, config, run, agent.policy)
     run.track(learner=agent.learner, explorer=explorer, collector=collector, replay=replay, intrinsic=replay.intrinsic)
     steps_per_round = config.collect_steps * envs.count
@@ -166,7 +171,7 @@ def _train_on_dataset(config: OffPolicyConfig, run: Run, build: Callable[[Spec],
     for obs in observations_in_parts(dataset):
         _update_normaliser(agent, obs, hindsight)
     sampler = make_sampler(dataset, config.replay, run.rng("replay"))
-    trainer = _trainer(agent, run, dataset, sampler, None, hindsight)
+    trainer = _trainer(config, agent, run, dataset, sampler, None, hindsight)
     evaluator = Evaluator(replace(config, env=env), run, agent.policy, dataset.spec, translator)
     run.track(learner=agent.learner, sampler=sampler)
 
@@ -179,6 +184,7 @@ def _train_on_dataset(config: OffPolicyConfig, run: Run, build: Callable[[Spec],
 
 
 def _trainer(
+    config: OffPolicyConfig,
     agent: OffPolicyAgent,
     run: Run,
     store: Store,
@@ -187,8 +193,13 @@ def _trainer(
     hindsight: Hindsight | None,
 ) -> ReplayTrainer:
     parts = (agent.learner, agent.settings, store, sampler, agent.policy.normaliser, run.device, rewards)
+    if config.replay_on_device and isinstance(store, Ring):
+        if hindsight or agent.memory.kind != "none":
+            raise InputError("Hindsight and a memory gather their batches on the host. Drop replay_on_device.")
+        if run.device.type != "cpu":
+            return ReplayTrainer(*parts, DeviceReplay(store, run.device).batch)
     if agent.memory.kind == "none":
-        return trainer_of(*parts, hindsight)
+        return trainer_of(*parts, hindsight.batch if hindsight else None)
     if hindsight:
         raise InputError("Hindsight relabels single steps, and a memory learns from sequences. Use --net.memory none.")
     return SequenceTrainer(agent.memory, *parts)

@@ -1,6 +1,7 @@
 """Feeding a learner from a ring or a dataset."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -15,13 +16,15 @@ from outrider.nets.layers import array, on_device
 from outrider.nets.memory import MemorySettings
 from outrider.policies.recurrent import ReplayedMemorySettings
 from outrider.replay.batches import Batch, Rewards, history_batch, n_step_batch
-from outrider.replay.hindsight import Hindsight
 from outrider.replay.samplers import Sampler
 from outrider.replay.store import Store
 from outrider.runtime.run import Run
 
 _NUMBERS_AT_ONCE = 1 << 18  # of observations; beyond this they would no longer be in the cache when their turn came
 _MAX_ERROR_SHARE = 0.9  # of a window's priority; the rest is its mean error (Kapturowski et al. 2019)
+
+Gather = Callable[[np.ndarray, float, tuple[int, ...], Rewards | None], Batch]
+"""In place of `n_step_batch`, whose arguments but the store it takes."""
 
 
 class ReplayTrainer:
@@ -36,7 +39,7 @@ class ReplayTrainer:
         normaliser: Normaliser,
         device: torch.device,
         rewards: Rewards | None = None,
-        hindsight: Hindsight | None = None,
+        gather: Gather | None = None,
     ) -> None:
         self._learner = learner
         self._settings = settings
@@ -44,9 +47,9 @@ class ReplayTrainer:
         self._sampler = sampler
         self._normaliser = normaliser
         self._rewards = rewards
-        self._gather = hindsight.batch if hindsight else partial(n_step_batch, store)
+        self._gather = gather or partial(n_step_batch, store)
         self._metrics: defaultdict[str, list[torch.Tensor]] = defaultdict(list)
-        self._tensor = torch.from_numpy if device.type == "cpu" else lambda values: on_device(values, device)
+        self._tensor = torch.from_numpy if device.type == "cpu" else partial(_sent, device=device)
         numbers = settings.batch_size * sum(entry.size for entry in store.spec.obs.values())
         self._gathered_together = max(_NUMBERS_AT_ONCE // numbers, 1)
 
@@ -153,6 +156,10 @@ def replay_compiler(run: Run, small_updates: int, memory: MemorySettings) -> Com
     if run.config.compile is True:
         run.say("This update cannot be compiled, and runs as it is: a memory's sequences vary in length.")
     return plain
+
+
+def _sent(values: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
+    return values if isinstance(values, torch.Tensor) else on_device(values, device)
 
 
 def _window_errors(td_errors: np.ndarray, sizes: np.ndarray) -> np.ndarray:

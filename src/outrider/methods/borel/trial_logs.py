@@ -156,7 +156,7 @@ class TrialStore(Store):
         for name in ("action", "reward", "terminal"):
             self.columns[name] = getattr(logs, name)[self._trial, age]
 
-    def _finals(self, index: np.ndarray) -> Arrays:
+    def finals(self, index: np.ndarray) -> Arrays:
         return as_observation(self._final_obs[self._trial[index]], self.spec)
 
 
