@@ -55,6 +55,7 @@ TWINS = {
     "a bonus": ("ppo", CART | {"bonus": "rnd", "bonus.width": 8, "balance.coef": 1, "ppo.normalise_advantage": False}),
     "no hidden layer": ("ppo", {"env": world("AnySpace"), "env.kwargs.action": "box", "net.hidden": []}),
     "whole rounds": ("dqn", CART | {"dqn.n_step": "1,3", "net.streams": 20, "dqn.anneal_updates": 20}),
+    "stepped rounds": ("dqn", CART | {"env.backend": "gymnasium", "env.frames": 2, "dqn.n_step": "3", "updates": 2}),
     "plain DQN": ("dqn", CART | {"net.dueling": False, "dqn.double": False, "dqn.loss": "huber", "updates": 2}),
     "priorities": ("dqn", {"env": MaskedQuiz, "replay.prioritised": True, "net.normalise": True, "dqn.n_step": "2,1"}),
 }

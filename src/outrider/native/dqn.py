@@ -1,28 +1,22 @@
-"""DQN's learner on the native path, and the two ways to feed it. They keep the state of the torch path."""
+"""DQN's learner on the native path. It keeps the state of the torch path."""
 
 from typing import Any
 
 import numpy as np
 import torch
 
-from outrider.collection.collector import Collector
 from outrider.core.protocols import Carry, Decision, Metrics
 from outrider.core.spec import Spec
 from outrider.core.step import Step, concatenate
-from outrider.envs.spaces import PLAIN
-from outrider.exploration.epsilon_greedy import EpsilonGreedy
 from outrider.learners.dqn import DQN, DQNSettings
 from outrider.native import dqn_kernels, layers
-from outrider.native.dqn_kernels import Learner, Plan, Replay, Transitions
-from outrider.native.layers import Inputs
+from outrider.native.dqn_kernels import Learner, Transitions
 from outrider.native.network import Reader, Tree, make_adam, make_net
-from outrider.native.playing import WholeSteps
 from outrider.policies.q_network import QPolicy
 from outrider.replay.batches import Batch
-from outrider.replay.ring import Ring
 
 _METRICS = ("q/mean", "loss/total", "q/grad_norm")
-_NO_WEIGHTS = np.empty(0, np.float32)
+NO_WEIGHTS = np.empty(0, np.float32)
 
 
 class NativeDQN(DQN):
@@ -69,7 +63,7 @@ class NativeDQN(DQN):
         transitions = Transitions(
             inputs=self._reader.inputs(self._normalised(batch.obs)),  # type: ignore[arg-type]
             action=np.ascontiguousarray(batch.action, np.int64),
-            weight=_NO_WEIGHTS if batch.weight is None else batch.weight,
+            weight=NO_WEIGHTS if batch.weight is None else batch.weight,
             reward=np.array([target.reward for target in targets], np.float32),
             discount=np.array([target.discount for target in targets], np.float32),
             reached=self._reader.inputs(self._normalised(reached)),
@@ -110,65 +104,3 @@ class NativeDQN(DQN):
             view = flat.narrow(0, self._optimiser.offset_of(online), online.numel()).view_as(online)
             target.data = view.copy_(target.data)
         return flat.numpy()
-
-
-class WholeRounds:
-    """Rounds of steps and updates on a compiled task as one call, with uniform replay."""
-
-    def __init__(
-        self,
-        learner: NativeDQN,
-        collector: Collector,
-        explorer: EpsilonGreedy,
-        ring: Ring,
-        acting: np.random.Generator,
-        drawing: np.random.Generator,
-    ) -> None:
-        self._learner = learner
-        self._collector = collector
-        self._explorer = explorer
-        self._ring = ring
-        self._acting = acting
-        self._drawing = drawing
-        self._steps = WholeSteps(collector, dqn_kernels.play)
-        self._replay: Replay | None = None
-        self._horizons = np.array(learner.settings.n_step)
-        self._batch = _empty_batch(learner.settings.batch_size, len(self._horizons), ring.spec)
-
-    def play(self, rounds: int, warm_up_rounds: int, steps: int, updates: int) -> None:
-        """Each round has `steps` of every environment and, after the first `warm_up_rounds`, `updates`."""
-        ring = self._ring
-        settings = self._learner.settings
-        replay = self._replay = self._replay or self._arrays()
-        learning = rounds - warm_up_rounds
-        sizes = np.minimum(ring.added + steps * np.arange(warm_up_rounds + 1, rounds + 1), ring.times) * ring.stride
-        done, lr = self._learner.schedule(learning * updates)
-        plan = Plan(
-            random_actions=self._explorer.draw_ahead(rounds * steps, self._acting).reshape(rounds, steps, -1),
-            first_learning_round=warm_up_rounds,
-            ranks=self._drawing.integers(sizes[:, None, None], size=(learning, updates, settings.batch_size)),
-            lr=np.reshape(lr, (learning, updates)),
-            gamma=float(settings.gamma),
-            horizons=self._horizons,
-        )
-        with ring.written_in_place(self._collector.step, rounds * steps, {PLAIN: replay.reached}):
-            self._steps.play(rounds * steps, self._learner.kernel, replay, plan, self._batch, ring.added, done)
-
-    def _arrays(self) -> Replay:
-        ring = self._ring
-        reached = np.zeros_like(ring.obs[PLAIN])
-        held = ring.index(np.arange(ring.size))
-        reached[held] = ring.next_observations(held)[PLAIN]
-        columns = [ring.columns[name] for name in ("action", "reward", "last", "terminal", "age")]
-        return Replay(ring.obs[PLAIN], reached, *columns, ring.times)  # type: ignore[call-arg, arg-type]
-
-
-def _empty_batch(size: int, horizons: int, spec: Spec) -> Transitions:
-    def inputs(rows: int) -> Inputs:
-        return Inputs(np.empty((rows, spec.obs[PLAIN].size), np.float32), np.empty((rows, 0), np.int32))
-
-    reward, discount = np.empty((2, horizons, size), np.float32)
-    no_mask = np.empty((0, spec.action.width), bool)
-    return Transitions(
-        inputs(size), np.empty(size, np.int64), _NO_WEIGHTS, reward, discount, inputs(horizons * size), no_mask
-    )

@@ -136,24 +136,61 @@ def play(
 ) -> None:
     """Rounds of steps and updates. The ring has `added` steps of each environment, and holds what to act on next."""
     rounds, steps, count = plan.random_actions.shape
-    chosen = np.empty(count, np.int64)
     actions = np.empty((count, 1), np.float32)
-    td_errors = np.empty(len(batch.action), np.float32)
     for turn in range(rounds):
         for place in range(steps):
             here = added * count % len(replay.obs)
-            inputs = Inputs(replay.obs[here : here + count], batch.inputs.hot)
-            act(learner.online, learner.advantage, inputs, batch.mask, chosen)
+            chosen = plan.random_actions[turn, place]
+            obs = replay.obs[here : here + count]
+            fill_in(learner.online, learner.advantage, obs, batch.inputs.hot, batch.mask, chosen)
             for slot in range(count):
-                random = plan.random_actions[turn, place, slot]
-                actions[slot, 0] = replay.action[here + slot] = chosen[slot] if random < 0 else random
+                actions[slot, 0] = chosen[slot]
             advance(rules, slots, actions, outcomes, turn * steps + place)
-            _store(replay, here, outcomes, turn * steps + place)
+            _store(replay, here, chosen, outcomes, turn * steps + place)
             added += 1
-        for update in range(plan.lr.shape[1] if turn >= plan.first_learning_round else 0):
-            _gather(replay, plan, plan.ranks[turn - plan.first_learning_round, update], added, count, batch)
-            updates += 1
-            learn(learner, plan.lr[turn - plan.first_learning_round, update], updates, batch, td_errors)
+        _learn_round(turn, learner, replay, plan, batch, added, updates)
+
+
+@entry
+def fill_in(net: Net, advantage: int, obs: np.ndarray, hot: np.ndarray, mask: np.ndarray, action: np.ndarray) -> None:
+    """Replaces each -1 in `action` by the best action."""
+    best = np.empty_like(action)
+    act(net, advantage, Inputs(obs, hot), mask, best)
+    for slot in range(len(action)):
+        if action[slot] < 0:
+            action[slot] = best[slot]
+
+
+@entry
+def store_and_learn(
+    outcomes: Outcomes,
+    turn: int,
+    learner: Learner,
+    replay: Replay,
+    plan: Plan,
+    batch: Transitions,
+    added: int,
+    updates: int,
+) -> None:
+    """The rest of the round of that number, whose actions are in the plan. The counts are from before the plan."""
+    _, steps, count = plan.random_actions.shape
+    added += turn * steps
+    for time in range(steps):
+        _store(replay, (added + time) * count % len(replay.obs), plan.random_actions[turn, time], outcomes, time)
+    _learn_round(turn, learner, replay, plan, batch, added + steps, updates)
+
+
+@entry
+def _learn_round(
+    turn: int, learner: Learner, replay: Replay, plan: Plan, batch: Transitions, added: int, updates: int
+) -> None:
+    """`updates` were made before the plan's first."""
+    row = turn - plan.first_learning_round
+    per_round = plan.lr.shape[1]
+    td_errors = np.empty(len(batch.action), np.float32)
+    for update in range(per_round if row >= 0 else 0):
+        _gather(replay, plan, plan.ranks[row, update], added, plan.random_actions.shape[2], batch)
+        learn(learner, plan.lr[row, update], updates + row * per_round + update + 1, batch, td_errors)
 
 
 @inner
@@ -211,12 +248,13 @@ def _follow(ours: np.ndarray, theirs: np.ndarray, tau: float) -> None:
 
 
 @inner
-def _store(replay: Replay, here: int, outcomes: Outcomes, time: int) -> None:
+def _store(replay: Replay, here: int, action: np.ndarray, outcomes: Outcomes, time: int) -> None:
     """As `Ring.add` does."""
     count = outcomes.last.shape[1]
     for slot in range(count):
         row = here + slot
         following = (row + count) % len(replay.obs)
+        replay.action[row] = action[slot]
         replay.reward[row] = outcomes.reward[time, slot]
         replay.last[row] = outcomes.last[time, slot]
         replay.terminal[row] = outcomes.terminal[time, slot]

@@ -127,9 +127,9 @@ def _train_online(config: OffPolicyConfig, run: Run, build: Callable[[Spec], Off
     for _ in run.iterations(config.steps):
         warm_up_rounds = min(max(-((run.env_steps - config.explore.random_steps) // steps_per_round), 0), rounds)
         if whole:
-            with run.timer("learning"):
-                whole.play(rounds, warm_up_rounds, config.collect_steps, config.updates)
-            run.count(rounds * steps_per_round, (rounds - warm_up_rounds) * config.updates)
+            whole.play(rounds, warm_up_rounds, config.collect_steps, config.updates)
+            played = rounds * steps_per_round
+            run.count(played, (rounds - warm_up_rounds) * config.updates, frames=played * frames_per_step(config.env))
         else:
             for number in range(rounds):
                 play_round(is_warm_up=number < warm_up_rounds)
@@ -146,7 +146,7 @@ def _train_online(config: OffPolicyConfig, run: Run, build: Callable[[Spec], Off
 def _whole_rounds(
     config: OffPolicyConfig, run: Run, agent: Any, collector: Collector, explorer: EpsilonGreedy, replay: Replay
 ) -> Any:
-    """The native path's whole loop, unless the task or some part of the run needs Python at every step."""
+    """The native path's whole loop, unless the observations or some part of the run need Python at every step."""
     explore = config.explore
     needs_python = (
         config.replay.prioritised,
@@ -156,12 +156,10 @@ def _whole_rounds(
     )
     if not agent.is_native or any(needs_python):
         return None
-    from outrider.native.dqn import WholeRounds
-    from outrider.native.playing import is_compiled
+    from outrider.native.dqn_rounds import rounds_for
 
-    if not is_compiled(collector.envs):
-        return None
-    return WholeRounds(agent.learner, collector, explorer, replay.ring, run.rng("acting"), run.rng("replay"))
+    kind = rounds_for(collector)
+    return kind(agent.learner, collector, explorer, replay.ring, run) if kind else None
 
 
 def _train_on_dataset(config: OffPolicyConfig, run: Run, build: Callable[[Spec], OffPolicyAgent]) -> Result:

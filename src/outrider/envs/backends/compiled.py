@@ -103,6 +103,14 @@ class Outcomes(NamedTuple):
         last, terminal = np.empty((2, steps, count), bool)
         return Outcomes(obs, reached, np.empty((steps, count), np.float32), last, terminal)
 
+    def write(self, time: int, step: Step) -> None:
+        self.obs[time] = self.reached[time] = step.obs[PLAIN]
+        self.reward[time] = step.reward
+        self.last[time] = step.last
+        self.terminal[time] = step.terminal
+        if step.final_obs:
+            self.reached[time, step.last] = step.final_obs[PLAIN]
+
     def step(self, time: int) -> Step:
         last = self.last[time]
         finals = {PLAIN: self.reached[time][last]} if np.count_nonzero(last) else {}

@@ -126,15 +126,16 @@ class GymEnvs:
             terminals.append(bool(terminated))
             infos.append(info)
         ended = np.array(lasts)
+        has_info = any(infos)
         step = Step(
             self._batch(self._rows),
             _batch_rewards(rewards),
             ended,
             ended,
             np.array(terminals),
-            batch_infos(infos),
+            batch_infos(infos) if has_info else {},
             self._batch(finals) if finals else {},
-            batch_facts(infos),
+            batch_facts(infos) if has_info else {},
         )
         self._seconds += time.perf_counter() - started
         self._steps += self.count
