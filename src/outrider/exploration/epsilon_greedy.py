@@ -48,6 +48,8 @@ class EpsilonGreedy:
         self._settings = settings
         self._greedy = greedy
         self.steps = 0
+        self.floor = 0.0
+        """The least epsilon, for an owner who knows that more exploring is needed. It is not part of the state."""
         self._episodes = 0
         self._held = np.zeros((count, *spec.shape), spec.dtype)
         self._remaining = np.zeros(count, np.int64)
@@ -56,6 +58,9 @@ class EpsilonGreedy:
 
     @property
     def epsilon(self) -> float:
+        return max(self._scheduled_epsilon(), self.floor)
+
+    def _scheduled_epsilon(self) -> float:
         settings = self._settings
         if self.steps < settings.random_steps:
             return 1.0

@@ -17,7 +17,7 @@ from outrider.methods.subgoals.controller import Controller
 from outrider.methods.subgoals.dagger import Dagger
 from outrider.methods.subgoals.hdqn import MetaController
 from outrider.training.online_replay import Replay
-from tests.support import same_weights
+from tests.support import rows, same_weights
 
 LOCK = Path(__file__).with_name("lock.py")
 SMALL = {
@@ -122,6 +122,13 @@ def test_a_controller_that_waits_for_a_success_learns_nothing_before_one(waits):
     assert train(steps=150, wait_for_success=waits)["updates"] > 0
 
 
+@pytest.mark.parametrize(("failure_epsilon", "expected"), [(0.4, 0.4), (0, 0.05)])
+def test_a_controller_that_keeps_failing_keeps_exploring(failure_epsilon, expected):
+    logged = rows(train("THE_END", steps=300, allowance=2, failure_epsilon=failure_epsilon)["folder"])
+    epsilons = [value for row in logged for name, value in row.items() if name.endswith("/epsilon")]
+    assert epsilons[-1] == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("must_progress", [True, False])
 def test_hdqn_is_paid_for_new_sub_goals_and_may_end_an_episode_that_gains_none(must_progress, monkeypatch):
     seen, original = [], MetaController.observe_outcome
@@ -214,7 +221,7 @@ def test_a_controller_that_only_luck_took_there_fails_when_frozen_and_learns_aga
         {"mastery.relearn": 0.9, "starts.share": 0.5, "compile": "native"},
         {"starts.share": 0.8, "bonus": {"kind": "rnd", "width": 8, "gate": True}},
         {"high": "hdqn", "env.kwargs.pictures": True, "env.frames": 2},
-        {"high": "dagger", "wait_for_success": True},
+        {"high": "dagger", "wait_for_success": True, "failure_epsilon": 0.5},
         {"high": "planner", "starts.share": 0.8, "env.count": 3},
         {"high": "planner", "starts.share": 0.5},
         {"high": "hdqn", "env.count": 4, "explore.max_hold": 3, "collect_steps": 16} | DIAL,

@@ -147,6 +147,7 @@ class Controller:
             self._thaw()
         elif record.is_full and not was_mastered:
             self._mark_mastered()
+        self._explore_while_failing()
         return self.is_mastered != was_mastered
 
     def figures(self) -> Metrics:
@@ -169,6 +170,12 @@ class Controller:
         self.learning = self._start_learning() if state["learning"] else None
         for name, part in self.learning.parts.items() if self.learning else ():
             part.load_state_dict(state["learning"][name])
+        self._explore_while_failing()
+
+    def _explore_while_failing(self) -> None:
+        """Or one whose schedule has run out before it found the way would never find it."""
+        if self.learning and self.record.attempts:
+            self.learning.explorer.floor = self._config.failure_epsilon * (1 - self.record.rate)
 
     def _freeze(self) -> None:
         self.is_frozen = True

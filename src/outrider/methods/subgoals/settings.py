@@ -106,6 +106,9 @@ class SubgoalsConfig(TrainConfig):
     wait_for_success: bool = setting(
         False, "a controller's random warm-up lasts until it first reaches its sub-goal", kw_only=True
     )
+    failure_epsilon: float = setting(
+        0.0, "a controller's epsilon is at least this times its rate of failure", least=0, most=1, kw_only=True
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
