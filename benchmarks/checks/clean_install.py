@@ -31,7 +31,7 @@ NEEDS = {
     f"search {ROOT}/studies/acrobot-search.toml": "search",
     "data import log.parquet --out imported": "tables",
     "train ppo --preset smoke --trials 2 --ray local": "ray",
-    "eval ferry --video": "video",
+    "eval ferry --env ferry.py:Ferry --video": "video",
     "train ppo --preset smoke --log.wandb mine --log.wandb_mode offline": "wandb",
 }
 
@@ -53,7 +53,7 @@ def check(source, folder):
     score = json.loads(run("outrider", *command.split()).stdout)["eval"]["test"]["success_rate"]
     assert score >= 0.9, score
     run("outrider", "report", "ferry")
-    run("outrider", "data", "record", "ferry", "data")
+    run("outrider", "data", "record", "ferry", "data", "--env", "ferry.py:Ferry")
     answers = {command: run("outrider", *command.split(), check=False) for command in NEEDS}
     silent = {c: one.stderr for c, one in answers.items() if one.returncode != 2 or f"[{NEEDS[c]}]" not in one.stderr}
     assert not silent, silent
