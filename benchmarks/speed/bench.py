@@ -60,8 +60,8 @@ def theirs(peer, file, *seeds):
 
 
 def falls_short(our_scores, their_scores):
-    """Each of three or more runs of ours is below every run of theirs, by more than a tenth."""
-    return len(our_scores) >= 3 and max(our_scores) < min(their_scores) - 0.1 * abs(min(their_scores))
+    """Every run of ours is below every run of theirs, by more than a tenth."""
+    return max(our_scores) < min(their_scores) - 0.1 * abs(min(their_scores))
 
 
 def compare(name, repeats, libraries):
