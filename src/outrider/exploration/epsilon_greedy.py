@@ -12,6 +12,8 @@ from outrider.core.step import Step
 from outrider.ops import schedules
 from outrider.ops.sampling import uniform_actions
 
+Slots = slice | list[int]
+
 
 @dataclass(frozen=True)
 class ExploreSettings:
@@ -76,9 +78,11 @@ class EpsilonGreedy:
         assert rng is not None
         return self.act_in(slice(None), carry, step, rng)
 
-    def act_in(self, slots: slice | list[int], carry: Carry, step: Step, rng: np.random.Generator) -> Decision:
-        """For a step that holds only these of its environments."""
-        is_random, random_actions = self._draw(slots, step, rng)
+    def act_in(
+        self, slots: Slots, carry: Carry, step: Step, rng: np.random.Generator, floors: np.ndarray | None = None
+    ) -> Decision:
+        """For a step that holds only these of its environments. `floors` is the least epsilon of each."""
+        is_random, random_actions = self._draw(slots, step, rng, floors)
         if not carry and is_random.all():  # with nothing to remember, the network need not run
             return Decision(random_actions, carry, {})
         return override(self._policy, self._ask_policy(carry, step, rng, is_random), is_random, random_actions)
@@ -110,7 +114,9 @@ class EpsilonGreedy:
         """The actions of the slots that are `is_random` will not be used."""
         return self._policy.act(carry, step, None if self._greedy else rng)
 
-    def _draw(self, slots: slice | list[int], step: Step, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def _draw(
+        self, slots: Slots, step: Step, rng: np.random.Generator, floors: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Which slots act at random at this step, and with what. It moves the clocks."""
         settings = self._settings
         count = len(step.first)
@@ -119,7 +125,8 @@ class EpsilonGreedy:
         remaining = self._remaining[slots]
         if settings.schedule == "episodes" and self.steps > settings.random_steps:
             self._episodes += int(np.count_nonzero(step.last))
-        is_random = starting = rng.random(count) < self.epsilon
+        epsilon = self.epsilon if floors is None else floors.clip(min=self.epsilon)
+        is_random = starting = rng.random(count) < epsilon
         if settings.max_hold > 1 and np.count_nonzero(remaining):
             holding = (remaining > 0) & ~step.first
             if mask is not None:

@@ -10,12 +10,14 @@ from outrider import registry
 from outrider.cli.main import main
 from outrider.collection.episodes import EpisodeStatistics
 from outrider.core.imports import resolve
+from outrider.core.protocols import Decision
 from outrider.envs.backends.gym_envs import GymEnvs
 from outrider.learners.dqn import DQN
 from outrider.methods.subgoals import hdqn
 from outrider.methods.subgoals.controller import Controller
 from outrider.methods.subgoals.dagger import Dagger
 from outrider.methods.subgoals.hdqn import MetaController
+from outrider.policies.q_network import QPolicy
 from outrider.training.online_replay import Replay
 from tests.support import rows, same_weights
 
@@ -129,6 +131,24 @@ def test_a_controller_that_keeps_failing_keeps_exploring(failure_epsilon, expect
     assert epsilons[-1] == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("loop_epsilon", [1, 0])
+def test_a_controller_acts_at_random_only_where_its_attempt_has_been_before(loop_epsilon, monkeypatch):
+    first_visits, returns, seen = set(), set(), set()
+
+    def note(_, slot, move):
+        if move.before.first[0]:
+            seen.clear()
+        view = move.before.obs["obs"].tobytes()
+        (returns if view in seen else first_visits).add(int(move.decision.action[0]))
+        seen.add(view)
+
+    spy(monkeypatch, Controller, "learn", note)
+    monkeypatch.setattr(QPolicy, "act", lambda _, carry, step, rng: Decision(np.full(len(step.first), 2), carry, {}))
+    greedy = {"explore": {"random_steps": 0, "epsilon": 0, "final_epsilon": 0}, "collect_steps": 1_000}
+    train("THE_END", steps=200, loop_epsilon=loop_epsilon, **greedy)
+    assert first_visits == {2} and returns == ({0, 1, 2} if loop_epsilon else {2})
+
+
 @pytest.mark.parametrize("must_progress", [True, False])
 def test_hdqn_is_paid_for_new_sub_goals_and_may_end_an_episode_that_gains_none(must_progress, monkeypatch):
     seen, original = [], MetaController.observe_outcome
@@ -221,7 +241,7 @@ def test_a_controller_that_only_luck_took_there_fails_when_frozen_and_learns_aga
         {"mastery.relearn": 0.9, "starts.share": 0.5, "compile": "native"},
         {"starts.share": 0.8, "bonus": {"kind": "rnd", "width": 8, "gate": True}},
         {"high": "hdqn", "env.kwargs.pictures": True, "env.frames": 2},
-        {"high": "dagger", "wait_for_success": True, "failure_epsilon": 0.5},
+        {"high": "dagger", "wait_for_success": True, "failure_epsilon": 0.5, "loop_epsilon": 0.5},
         {"high": "planner", "starts.share": 0.8, "env.count": 3},
         {"high": "planner", "starts.share": 0.5},
         {"high": "hdqn", "env.count": 4, "explore.max_hold": 3, "collect_steps": 16} | DIAL,

@@ -103,12 +103,14 @@ class Controller:
     def is_mastered(self) -> bool:
         return self.progress.mastered_at is not None
 
-    def choose(self, slots: list[int], step: Step, explores: bool, rng: np.random.Generator) -> np.ndarray:
-        """The actions of these environments, whose rows `step` holds."""
+    def choose(
+        self, slots: list[int], step: Step, explores: bool, floors: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The actions of these environments, whose rows `step` holds. `floors` is the least epsilon of each."""
         if not self.learning and not self.is_mastered:
             self.learning = self._start_learning()
         if self.learning and explores and not self.is_frozen:
-            return self.learning.explorer.act_in(slots, {}, step, rng).action
+            return self.learning.explorer.act_in(slots, {}, step, rng, floors).action
         return self._policy.act({}, step, None).action
 
     def learn(self, slot: int, move: Move) -> None:

@@ -109,6 +109,9 @@ class SubgoalsConfig(TrainConfig):
     failure_epsilon: float = setting(
         0.0, "a controller's epsilon is at least this times its rate of failure", least=0, most=1, kw_only=True
     )
+    loop_epsilon: float = setting(
+        0.0, "the least epsilon at an observation that the attempt has already seen", least=0, most=1, kw_only=True
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,5 +1,6 @@
 """Training episodes, one step at a time: who acts, what it is paid, and when an attempt or an episode ends."""
 
+import zlib
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -35,6 +36,16 @@ class Attempt:
     reached_before: list[int] = field(default_factory=list)
     age: int = 0
     reward: float = 0.0
+    seen: list[int] = field(default_factory=list)
+    """A checksum of each observation so far, if loops are looked for."""
+
+    def returns_to(self, view: Arrays) -> bool:
+        """Notes the observation, and says whether the attempt has been there before."""
+        checksum = zlib.crc32(b"".join(entry.tobytes() for entry in view.values()))
+        is_known = checksum in self.seen
+        if not is_known:
+            self.seen.append(checksum)
+        return is_known
 
 
 class HierarchyTrainer:
@@ -124,10 +135,13 @@ class HierarchyTrainer:
             groups[attempt.goal, attempt.is_practice or not self._starts].append(slot)
         spec = self._policy.spec.action
         actions = np.zeros((len(attempts), *spec.shape), spec.dtype)
+        floors = np.zeros(len(attempts))
+        if epsilon := self._config.loop_epsilon:  # a controller that goes in circles learns nothing new by going on
+            floors[[attempt.returns_to(view) for attempt, view in zip(attempts, views, strict=True)]] = epsilon
         for (goal, explores), slots in groups.items():
             first = np.array([attempts[slot].age == 0 for slot in slots])
             step = replace(Step.start(concatenate([views[slot] for slot in slots])), first=first, last=first)
-            actions[slots] = self.controllers[goal].choose(slots, step, explores, self._rng)
+            actions[slots] = self.controllers[goal].choose(slots, step, explores, floors[slots], self._rng)
         return actions
 
     def _take_step(self, slot: int, attempt: Attempt, view: Arrays, move: Move) -> None:
