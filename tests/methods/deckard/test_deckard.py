@@ -54,6 +54,19 @@ def test_the_planner_makes_tools_first_and_places_a_bench_only_when_it_will_stay
     assert Planner(WORLD, WORKSHOP).plan("bell", {"reed": 2}).craft == "rope"  # what is carried is made at once
 
 
+@pytest.mark.parametrize(
+    ("held", "expected"),
+    [
+        ({"wood": 5}, ("", ["wood"])),
+        ({"wood": 6}, ("table", [])),
+        ({"wood": 4, "table": 1}, ("wood_pickaxe", [])),
+        ({"wood": 3, "wood_pickaxe": 1}, ("", ["stone"])),
+    ],
+)
+def test_planning_ahead_gathers_the_wood_for_both_tables_before_it_makes_a_tool(held, expected):
+    assert Planner(Crafter.world, CRAFTER).plan_ahead("stone_pickaxe", held) == expected
+
+
 def test_a_guess_has_priority_once_and_a_bar_lifts_with_a_sub_policy():
     skilled, rng = set(), np.random.default_rng(0)
     graph = Graph(Crafter.world, CRAFTER, {}, "stone_pickaxe", skilled)
@@ -188,6 +201,13 @@ def test_a_kill_inside_a_sub_training_carries_on_and_adapters_can_be_reused():
     given = {"base": "killed/stages/ppo", "skills.ready": ready, "explore.known": "killed/verified.json"}
     again = outrider.train("deckard", quiet=True, **settings | given)
     assert (again["env_steps"], again["eval"]) == (0, result["eval"])
+
+
+@pytest.mark.parametrize(
+    ("guide", "item", "is_needed"), [(CRAFTER, "wood", 1), (CRAFTER, "sapling", 0), ({}, "sapling", 1)]
+)
+def test_an_item_may_be_needed_unless_the_believed_recipes_do_without_it(guide, item, is_needed):
+    assert Graph(Crafter.world, guide, {}, "stone_pickaxe", set()).may_need(item) == is_needed
 
 
 def test_sub_policies_beat_the_base_that_they_start_from():

@@ -56,6 +56,10 @@ class Graph:
         needed = set(ancestors(self.world, self.belief, name))
         return [item for item, node in self.verified.items() if node.collectable and item in needed]
 
+    def may_need(self, item: str) -> bool:
+        """For the target. Anything may be needed until there is a guess about that."""
+        return self.target not in self.belief or item in ancestors(self.world, self.belief, self.target)
+
     def record_recipe(self, seen: Node) -> bool:
         """Takes in how an item was just obtained, and says whether it is new.
 

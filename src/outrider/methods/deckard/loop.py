@@ -51,7 +51,8 @@ def train(config: DeckardConfig, run: Run) -> Result:
     run.track(graph=graph, explorer=explorer, collector=collector)
 
     def untrained() -> list[str]:
-        needed = explorer.picked_up + (graph.raw_materials(config.target) if config.target in verified else [])
+        picked_up = [item for item in explorer.picked_up if graph.may_need(item) or not config.skills.only_needed]
+        needed = picked_up + (graph.raw_materials(config.target) if config.target in verified else [])
         return [item for item in needed if item not in skills.skilled]
 
     def is_finished() -> bool:

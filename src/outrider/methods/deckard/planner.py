@@ -69,9 +69,9 @@ class Planner:
         """For one more of `goal`."""
         world = self._world
         placed = self._world.placed
-        missing, order = self._expand(goal, held)
+        missing, order = self._expand([goal], held)
         if missing and any(bench in held for bench in placed):  # gathering will leave them behind
-            missing, order = self._expand(goal, {item: count for item, count in held.items() if item not in placed})
+            missing, order = self._expand([goal], {item: count for item, count in held.items() if item not in placed})
         for name in order:
             if not missing or (name not in placed and self._has_all_for(name, held)):
                 return Plan(name, [])
@@ -86,7 +86,16 @@ class Planner:
                 wanted += for_tool.wanted
         return Plan("", list(dict.fromkeys(wanted)))
 
-    def _expand(self, goal: str, held: PickledObject) -> tuple[list[str], list[str]]:
+    def plan_ahead(self, goal: str, held: PickledObject) -> Plan:
+        """The same, but a tool is made only when all that can be gathered without it has been, for later steps too."""
+        needed = [self._nodes[item] for item in ancestors(self._world, self._nodes, goal) if item in self._nodes]
+        lacking = [node for node in reversed(needed) if node.tool and not self._world.is_equipped(node.tool, held)]
+        missing, _ = self._expand([*dict.fromkeys(node.tool for node in lacking), goal], held)
+        out_of_reach = {node.name for node in lacking}
+        wanted = [item for item in dict.fromkeys(missing) if item not in out_of_reach]
+        return Plan("", wanted) if lacking and wanted else self.plan(goal, held)
+
+    def _expand(self, goals: list[str], held: PickledObject) -> tuple[list[str], list[str]]:
         """The raw materials that are missing, and the crafts in an order that works."""
         world = self._world
         stock = dict(held)
@@ -110,7 +119,10 @@ class Planner:
                     make(bench, 1, (*above, name))
             order.append(name)
 
-        make(goal, 1, ())
+        for goal in goals:
+            make(goal, 1, ())
+            for bench in world.placed:  # the way to the next goal leaves them behind
+                stock.pop(bench, None)
         return missing, order
 
     def _has_all_for(self, name: str, held: PickledObject) -> bool:

@@ -44,6 +44,9 @@ class SkillSettings:
     ready: dict[str, Any] = setting(
         {}, "adapter files, or runs of finetune, by item: --skills.ready.ITEM PATH", file=True
     )
+    only_needed: bool = setting(
+        False, "train none for an item that the believed recipes of the target do not need", kw_only=True
+    )
 
 
 @dataclass(frozen=True)
@@ -54,3 +57,6 @@ class DeckardConfig(TuningConfig):
     explore: ExploreSettings = group(ExploreSettings(), "pursuing goals")
     skills: SkillSettings = group(SkillSettings(), "the sub-policies, which gather")
     pictures: bool = setting(True, "draw the graph at the end, if matplotlib is installed")
+    gather_ahead: bool = setting(
+        False, "the final policy gathers what it can for the whole plan before it makes a tool", kw_only=True
+    )

@@ -134,6 +134,7 @@ class DeckardPolicy(nn.Module):
     def act(self, carry: Carry, step: Step, rng: np.random.Generator | None) -> Decision:
         world = self.skills.world
         planner = Planner(self.skills.world, self.verified)
+        plan = planner.plan_ahead if self._config.gather_ahead else planner.plan
         goal = self.target or next(reversed(self.verified), ANY)
         pursuits = self.pursuits(carry)
         for slot, counts in enumerate(step.obs[INVENTORY]):
@@ -141,7 +142,7 @@ class DeckardPolicy(nn.Module):
             if step.first[slot] or pursuits[slot].has_crafted(held) or pursuits[slot].has_failed(world):
                 pursuits[slot] = Pursuit()
             if not pursuits[slot].craft:
-                pursuits[slot].follow(planner.plan(goal, held), held, self._config.explore.item_steps, rng)
+                pursuits[slot].follow(plan(goal, held), held, self._config.explore.item_steps, rng)
         action, carry, _ = self.skills.act_on_plans(pursuits, self.verified, carry, step, rng)
         numbers = [(self._numbers[one.sought], self._numbers[one.craft], one.age, one.had) for one in pursuits]
         return Decision(action, carry | {_PURSUIT: torch.tensor(numbers)}, {})
