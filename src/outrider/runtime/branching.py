@@ -4,13 +4,16 @@ The parent's folder is only ever read.
 """
 
 import shutil
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from outrider.core import archive
-from outrider.core.errors import InputError
+from outrider.core import archive, ranks
+from outrider.core.errors import InexactResume, InputError
 from outrider.core.files import replacing
 from outrider.core.locations import locate
+from outrider.core.protocols import Stateful
 from outrider.runtime import entries
 from outrider.runtime.folder import RunFolder
 from outrider.runtime.settings import InitSettings
@@ -23,7 +26,29 @@ def parent_file(init: InitSettings) -> Path:
     return path if path.is_file() else RunFolder(path).checkpoint_file(init.checkpoint, init.state == "all")
 
 
-def read_parent(init: InitSettings, child: RunFolder) -> dict[str, Any]:
+def inherit_parts(init: InitSettings, method: str, parts: Mapping[str, Stateful], child: RunFolder) -> dict[str, Any]:
+    """Returns the parent's state. The part with a method `inherit` says which of its parts fit, and in what form."""
+    if init.state == "all" and ranks.world_size() > 1:
+        raise InputError("Under torchrun, a run can start only from a policy. Leave out --init.state all.")
+    heirs: list[Any] = [part for part in parts.values() if hasattr(part, "inherit")]
+    if not heirs:
+        raise InputError(f"{method} has no Evaluator, so it cannot start from {init.path}.")
+    state = _read_parent(init, child)
+    if ranks.rank() == 0:
+        child.update_record(parent=_origin(init, state))
+    for name, saved in heirs[0].inherit(state["parts"]).items():
+        try:
+            with suppress(InexactResume):  # an environment then starts new episodes
+                if name in parts:
+                    parts[name].load_state_dict(saved)
+        except (KeyError, IndexError, ValueError, RuntimeError) as error:
+            raise InputError(
+                f"The {name} of {init.path} does not fit this run ({error}). Leave out --init.state all."
+            ) from error
+    return state
+
+
+def _read_parent(init: InitSettings, child: RunFolder) -> dict[str, Any]:
     """In the form of a checkpoint. With `policy` it has only that part."""
     file = parent_file(init)
     state = archive.read(file)
@@ -42,7 +67,7 @@ def read_parent(init: InitSettings, child: RunFolder) -> dict[str, Any]:
     return state
 
 
-def origin(init: InitSettings, state: dict[str, Any]) -> dict[str, Any]:
+def _origin(init: InitSettings, state: dict[str, Any]) -> dict[str, Any]:
     """For the child's record."""
     policy = state["parts"]["policy"]
     steps = {"counts": state["run"]["meter"]["counts"]} if "run" in state else {}

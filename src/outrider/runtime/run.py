@@ -3,23 +3,23 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, SupportsFloat, TypeVar
 
 import numpy as np
 
 from outrider.core import notes, ram, ranks, seeds
-from outrider.core.errors import ChangedInputs, InexactResume, InputError, Interrupted
+from outrider.core.errors import InputError, Interrupted
 from outrider.core.imports import names_code
-from outrider.core.protocols import Compiler, Stateful, plain
+from outrider.core.protocols import Compiler, Stateful
 from outrider.ops.schedules import crossed
 from outrider.runtime import (
     branching,
     caller,
-    compiling,
     inputs,
     parallel,
     precision,
@@ -36,6 +36,8 @@ from outrider.runtime.forecast import Forecast
 from outrider.runtime.journal import Journal
 from outrider.runtime.lifecycle import Lifecycle
 from outrider.runtime.meter import Meter
+from outrider.runtime.paths import Choice, PathChoice
+from outrider.runtime.resumes import Beginning, load_parts
 from outrider.runtime.settings import InitSettings, RunConfig
 
 Config = TypeVar("Config", bound=RunConfig)
@@ -86,13 +88,11 @@ class Run:
         self._parts: dict[str, Stateful] = {}
         self._stage_totals: Counter[str] = Counter()
         self._seconds_in_stages = {"cpu": 0.0, "wall": 0.0}
-        self._is_resumed = folder.is_created()
+        self._beginning = Beginning(self.folder, is_resumed=folder.is_created())
+        self._paths = PathChoice(config, self.folder, self._meter, self._beginning, self.say, self._store_compile)
         self._row_wanted = False
         self._is_data_parallel = False
-        self._is_native_declined = False
         self._has_saved = False
-        self._is_announced = False
-        self._inexact: list[str] = []
         self._seed = seeds.derive(config.seed, "rank", self._rank) if self._rank else config.seed
         self._generators = resources.enter_context(
             process.isolated(seeds.derive(config.seed, "global"), self.device, config.threads)
@@ -140,38 +140,12 @@ class Run:
     def is_native(self, updates: int, weights: int, obstacle: str) -> bool:
         """Whether to take the native path, for so many gradient steps on so many weights. `obstacle` names what the run
         has that the path lacks, if anything. Ask before `compiler`. The first yes is stored, and holds for good."""
-        asked = self.config.compile
-        if asked == "native" and obstacle:
-            notes.note(f"This run takes the plain path, since the native one does not cover {obstacle}.")
-            self._is_native_declined = True
-        if obstacle or not (asked == "native" or (asked == "auto" and compiling.repays_native(updates, weights))):
-            return False
-        self._store_compile("native")
-        return True
+        return self._paths.is_native(updates, weights, obstacle)
 
     def compiler(self, small_updates: int) -> Compiler:
         """For a learner. `small_updates` is how many gradient steps the budget holds, or 0 if the network is so large
         that its arithmetic is what costs. The first answer is stored in the settings, and holds for good."""
-        if self.config.cuda_graphs and self.device.type != "cuda":
-            raise InputError(f"cuda_graphs needs a CUDA device, and this run is on {self.device}.")
-        asked = self.config.compile
-        if asked == "native":
-            if not self._is_native_declined:
-                notes.note(
-                    "This run takes the plain path, since the native one covers only the updates of PPO and DQN."
-                )
-            return plain
-        is_on = compiling.is_wanted(asked, small_updates)
-        if is_on and (reason := compiling.missing_compiler(self.device)):
-            self._do_without_compiler(reason, was_chosen_by_user=asked is True)
-            return plain
-        self._store_compile(is_on)
-        if not is_on:
-            return plain
-        give_up = partial(self._do_without_compiler, was_chosen_by_user=asked is True)
-        return partial(
-            compiling.Compiled, timer=self.timer, say=self.say, give_up=give_up, cuda_graph=self.config.cuda_graphs
-        )
+        return self._paths.compiler(small_updates, self.device)
 
     def track(self, **parts: Stateful | None) -> None:
         """Name what a checkpoint holds. A part that is None is left out."""
@@ -295,29 +269,10 @@ class Run:
             remedy = "" if names_code(self.method) else " The budget and sizes of --preset small take minutes."
             self.say(f"At this speed, the run will take about {hours:,.0f} more hours on this CPU.{remedy}")
 
-    def _store_compile(self, choice: Literal["native"] | bool) -> None:
-        if choice != self.config.compile:
-            self.config = replace(self.config, compile=choice)
-            if self.is_writer and not self.folder.is_finished():
-                self.folder.write_config(self.method, self.config)
-
-    def _do_without_compiler(self, reason: str, was_chosen_by_user: bool) -> None:
-        """A run that has work to lose goes on in any case."""
-        if was_chosen_by_user and not self.folder.holds_work():
-            raise InputError(f"Updates cannot be compiled: {reason}. Mend that, or use --compile false.")
-        self.say(f"Updates are not compiled, so this run is slower than it could be: {reason}.")
-        if not was_chosen_by_user:
-            self._store_compile(False)
-        elif self._checkpoints.newest_first():
-            self._mark_inexact("the updates were compiled, and now cannot be")
-
-    def _mark_inexact(self, reason: str) -> None:
-        """Of the present resume, which may have been announced already."""
-        self._inexact.append(reason)
-        if self._is_announced and self._is_resumed:
-            *earlier, resume = self.folder.read_record()["resumes"]
-            resume |= {"exact": False, "reason": "; ".join(dict.fromkeys(self._inexact))}
-            self.folder.update_record(resumes=[*earlier, resume])
+    def _store_compile(self, choice: Choice) -> None:
+        self.config = replace(self.config, compile=choice)
+        if self.is_writer and not self.folder.is_finished():
+            self.folder.write_config(self.method, self.config)
 
     def _report(self, budget: int, speed: float) -> None:
         row = parallel.pooled(self._meter.take_row()) | {"time/steps_per_second": round(speed, 1)}
@@ -358,14 +313,15 @@ class Run:
         if is_branching:
             self._branch(budget)
         reasons = ranks.exchange(self._load(state) if state else [])
-        remarks = [note for of_rank in ranks.exchange(remarks) for note in of_rank]
+        remarks = list(chain(*ranks.exchange(remarks)))
         if self.is_writer:
-            self._inexact += [f"{change} has changed" for change in self._lifecycle.changed_inputs()]
-            self._inexact += [reason for of_rank in reasons for reason in of_rank]
+            self._beginning.add_inexact(*(f"{change} has changed" for change in self._lifecycle.changed_inputs()))
+            self._beginning.add_inexact(*chain(*reasons))
             self._journal.open(self.folder, self.config, self.unit, state["run"]["logs"] if state else {})
             self._lifecycle.reopen(self.config)
-            self._announce(remarks, list(dict.fromkeys(self._inexact)))
-            self._is_announced = True
+            for remark in remarks:
+                self.say(remark)
+            self.say(self._beginning.announce(self.method, str(self.device), self.unit, self.steps))
         if is_branching:
             for part in self._parts.values():
                 getattr(part, "after_branching", lambda: None)()
@@ -373,62 +329,20 @@ class Run:
             self._save()  # from here on the run no longer needs its parent
 
     def _branch(self, budget: int) -> None:
-        """The part that has a method `inherit` says which of the parent's parts fit, and in what form."""
-        init = self.config.init
-        if init.state == "all" and ranks.world_size() > 1:
-            raise InputError("Under torchrun, a run can start only from a policy. Leave out --init.state all.")
-        heirs: list[Any] = [part for part in self._parts.values() if hasattr(part, "inherit")]
-        if not heirs:
-            raise InputError(f"{self.method} has no Evaluator, so it cannot start from {init.path}.")
-        state = branching.read_parent(init, self.folder)
-        seed = state["parts"]["policy"]["settings"]["seed"]
-        if self.is_writer:
-            self.folder.update_record(parent=branching.origin(init, state))
-        for name, saved in heirs[0].inherit(state["parts"]).items():
-            try:
-                with suppress(InexactResume):  # an environment then starts new episodes
-                    if name in self._parts:
-                        self._parts[name].load_state_dict(saved)
-            except (KeyError, IndexError, ValueError, RuntimeError) as error:
-                raise InputError(
-                    f"The {name} of {init.path} does not fit this run ({error}). Leave out --init.state all."
-                ) from error
+        state = branching.inherit_parts(self.config.init, self.method, self._parts, self.folder)
         if "run" in state:
             self._load_counts(state["run"])
-            if seed == self.config.seed:
+            if state["parts"]["policy"]["settings"]["seed"] == self.config.seed:
                 self._load_generators(state["run"])
             if self.steps >= budget:
                 raise InputError(f"That checkpoint is from step {self.steps:,}, and the count goes on. Raise --steps.")
-
-    def _announce(self, remarks: list[str], inexact: list[str]) -> None:
-        for note in remarks:
-            self.say(note)
-        if not self._is_resumed:
-            shared = f" with {ranks.world_size()} ranks" if ranks.world_size() > 1 else ""
-            self.say(f"Training {self.method} on {self.device}{shared} in {self.folder.path}")
-            return
-        resume = {self.unit: self.steps, "exact": not inexact} | ({"reason": "; ".join(inexact)} if inexact else {})
-        self.folder.update_record(resumes=[*self.folder.read_record()["resumes"], resume])
-        how = f", but not exactly: {resume['reason']}" if inexact else ""
-        self.say(f"Resuming {self.folder.path} from step {self.steps:,}{how}.")
 
     def _load(self, state: dict[str, Any]) -> list[str]:
         """Returns the reasons, if any, why the run will not continue bit for bit."""
         inexact = provenance.changes(self.folder.read_record(), str(self.device)) if self.is_writer else []
         if self.device.type != "cpu" and not self.config.deterministic:
             inexact.append("a GPU adds in an order that varies, unless the run was started with --deterministic")
-        for name, part in self._parts.items():
-            try:
-                if name not in state["parts"]:
-                    raise InexactResume(f"the {name} was not kept")
-                with signals.immediate() if ranks.world_size() == 1 else nullcontext():  # a replay may take minutes
-                    part.load_state_dict(state["parts"][name])
-            except InexactResume as reason:
-                inexact.append(str(reason))
-            except ChangedInputs:
-                if self.config.changed_inputs != "continue":
-                    raise
-                inexact.append(f"the {name} has changed")
+        inexact += load_parts(self._parts, state["parts"], self.config.changed_inputs == "continue")
         self._load_counts(state["run"])
         self._load_generators(state["run"])
         return inexact
