@@ -1,16 +1,18 @@
 """The native path is held to the torch path: from one seed, both end with the same weights, moments and metrics."""
 
+import time
 import tomllib
 from functools import partial
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
 from safetensors.numpy import load_file
 
 import outrider
-from outrider.core.errors import NonFiniteError
+from outrider.core.errors import EnvError, NonFiniteError
 from outrider.exploration.epsilon_greedy import EpsilonGreedy, ExploreSettings
 from outrider.native.jit import entry
 from outrider.native.layers import _tanh
@@ -44,12 +46,37 @@ class MaskedParts(MaskedQuiz):
         return super().action_masks(), [1, 1]
 
 
+class Reporting(gym.Env):
+    """It reuses a float64 array, counts actions from 3, pays in NumPy's types, and has info only now and then."""
+
+    observation_space = spaces.Box(-50, 50, (2,), np.float64)
+    action_space = spaces.Discrete(2, start=3)
+
+    def __init__(self, fault=""):
+        self.state, self.fault = np.zeros(2), fault
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state[:] = self.np_random.normal(), 0
+        return self.state, {}
+
+    def step(self, action):
+        self.state += action - 3.5, 1
+        if self.fault and self.state[1] == 2:
+            self.state[0] = np.nan if self.fault == "nan" else time.sleep(30)
+        is_out = self.state[0] > 2
+        return self.state, np.array([self.state[0]]), is_out, self.state[1] == 7, {"success": True} if is_out else {}
+
+
 def train(method, out, **settings):
     return outrider.train(method, out=out, **QUIET | BASES[method] | settings)
 
 
 TWINS = {
     "whole rollouts": ("ppo", CART | {"net.normalise": True, "ppo.normalise_reward": True}),
+    "a plain Gymnasium task": ("ppo", {"env": "CartPole-v1", "env.max_episode_steps": 11, "ppo.minibatches": 3}),
+    "one that reports": ("ppo", {"env": Reporting, "net.normalise": True}),
+    "rounds on it": ("dqn", {"env": Reporting, "dqn.n_step": "2"}),
     "a box": ("ppo", {"env": "Pendulum-v1", "env.backend": "batched", "net.activation": "leaky_relu"}),
     "masks and categories": ("ppo", {"env": MaskedParts, "net.shared": True, "ppo.shuffle": False}),
     "a bonus": ("ppo", CART | {"bonus": "rnd", "bonus.width": 8, "balance.coef": 1, "ppo.normalise_advantage": False}),
@@ -81,6 +108,7 @@ def test_it_equals_the_torch_path_up_to_rounding(twin):
     ("method", "settings"),
     [
         ("ppo", CART | {"steps": 140}),
+        ("ppo", {"env": Reporting, "steps": 140}),
         ("ppo", {"env": MaskedMix, "steps": 140}),
         ("dqn", CART | {"explore.random_steps": 30, "explore.epsilon": 0.5}),
         ("dqn", {"env": "CartPole-v1", "explore.epsilon": 0.5}),
@@ -91,6 +119,15 @@ def test_it_resumes_exactly(method, settings):
     for out, budget in (("whole", 3 * steps), ("parts", steps), ("parts", 3 * steps)):
         train(method, out, **settings | {"compile": "native", "steps": budget, "log.every": steps})
     assert_same_run("whole", "parts")
+
+
+@pytest.mark.parametrize("method", BASES)
+def test_faults_of_a_plain_gymnasium_task_are_named(method):
+    settings = {"env": Reporting, "compile": "native", "env.timeout": 0.3}
+    with pytest.raises(NonFiniteError, match="of environment 0 is nan at its step 2"):
+        train(method, "nan", **settings | {"env.kwargs.fault": "nan"})
+    with pytest.raises(EnvError, match="no answer"):
+        train(method, "hang", **settings | {"env.kwargs.fault": "hang"})
 
 
 def test_auto_takes_it_for_a_run_that_repays_it_and_that_run_learns():

@@ -166,9 +166,9 @@ def summarise(episodes: list[Episode]) -> dict[str, Any]:
 def info_figures(episodes: Sequence[Episode]) -> dict[str, Metrics]:
     """For each of the user's quantities, the mean over episodes of its last value, its mean and its sum."""
     names = [name.removesuffix("/sum") for name in episodes[-1] if name.startswith(INFO) and name.endswith("/sum")]
-    lengths = np.array([episode["length"] for episode in episodes])
     figures = {}
     for name in names:
+        lengths = np.array([episode["length"] for episode in episodes])
         lasts, sums = (np.array([one.get(f"{name}/{part}", 0) for one in episodes]) for part in ("last", "sum"))
         means = {"last": lasts.mean(), "mean": (sums / lengths).mean(), "sum": sums.mean()}
         figures[name.removeprefix(INFO)] = {part: float(value) for part, value in means.items()}

@@ -99,7 +99,7 @@ class Passes(NamedTuple):
 
     metrics: list[float]
     """The means of `_STEP_METRICS`."""
-    log_ratio: Tensor
+    log_ratio: np.ndarray
     """Of every sample of every step."""
     entropy: np.ndarray
     """[T, E], from before the first."""
@@ -178,7 +178,7 @@ class PPO:
         whole = Minibatch(_flat(obs), first, rollout.carry, _flat(samples))
         steps = [self._compiled_step(whole, index) for index in self._minibatches(first)]
         metrics, log_ratios = zip(*steps, strict=True)
-        return Passes(torch.stack(metrics).mean(0).tolist(), torch.cat(log_ratios), array(entropy))
+        return Passes(torch.stack(metrics).mean(0).tolist(), array(torch.cat(log_ratios)), array(entropy))
 
     def _advantage(self, rollout: Rollout, stream: Stream, values: np.ndarray, next_values: np.ndarray) -> np.ndarray:
         """A time limit cuts the trace but bootstraps from the final observation; a termination does neither."""
@@ -243,13 +243,14 @@ class PPO:
         with torch.no_grad():
             return torch.stack([loss, policy_loss, value_loss, entropy, grad_norm]), log_ratio.detach()
 
-    def _ratio_metrics(self, log_ratio: Tensor) -> Metrics:
-        approx_kl = 0.5 * log_ratio.square()
-        is_clipped = log_ratio.expm1().abs() > self._settings.clip
+    def _ratio_metrics(self, log_ratio: np.ndarray) -> Metrics:
+        approx_kl = 0.5 * np.square(log_ratio)
+        with np.errstate(over="ignore"):
+            is_clipped = np.abs(np.exp(log_ratio) - 1) > self._settings.clip
         return {
-            "policy/approx_kl": approx_kl.mean().item(),
-            "policy/max_kl": approx_kl.max().item(),
-            "policy/clip_fraction": is_clipped.float().mean().item(),
+            "policy/approx_kl": float(approx_kl.mean()),
+            "policy/max_kl": float(approx_kl.max()),
+            "policy/clip_fraction": np.count_nonzero(is_clipped) / is_clipped.size,
             "policy/lr": self._optimiser.lr,
         }
 

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from outrider.envs.backends.compiled import Outcomes, Slots, advance
+from outrider.envs.backends.compiled import Slots, advance
+from outrider.envs.backends.outcomes import Outcomes
 from outrider.native.jit import entry, inner
 from outrider.native.layers import (
     BLOCK,
@@ -172,11 +173,12 @@ def store_and_learn(
     added: int,
     updates: int,
 ) -> None:
-    """The rest of the round of that number, whose actions are in the plan. The counts are from before the plan."""
+    """The rest of the round of that number, whose steps have been played. The counts are from before the plan."""
     _, steps, count = plan.random_actions.shape
     added += turn * steps
     for time in range(steps):
-        _store(replay, (added + time) * count % len(replay.obs), plan.random_actions[turn, time], outcomes, time)
+        chosen = plan.random_actions[turn, time]
+        _store(replay, (added + time) * count % len(replay.obs), chosen, outcomes, turn * steps + time)
     _learn_round(turn, learner, replay, plan, batch, added + steps, updates)
 
 

@@ -1,6 +1,8 @@
 """DQN's rounds of steps and updates, with the ring written and drawn from in kernels. The replay is uniform."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -8,14 +10,15 @@ from outrider.collection.collector import Collector
 from outrider.core.protocols import Carry, Decision
 from outrider.core.spec import Spec
 from outrider.core.step import Step
-from outrider.envs.backends.compiled import Outcomes
+from outrider.envs.backends.outcomes import Outcomes
 from outrider.envs.spaces import PLAIN
 from outrider.exploration.epsilon_greedy import EpsilonGreedy
 from outrider.native import dqn_kernels
 from outrider.native.dqn import NO_WEIGHTS, NativeDQN
 from outrider.native.dqn_kernels import Plan, Replay, Transitions
+from outrider.native.jit import specialised
 from outrider.native.layers import Inputs
-from outrider.native.playing import WholeSteps, is_compiled
+from outrider.native.playing import GymSteps, WholeSteps, is_compiled, is_one_vector, is_plain_gym
 from outrider.replay.ring import Ring
 from outrider.runtime.run import Run
 
@@ -75,6 +78,36 @@ class WholeRounds(Rounds):
             WholeSteps(self._collector, dqn_kernels.play).play(rounds * steps, *own)
 
 
+class GymRounds(Rounds):
+    """On a plain Gymnasium task only its steps are in Python."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._kernels: tuple[Callable, Callable] | None = None
+
+    def _follow(self, plan: Plan, replay: Replay, done: int) -> None:
+        rounds, steps, count = plan.random_actions.shape
+        kernel = self._learner.kernel
+        stretch = GymSteps(self._collector, rounds * steps, self._timer)
+        obs = self._collector.step.obs[PLAIN].copy()
+        actions = plan.random_actions.reshape(-1, count)
+        acting = kernel.online, kernel.advantage
+        empty = self._batch.inputs.hot, self._batch.mask
+        learning = kernel, replay, plan, self._batch, self._ring.added, done
+        fill_in, store_and_learn = self._kernels = self._kernels or (
+            specialised(dqn_kernels.fill_in, *acting, obs, *empty, actions[0]),
+            specialised(dqn_kernels.store_and_learn, stretch.outcomes, 0, *learning),
+        )
+        for time, chosen in enumerate(actions):
+            with self._timer("acting"):
+                fill_in(*acting, obs, *empty, chosen)
+            obs = stretch.step(time, chosen.tolist())
+            if (time + 1) % steps == 0:
+                with self._timer("learning"):
+                    store_and_learn(stretch.outcomes, time // steps, *learning)
+        stretch.finish()
+
+
 class SteppedRounds(Rounds):
     """On any other task the collector plays a round's steps, and one call then stores them and learns."""
 
@@ -82,10 +115,10 @@ class SteppedRounds(Rounds):
         rounds, steps, count = plan.random_actions.shape
         collector = self._collector
         collector.policy = _PlannedActions(self._learner, plan, self._batch)
-        outcomes = Outcomes.empty(steps, count, replay.obs.shape[1])
+        outcomes = Outcomes.empty(rounds * steps, count, replay.obs.shape[1])
         for turn in range(rounds):
             for time in range(steps):
-                outcomes.write(time, collector.move().after)
+                outcomes.write(turn * steps + time, collector.move().after)
             with self._timer("learning"):
                 own = replay, plan, self._batch, self._ring.added, done
                 dqn_kernels.store_and_learn(outcomes, turn, self._learner.kernel, *own)
@@ -112,9 +145,9 @@ def rounds_for(collector: Collector) -> type[Rounds] | None:
     """None unless the observation is one vector, with no mask."""
     if is_compiled(collector.envs):
         return WholeRounds
-    spec = collector.envs.spec
-    is_plain = list(spec.obs) == [PLAIN] and spec.obs[PLAIN].kind == "vector" and len(spec.obs[PLAIN].shape) == 1
-    return SteppedRounds if is_plain and spec.obs[PLAIN].frames == 1 and not spec.masked else None
+    if is_plain_gym(collector.envs):
+        return GymRounds
+    return SteppedRounds if is_one_vector(collector.envs.spec) else None
 
 
 def _empty_batch(size: int, horizons: int, spec: Spec) -> Transitions:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
 
 from outrider.collection.collector import Collector
 from outrider.collection.rollout import Move, Rollout
@@ -15,8 +14,9 @@ from outrider.core.step import Arrays, Step, concatenate
 from outrider.envs.spaces import PLAIN
 from outrider.learners.ppo import PPO, Passes, PPOSettings
 from outrider.native import layers, ppo_kernels
+from outrider.native.jit import specialised
 from outrider.native.network import Reader, Tree, make_adam, make_net
-from outrider.native.playing import WholeSteps, is_compiled
+from outrider.native.playing import GymSteps, Played, WholeSteps, is_compiled, is_plain_gym
 from outrider.native.ppo_kernels import Heads, Loss, Samples
 from outrider.nets.heads import CategoricalHead, GaussianHead
 from outrider.policies.actor_critic import ActorCritic
@@ -95,16 +95,19 @@ class NativePPO(PPO):
         )
         steps, count = advantage.shape
         parts = self._settings.minibatches
-        batches = [batch for order in self._orders(steps, count) for batch in np.array_split(order, parts)]
-        if self._batches_whole_environments:
-            batches = [(np.arange(steps)[:, None] * count + slots).ravel() for slots in batches]
-        order = np.concatenate(batches)
-        metrics = np.empty((len(batches), 5))
+        orders = np.array(self._orders(steps, count))
+        sizes = (orders.shape[1] + np.arange(parts)[::-1]) // parts  # as `tensor_split` cuts
+        if self._batches_whole_environments:  # they then divide evenly
+            orders = np.arange(steps)[:, None] * count + orders.reshape(-1, 1, count // parts)
+            sizes *= steps
+        order = orders.ravel()
+        ends = np.tile(sizes, self._settings.epochs).cumsum()
+        metrics = np.empty((len(ends), 5))
         log_ratio = np.empty(len(order), np.float32)
         entropy = np.empty(advantage.size, np.float32)
         update = self.net, self._adam, self._optimiser.lr, self.heads, self._loss, samples
-        ppo_kernels.learn(*update, order, np.cumsum(list(map(len, batches))), metrics, log_ratio, entropy)
-        return Passes(metrics.mean(0).tolist(), torch.from_numpy(log_ratio), entropy.reshape(steps, count))
+        ppo_kernels.learn(*update, order, ends, metrics, log_ratio, entropy)
+        return Passes(metrics.mean(0).tolist(), log_ratio, entropy.reshape(steps, count))
 
     def _described(self, policy: ActorCritic) -> tuple[Tree, Heads]:
         tree = Tree()
@@ -127,12 +130,12 @@ class NativePPO(PPO):
 
 
 class NativeCollector(Collector):
-    """On a compiled task a rollout is one call. Elsewhere only the acting is native."""
+    """On a compiled task a rollout is one call. Elsewhere the acting is native, and on a plain task the books too."""
 
     def __init__(self, envs: Envs, learner: NativePPO, rng: np.random.Generator, timer: Stopwatch) -> None:
         super().__init__(envs, learner, rng, timer)
         self._learner = learner
-        self._whole = WholeSteps(self, ppo_kernels.play) if is_compiled(envs) else None
+        self._play = self._play_whole if is_compiled(envs) else self._play_gym if is_plain_gym(envs) else None
         self._timer = timer
 
     def moves(self, steps: int) -> Iterator[Move]:
@@ -140,16 +143,14 @@ class NativeCollector(Collector):
         return super().moves(steps)
 
     def collect(self, steps: int) -> Rollout:
-        if not self._whole:
+        if not self._play:
             return super().collect(steps)
         learner = self._learner
         learner.pack()
         assert self._rng is not None
         before = self.step
-        with self._timer("acting"):
-            noise, distribution, action = learner.room_for_draws((steps, self.envs.count), self._rng)
-            acting = learner.net, learner.heads, before.obs[PLAIN].copy(), self._normaliser()
-            outcomes, episodes = self._whole.play(steps, *acting, noise, distribution, action)
+        noise, distribution, action = learner.room_for_draws((steps, self.envs.count), self._rng)
+        outcomes, episodes, infos, facts = self._play(before.obs[PLAIN].copy(), noise, distribution, action)
         return Rollout(
             obs={PLAIN: np.concatenate([before.obs[PLAIN][None], outcomes.obs])},
             first=np.concatenate([before.first[None], outcomes.last]),
@@ -157,13 +158,31 @@ class NativeCollector(Collector):
             reward=outcomes.reward,
             last=outcomes.last,
             terminal=outcomes.terminal,
-            final_obs={PLAIN: outcomes.reached[outcomes.last]} if episodes else {},
+            final_obs={PLAIN: outcomes.reached[outcomes.last]} if outcomes.last.any() else {},
             extras={"distribution": distribution},
-            infos=[{}] * steps,
-            facts=[{}] * steps,
+            infos=infos,
+            facts=facts,
             episodes=episodes,
             carry={},
         )
+
+    def _play_whole(self, obs: np.ndarray, *draws: np.ndarray) -> Played:
+        acting = self._learner.net, self._learner.heads, obs, self._normaliser()
+        with self._timer("acting"):
+            return WholeSteps(self, ppo_kernels.play).play(len(draws[0]), *acting, *draws)
+
+    def _play_gym(self, obs: np.ndarray, *draws: np.ndarray) -> Played:
+        net = self._learner.net
+        heads = self._learner.heads
+        normaliser = self._normaliser()
+        choices = draws[-1][..., 0]
+        act = specialised(ppo_kernels.act_at, 0, net, heads, obs, normaliser, *draws)
+        steps = GymSteps(self, len(choices), self._timer)
+        for time in range(len(choices)):
+            with self._timer("acting"):
+                act(time, net, heads, obs, normaliser, *draws)
+            obs = steps.step(time, choices[time].tolist())
+        return steps.finish()
 
     def _normaliser(self) -> np.ndarray:
         """[3, inputs]: the mean, the inverse std and the bound."""

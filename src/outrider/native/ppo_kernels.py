@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from outrider.envs.backends.compiled import Outcomes, Slots, advance
+from outrider.envs.backends.compiled import Slots, advance
+from outrider.envs.backends.outcomes import Outcomes
 from outrider.native.jit import entry, inner
 from outrider.native.layers import (
     BLOCK,
@@ -90,6 +91,26 @@ def act(
 
 
 @entry
+def act_at(
+    time: int,
+    net: Net,
+    heads: Heads,
+    obs: np.ndarray,
+    normaliser: np.ndarray,
+    noise: np.ndarray,
+    rows: np.ndarray,
+    action: np.ndarray,
+) -> None:
+    """One step of a rollout on a single vector. `normaliser` is [3, inputs]: mean, inverse std and bound."""
+    inputs = Inputs(np.empty_like(obs), np.empty((len(obs), 0), np.int32))
+    for slot in range(len(obs)):
+        for place in range(obs.shape[1]):
+            standard = (obs[slot, place] - normaliser[0, place]) * normaliser[1, place]
+            inputs.dense[slot, place] = min(max(standard, -normaliser[2, place]), normaliser[2, place])
+    act(net, heads, inputs, np.empty((0, 0), np.bool_), noise[time], rows[time], action[time])
+
+
+@entry
 def play(
     rules: Any,
     slots: Slots,
@@ -102,15 +123,9 @@ def play(
     rows: np.ndarray,
     action: np.ndarray,
 ) -> None:
-    """A whole rollout of a compiled task, from `obs`. `normaliser` is [3, inputs]: mean, inverse std and bound."""
-    inputs = Inputs(np.empty_like(obs), np.empty((len(obs), 0), np.int32))
-    no_mask = np.empty((0, 0), np.bool_)
+    """A whole rollout of a compiled task, from `obs`."""
     for time in range(len(action)):
-        for slot in range(len(obs)):
-            for place in range(obs.shape[1]):
-                standard = (obs[slot, place] - normaliser[0, place]) * normaliser[1, place]
-                inputs.dense[slot, place] = min(max(standard, -normaliser[2, place]), normaliser[2, place])
-        act(net, heads, inputs, no_mask, noise[time], rows[time], action[time])
+        act_at(time, net, heads, obs, normaliser, noise, rows, action)
         advance(rules, slots, action[time], outcomes, time)
         obs = outcomes.obs[time]
 

@@ -21,6 +21,8 @@ LANES = 16
 _VECTORS = 4 if processor.has("avx512f") else 1
 """Across a tile. Only AVX-512 has the registers for four rows of four."""
 _WIDE = _VECTORS * LANES
+_LONG = 4 * LANES
+"""Across a tile of one row. With fewer sums under way, each would wait for its last step."""
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _MEMORY = types.float32[::1]
 _INDICES = types.int32[:, ::1]
@@ -117,9 +119,7 @@ def _lookup(vectors: int, is_gradient: bool) -> Callable:
     return lookup
 
 
-_four_wide, _four_narrow, _one_wide, _one_narrow = (
-    _tile(rows, vectors) for rows in (4, 1) for vectors in (_VECTORS, 1)
-)
+_four_wide, _four_narrow, _one_wide, _one_narrow = _tile(4, _VECTORS), _tile(4, 1), _tile(1, 4), _tile(1, 1)
 _gather_wide, _gather_narrow, _scatter_wide, _scatter_narrow = (
     _lookup(vectors, is_gradient) for is_gradient in (False, True) for vectors in (_VECTORS, 1)
 )
@@ -141,24 +141,29 @@ def multiply(
 ) -> None:
     """out = start + left @ right, which is [rows, width]. Only `left` may have its columns apart."""
     zero = np.int64(0)
+    tall = rows - rows % 4
     column = zero
     while column < width:
         is_wide = column + _WIDE <= width
         part = _at(right, zero, column)
-        row = zero
-        while row < rows:
-            is_tall = row + 4 <= rows
+        for row in range(0, tall, 4):
             arguments = memory, _at(out, row, column), _at(start, row, column), _at(left, row, zero), part, depth
-            if is_tall and is_wide:
+            if is_wide:
                 _four_wide(*arguments)
-            elif is_tall:
+            else:
                 _four_narrow(*arguments)
-            elif is_wide:
+        column += _WIDE if is_wide else LANES
+    for row in range(tall, rows):
+        column = zero
+        while column < width:
+            is_long = column + _LONG <= width
+            part = _at(right, zero, column)
+            arguments = memory, _at(out, row, column), _at(start, row, column), _at(left, row, zero), part, depth
+            if is_long:
                 _one_wide(*arguments)
             else:
                 _one_narrow(*arguments)
-            row += 4 if is_tall else 1
-        column += _WIDE if is_wide else LANES
+            column += _LONG if is_long else LANES
 
 
 @inner

@@ -46,6 +46,7 @@ def on_policy_loop(
     settings = config.ppo
     scale = RewardScale(config.env.count, settings.gamma) if settings.normalise_reward else None
     run.track(learner=learner, collector=collector, scale=scale)
+    frames = frames_per_step(config.env)
 
     for iteration in run.iterations(config.steps):
         if bonuses.is_warming_up(iteration):
@@ -58,7 +59,7 @@ def on_policy_loop(
             update = learner.update(rollout, [task, *bonuses.streams(rollout)], run.env_steps)
             bonuses.update(rollout)
         env_steps = rollout.reward.size
-        run.count(env_steps, settings.updates_per_rollout, env_steps * frames_per_step(config.env))
+        run.count(env_steps, settings.updates_per_rollout, env_steps * frames)
         run.log(update.metrics)
         run.show(collector.scores.metrics())
         yield rollout, update

@@ -15,10 +15,11 @@ from outrider.core.spec import MASK
 from outrider.core.step import Arrays, Step
 from outrider.envs import normalisers
 from outrider.envs.backends.old_gym import with_two_ends
+from outrider.envs.backends.outcomes import Outcomes
 from outrider.envs.gym_trials import keeping_task, layers_of, members_of
 from outrider.envs.infos import FACTS, Facts, batch_facts, batch_infos, facts_of
 from outrider.envs.settings import EnvSettings
-from outrider.envs.spaces import Translator
+from outrider.envs.spaces import PLAIN, Translator
 
 MAX_LOGGED_ACTIONS = 200_000
 """An episode longer than this is not logged further, so that one without an end takes no growing memory."""
@@ -141,6 +142,33 @@ class GymEnvs:
         self._steps += self.count
         return step
 
+    def step_into(self, actions: list[Any], outcomes: Outcomes, now: int) -> tuple[Arrays, Arrays] | None:
+        """A leaner `step`, for the environment's own actions and one unmasked vector. It writes row `now`.
+
+        Returns the info and the facts, if an environment has anything to say.
+        """
+        started = time.perf_counter()
+        obs = outcomes.obs[now]
+        reached = outcomes.reached[now]
+        rewards = outcomes.reward[now]
+        infos = []
+        for slot, action in enumerate(actions):
+            observation, reward, terminated, truncated, info = self._step_one(slot, action)
+            row = self._rows[slot] = self.translator.copy(observation)
+            reached[slot] = obs[slot] = row[PLAIN]
+            rewards[slot] = reward if type(reward) is float else _batch_rewards([reward])[0]
+            if terminated or truncated:
+                outcomes.last[now, slot] = True
+                outcomes.terminal[now, slot] = bool(terminated)
+                if info or now == len(outcomes.last) - 1:  # the last step is kept, and must be whole
+                    info = self._final_info(slot, info)
+                self._begin(slot)
+                obs[slot] = self._rows[slot][PLAIN]
+            infos.append(info)
+        self._seconds += time.perf_counter() - started
+        self._steps += self.count
+        return (batch_infos(infos), batch_facts(infos)) if any(infos) else None
+
     def render(self) -> np.ndarray | None:
         return np.array(self._envs[0].render()) if self._renders else None
 
@@ -217,21 +245,17 @@ class GymEnvs:
         return info
 
     def _advance(self, slot: int, action: Any) -> tuple[Any, Any, Any, Mapping[str, Any]]:
-        if len(self._actions[slot]) < MAX_LOGGED_ACTIONS:
-            self._actions[slot].append(action.copy() if isinstance(action, np.ndarray) else action)
-        result = self._envs[slot].step(self.translator.action_layout.single(action))
-        if len(result) == 4:  # gym 0.25 took a seed in its reset already, but still had one `done`
-            result = with_two_ends(*result)
-        if len(result) != 5:
-            raise InputError(
-                f"The environment's step returned {len(result)} values. "
-                "Gymnasium's returns five: observation, reward, terminated, truncated, info."
-            )
-        observation, reward, terminated, truncated, info = result
-        if type(info) is not dict and not isinstance(info, Mapping):
-            info = {}
+        observation, reward, terminated, truncated, info = self._step_one(slot, action)
         self._observe(slot, observation, info, ended=terminated or truncated)
         return reward, terminated, truncated, info
+
+    def _step_one(self, slot: int, action: Any) -> Any:
+        """Gymnasium's five values."""
+        if len(logged := self._actions[slot]) < MAX_LOGGED_ACTIONS:
+            logged.append(action.copy() if type(action) is np.ndarray else action)
+        layout = self.translator.action_layout
+        result = self._envs[slot].step(layout.single(action) if layout.is_nested else action)
+        return result if len(result) == 5 and type(result[4]) is dict else _as_five(result)
 
     def _observe(self, slot: int, observation: Any, info: Mapping[str, Any], ended: bool = False) -> None:
         row = self._rows[slot] = self.translator.copy(observation)
@@ -252,6 +276,17 @@ def _reset(env: gymnasium.Env, seed: int, start: np.ndarray | None = None) -> tu
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None)):
         raise InputError("The environment's reset must return two values, as Gymnasium's does: observation, info.")
     return result[0], result[1] or {}
+
+
+def _as_five(result: Any) -> tuple[Any, ...]:
+    if len(result) == 4:  # gym 0.25 took a seed in its reset already, but still had one `done`
+        result = with_two_ends(*result)
+    if len(result) != 5:
+        raise InputError(
+            f"The environment's step returned {len(result)} values. "
+            "Gymnasium's returns five: observation, reward, terminated, truncated, info."
+        )
+    return *result[:4], result[4] if isinstance(result[4], Mapping) else {}
 
 
 def _declared_limit(env: gymnasium.Env) -> int:

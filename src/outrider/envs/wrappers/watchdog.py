@@ -23,6 +23,7 @@ class Watchdog(Wrapper):
     def __init__(self, envs: Envs, timeout: float) -> None:
         super().__init__(envs)
         self.call: object = None
+        self._main_thread = threading.main_thread().ident
         self._closed = threading.Event()
         is_free = signal.getsignal(signal.SIGALRM) in (signal.SIG_DFL, _give_up)
         if is_free and threading.current_thread() is threading.main_thread():
@@ -31,10 +32,10 @@ class Watchdog(Wrapper):
             threading.Thread(target=_watch, args=(weakref.ref(self), self._closed, timeout), daemon=True).start()
 
     def reset(self) -> Step:
-        return self._watched(self.envs.reset)
+        return self.watched(self.envs.reset)
 
     def step(self, actions: np.ndarray) -> Step:
-        return self._watched(self.envs.step, actions)
+        return self.watched(self.envs.step, actions)
 
     def close(self) -> None:
         self._closed.set()
@@ -50,8 +51,8 @@ class Watchdog(Wrapper):
     def load_state_dict(self, state: Any) -> None:
         self.envs.load_state_dict(state)
 
-    def _watched(self, call: Callable[..., Step], *arguments: Any) -> Step:
-        self.call = call if threading.current_thread() is threading.main_thread() else None
+    def watched(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        self.call = call if threading.get_ident() == self._main_thread else None
         try:
             return call(*arguments)
         finally:
