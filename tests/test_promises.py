@@ -13,13 +13,14 @@ import safetensors
 from safetensors.numpy import load_file, save_file
 
 import outrider
-from outrider import datasets
+from outrider import datasets, registry
 from outrider.cli.main import main
 from outrider.core import archive
 from tests import public_api
 from tests.support import record, rows, smoke
 
 STORED = sorted(Path(__file__).with_name("stored").glob("format-*.tar.xz"))
+SMOKE = json.loads(Path(__file__).with_name("stored").joinpath("smoke-presets.json").read_text())
 
 
 @functools.cache
@@ -49,6 +50,13 @@ def test_a_withdrawn_argument_would_be_noticed():
     offered = public_api.offered()
     fewer = offered | {"outrider.train": [name for name in offered["outrider.train"] if name != "preset"]}
     assert public_api.withdrawn(offered, fewer) == ["outrider.train: preset"]
+
+
+@pytest.mark.parametrize("method", SMOKE)
+def test_a_smoke_preset_is_as_it_was_released(method):
+    """Some extend a preset that may improve."""
+    data = {"dataset": "x"} if method == "bc" else {}
+    assert registry.configure(method, "smoke", None, data) == registry.configure(method, None, None, SMOKE[method])
 
 
 @pytest.mark.parametrize(("packed", "folder"), list(stored_runs()))
