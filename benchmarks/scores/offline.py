@@ -22,12 +22,14 @@ def test_return(result):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/offline"))
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=20)
+    parser.add_argument("--figure", type=Path, help="draw the learners' validation returns")
     options = parser.parse_args()
     out, common = options.out, {"seed": options.seed, "quiet": True}
     print(
-        "| Task | Steps of data | Random | Policy | Learner | Return | Share of the way | CPU-seconds |\n|" + "---|" * 8
+        "| Task | Steps of data | Random | Policy | Learner | Return | Normalised score | CPU-seconds |\n|" + "---|" * 8
     )
+    folders = []
     for method, task in TASKS.items():
         online = outrider.train(method, preset=task, out=out / f"{method}{options.seed}", **common)
         data = out / f"{task}-data{options.seed}"
@@ -36,11 +38,14 @@ def main():
         floor = scoring.score(RandomPolicy(agent.spec.action), agent.spec, agent.config, "test", 100)["return_mean"]
         for learner, preset in ((method, "offline"), ("bc", "small")):
             folder = out / f"{learner}-{task}-offline{options.seed}"
+            folders.append(folder)
             result = outrider.train(learner, preset=preset, dataset=data, out=folder, **common)
             share = (test_return(result) - floor) / (test_return(online) - floor)
             cells = f"{made['steps']:,} | {floor:,.0f} | {test_return(online):,.0f} | `{learner} --preset {preset}`"
             cells += f" | {test_return(result):,.0f} | {share:.0%} | {result['cpu_seconds']:.0f}"
             print(f"| {online['env']} | {cells} |")
+    if options.figure:
+        outrider.report(*folders, out=options.figure, curve="validation/return_mean")
 
 
 if __name__ == "__main__":

@@ -50,24 +50,29 @@ def row(runs):
     scores = [run["score"] for run in runs if run["score"] is not None]
     by_seed = ", ".join("failed" if run["score"] is None else figure(run["score"]) for run in runs)
     if not scores:
-        return [by_seed, "", "", "", "", ""]
+        return [by_seed, "", "", "", "", "", ""]
     results = [json.loads(Path(run["folder"], "result.json").read_text()) for run in runs if run["score"] is not None]
     costs = [span([result[name] for result in results]) for name in ("env_steps", "cpu_seconds")]
     successes = [result["eval"]["test"].get("success_rate") for result in results]
     success = "" if None in successes else figure(statistics.fmean(successes))
-    return [by_seed, figure(statistics.fmean(scores)), figure(min(scores)), success, *costs]
+    bases = [result["base"]["test"].get("success_rate") for result in results if "base" in result]
+    base = "" if None in bases else ", ".join(map(figure, bases))
+    return [by_seed, figure(statistics.fmean(scores)), figure(min(scores)), success, base, *costs]
 
 
 def table(name, report):
     cells = cells_of(report)
     seeds = sorted({run["seed"] for runs in cells.values() for run in runs})
     score = {"success_rate": "Success", "return_mean": "Return"}.get(report["score"], f"`{report['score']}`")
-    header = ["Task", "Method", f"{score} by seed", "Mean", "Worst", "Mean success", "Steps", "CPU-seconds"]
+    header = ["Task", "Method", f"{score} by seed", "Mean", "Worst", "Mean success"]
+    header += ["Success of the base", "Steps", "CPU-seconds"]
     columns = dict(zip(header, zip(*([*cell, *row(runs)] for cell, runs in cells.items()), strict=True), strict=True))
     if len(set(columns["Task"])) == 1:
         del columns["Task"]
     if score == "Success" or not any(columns["Mean success"]):
         del columns["Mean success"]
+    if not any(columns["Success of the base"]):
+        del columns["Success of the base"]
     header, rows = list(columns), zip(*columns.values(), strict=True)
     lines = [f"| {' | '.join(header)} |", f"{'|---' * len(header)}|", *(f"| {' | '.join(one)} |" for one in rows)]
     listed = f"{'Seeds' if len(seeds) > 1 else 'Seed'} {', '.join(map(str, seeds))}"
