@@ -2,7 +2,8 @@
 
 A page asks for a table with the lines `<!-- study: NAME -->` and `<!-- end -->`, and for one mean score with
 `<!--NAME: METHOD-->` and `<!---->`. NAME is a file of studies/ without its suffix. Where the study has several tasks,
-METHOD is followed by ` on TASK`. Repeating the command resumes it.
+METHOD is followed by ` on TASK`. A curve is written if a page shows it.
+Repeating the command resumes it.
 """
 
 import argparse
@@ -102,7 +103,9 @@ def main():
     for name in options.studies:
         if not options.no_training:
             outrider.run_study(ROOT / "studies" / f"{name}.toml", out=options.out / name)
-        report = outrider.report(options.out / name, out=ROOT / "docs/curves" / f"{name.replace('/', '-')}.svg")
+        curve = f"curves/{name.replace('/', '-')}.svg"
+        is_shown = any(curve in page.read_text() for page in (ROOT / "docs").rglob("*.md"))
+        report = outrider.report(options.out / name, out=ROOT / "docs" / curve if is_shown else None)
         for page in PAGES:
             page.write_text(filled(page.read_text(), name, report))
 
