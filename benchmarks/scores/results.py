@@ -35,7 +35,8 @@ def span(values):
 def processor():
     described = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
     named = re.search(r"model name\s*: (.*)", described)
-    return re.sub(r"\((R|TM)\)", "", named[1]) if named else platform.processor()
+    name = re.sub(r"\((R|TM)\)", "", named[1]) if named else platform.processor()
+    return f"{name} with AVX-512" if "avx512f" in described else name
 
 
 def cells_of(report):

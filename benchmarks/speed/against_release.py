@@ -2,7 +2,7 @@
 
 Each side runs its own version of a preset, validates equally often, and is stopped at its first validation that
 reaches the score. The time is the whole command's. Before it, a run up to its first row of metrics fills the caches
-of kernels and compiled updates.
+of kernels and compiled updates. Where a preset has changed, today's code also runs the earlier one.
 """
 
 import argparse
@@ -20,6 +20,8 @@ from subprocess import DEVNULL
 
 from measuring import train
 
+from outrider.core import processor
+
 ROOT = Path(__file__).resolve().parents[2]
 TO_A_SCORE = {
     "rnd keycorridor": ("success_rate", 0.9, "--eval.every=40000"),
@@ -31,7 +33,7 @@ TO_A_SCORE = {
 BRIEFLY = ("--eval.episodes=1", "--eval.max_steps=10", "--eval.every=0")
 SPEEDS = {
     "rnd montezuma-balance": ("--steps=8192", "--log.every=4096", "--bonus.warmup_steps=128"),
-    "ppo atari": ("--env=ALE/Pong-v5", "--steps=4096", "--log.every=1024"),
+    "ppo atari": ("--ppo.epochs=4", "--steps=8192", "--log.every=1024"),  # the work ppo-pong of bench.py
 }
 
 
@@ -49,12 +51,17 @@ def has_reached(name, bar, folder):
     return any(json.loads(line).get(f"validation/{name}", -math.inf) >= bar for line in lines)
 
 
-def seconds_until(is_there, source, work, seed):
+def preset_in(source, work):
+    [file] = source.rglob(f"{work.replace(' ', '/')}.toml")
+    return file
+
+
+def seconds_until(is_there, source, work, preset, seed):
     """And whether the run got there. If not, they are the whole run's."""
-    method, preset = work.split()
+    method = work.split()[0]
     often = TO_A_SCORE[work][2]
     with tempfile.TemporaryDirectory() as folder:
-        arguments = ["train", method, f"--preset={preset}", f"--seed={seed}", often, f"--out={folder}"]
+        arguments = ["train", method, f"--config={preset}", f"--seed={seed}", often, f"--out={folder}"]
         process = subprocess.Popen([sys.executable, *program(source), *arguments], stdout=DEVNULL, stderr=DEVNULL)
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             time.sleep(0.3)
@@ -67,30 +74,44 @@ def seconds_until(is_there, source, work, seed):
     return usage.ru_utime + usage.ru_stime, is_reached
 
 
-def seconds_to_score(source, work, seed):
+def seconds_to_score(source, work, preset, seed):
     name, bar, _ = TO_A_SCORE[work]
-    seconds_until(has_begun, source, work, seed)
-    return seconds_until(partial(has_reached, name, bar), source, work, seed)
+    seconds_until(has_begun, source, work, preset, seed)
+    return seconds_until(partial(has_reached, name, bar), source, work, preset, seed)
+
+
+def shown(seconds, is_reached):
+    return f"{seconds:.0f}" if is_reached else f"not in {seconds:.0f}"
 
 
 def compare_times(sources, works, seed):
-    print("| Preset | Validation score | CPU-seconds then | Today | Times as fast |\n|---|---|---|---|---|")
+    columns = "Today, with that preset | Times as fast | With today's preset | Times as fast"
+    print(f"| Preset | Validation score | CPU-seconds then | {columns} |\n{'|---' * 7}|")
     ratios = []
     for work in works:
-        then, today = measured = [seconds_to_score(source, work, seed) for source in sources]
-        cells = [f"{seconds:.0f}" if is_reached else f"not in {seconds:.0f}" for seconds, is_reached in measured]
-        ratios.append(then[0] / today[0])
-        print(f"| `{work}` | {TO_A_SCORE[work][1]} | {' | '.join(cells)} | {ratios[-1]:.2f} |", flush=True)
-    print(f"| geometric mean | | | | {statistics.geometric_mean(ratios):.2f} |\n")
+        earlier, current = (preset_in(source, work) for source in sources)
+        then, alike = (seconds_to_score(source, work, earlier, seed) for source in sources)
+        is_changed = earlier.read_text() != current.read_text()
+        today = seconds_to_score(sources[1], work, current, seed) if is_changed else alike
+        ratios.append([then[0] / alike[0], then[0] / today[0]])
+        cells = [shown(*then), shown(*alike), f"{ratios[-1][0]:.2f}", shown(*today), f"{ratios[-1][1]:.2f}"]
+        print(f"| `{work}` | {TO_A_SCORE[work][1]} | {' | '.join(cells)} |", flush=True)
+    means = [f"{statistics.geometric_mean(column):.2f}" for column in zip(*ratios, strict=True)]
+    print(f"| geometric mean | | | | {' | | '.join(means)} |\n")
 
 
 def compare_speeds(sources, works):
-    print("| Preset | Steps per CPU-second then | Today | Times as fast |\n|---|---|---|---|")
+    """The earlier side is in float32."""
+    precisions = {"Today": ()} | ({"Today, in bfloat16": ("--net.bf16=true",)} if processor.multiplies_bf16() else {})
+    columns = " | ".join(f"{name} | Times as fast" for name in precisions)
+    print(f"| Preset | Steps per CPU-second then | {columns} |\n{'|---' * (2 + 2 * len(precisions))}|")
     for work in works:
         method, preset = work.split()
         arguments = (method, f"--preset={preset}", *SPEEDS[work], *BRIEFLY)
-        then, today = (train(*arguments, program=program(source))["speed"] for source in sources)
-        print(f"| `{work}` | {then:.0f} | {today:.0f} | {today / then:.2f} |", flush=True)
+        then = train(*arguments, program=program(sources[0]))["speed"]
+        speeds = [train(*arguments, *flags, program=program(sources[1]))["speed"] for flags in precisions.values()]
+        cells = " | ".join(f"{today:.0f} | {today / then:.2f}" for today in speeds)
+        print(f"| `{work}` | {then:.0f} | {cells} |", flush=True)
 
 
 def main():

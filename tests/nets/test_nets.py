@@ -134,6 +134,19 @@ def test_convolutions_over_a_background_equal_plain_ones(shape, plan, dtype, mov
         assert (one - other).abs().max() <= 1e-4 * other.abs().max()
 
 
+def test_convolutions_over_a_background_work_in_bfloat16():
+    background, sprites = torch.randint(256, (84, 84, 4)), torch.randint(256, (19, 84, 84, 4))
+    images = torch.where(torch.rand(sprites.shape) < 0.0005, sprites, background).to(torch.uint8)
+    trunk = convolutions.plain_trunk(4, convolutions.NATURE, nn.Tanh, scale=1 / 255)
+    with torch.autocast("cpu", torch.bfloat16):
+        ours = trunk(images)
+    plain = nn.Sequential(*trunk)(images)
+    upstream = torch.randn_like(plain)
+    found = (torch.autograd.grad(y.float(), list(trunk.parameters()), upstream) for y in (ours, plain))
+    for one, other in zip(*found, strict=True):
+        assert 0 < (one - other).norm() < 0.03 * other.norm()
+
+
 def test_an_image_too_small_for_its_encoder_is_refused():
     with pytest.raises(InputError, match="needs 36 pixels a side; 'a' has 8"):
         Encoder(Spec({"a": ObsSpec("image", (8, 8, 3))}, TWO), EncoderSettings("nature"))

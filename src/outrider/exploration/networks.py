@@ -8,13 +8,13 @@ from itertools import pairwise
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 from outrider.core.spec import ObsSpec, Spec
 from outrider.core.step import Arrays
 from outrider.nets import bands, convolutions
 from outrider.nets.layers import Bf16, Module, Tensors, array, flat_features, in_bf16, on_device, orthogonal
 from outrider.nets.moments import RunningMoments
+from outrider.nets.products import Linear, linear
 
 _PLANE = 0.01
 _leaky = partial(nn.LeakyReLU, 0.2, inplace=True)
@@ -88,7 +88,7 @@ class Embedding(nn.Module):
             trunk, width = _trunk(entry, all_frames, index == self._marked, sizes[-1])
             self.trunks.append(trunk)
             widths.append(width)
-        self.dense = nn.ModuleList(orthogonal(nn.Linear(a + actions, b)) for a, b in pairwise([sum(widths), *sizes]))
+        self.dense = nn.ModuleList(orthogonal(Linear(a + actions, b)) for a, b in pairwise([sum(widths), *sizes]))
 
     def forward(self, inputs: list[Tensor], action: Tensor | None = None) -> Tensor:
         """[N, size]; or, for action features [N, K, A], one embedding for each of the K: [N, K, size]."""
@@ -138,4 +138,4 @@ def _trunk(entry: ObsSpec, all_frames: bool, has_plane: bool, width: int) -> tup
         trunk = convolutions.plain_trunk(shape[2], convolutions.NATURE, _leaky, scale=1.0)
         return trunk, convolutions.output_width(trunk, shape)
     inputs = flat_features(entry)[1] // entry.frames * frames
-    return nn.Sequential(nn.Flatten(), orthogonal(nn.Linear(inputs, width)), _leaky()), width
+    return nn.Sequential(nn.Flatten(), orthogonal(Linear(inputs, width)), _leaky()), width

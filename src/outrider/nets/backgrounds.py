@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from outrider.core.jit import kernel
+from outrider.nets.batch_sizes import round_size
+from outrider.nets.products import linear
 
 _FEWEST_IMAGES = 16
 _LARGEST_SHARE = 0.4  # of the first layer's patches that differ; beyond it plain convolutions are as fast
@@ -30,10 +32,12 @@ def convolved(layers: Iterable[tuple[nn.Conv2d, nn.Module]], images: Tensor, sca
     if _differing(sample, median, *shape)[1:].mean() > _LARGEST_SHARE:
         return None
     differs = _differing(lines, median, *shape)
-    # The table has a row for each place that differs.
-    table = activation(_product(torch.from_numpy(_patches(lines, median, differs, *shape)), first, scale))
+    # The table has a row for each place that differs, and then some that nothing reads.
+    patches = _patches(lines, median, differs, round_size(int(differs.sum())), *shape)
+    table = activation(_product(torch.from_numpy(patches), first, scale))
     for conv, activation in others:
         rows, differs = _read_by(_rows(differs), differs, conv.kernel_size[0], conv.stride[0])
+        rows = np.resize(rows, (round_size(len(rows)), *rows.shape[1:]))
         table = activation(_product(_Taken.apply(table, rows), conv))
     return _Taken.apply(table, _rows(differs)[1:])
 
@@ -67,12 +71,13 @@ def _is_unequal(one: np.ndarray, other: np.ndarray) -> bool:
 
 @kernel(nogil=True)
 def _patches(
-    lines: np.ndarray, background: np.ndarray, differs: np.ndarray, kernel: int, stride: int, channels: int
+    lines: np.ndarray, background: np.ndarray, differs: np.ndarray, size: int, kernel: int, stride: int, channels: int
 ) -> np.ndarray:
-    """What each of those outputs reads, [K, kernel, kernel * channels]."""
+    """What each of those outputs reads, and then zeros: [size, kernel, kernel * channels]."""
     images, rows, columns = differs.nonzero()
-    patches = np.empty((len(images), kernel, kernel * channels), np.float32)
-    for patch in range(len(patches)):
+    patches = np.empty((size, kernel, kernel * channels), np.float32)
+    patches[len(images) :] = 0
+    for patch in range(len(images)):
         image = lines[images[patch] - 1] if images[patch] else background
         for y in range(kernel):
             line = image[rows[patch] * stride + y, columns[patch] * stride * channels :]
@@ -115,8 +120,12 @@ class _Taken(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        parts = gradient.reshape(len(context.rows), -1).float().contiguous().numpy()
-        return torch.from_numpy(_summed(parts, context.rows, context.count)).to(gradient.dtype), None
+        parts = gradient.reshape(len(context.rows), -1).contiguous()
+        if parts.dtype == torch.bfloat16:
+            sums = _summed_bf16(parts.view(torch.uint16).numpy(), context.rows, context.count)
+        else:
+            sums = _summed(parts.numpy(), context.rows, context.count)
+        return torch.from_numpy(sums).to(gradient.dtype), None
 
 
 @kernel(nogil=True)
@@ -130,5 +139,17 @@ def _summed(parts: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
     return sums
 
 
+@kernel(nogil=True)
+def _summed_bf16(parts: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
+    """Numba has no bfloat16, but its bits are the upper half of a float32's."""
+    sums = np.zeros((count, parts.shape[1]), np.float32)
+    for index in range(len(rows)):
+        total = sums[rows[index]]
+        part = parts[index]
+        for place in range(len(part)):
+            total[place] += np.uint32(part[place] << 16).view(np.float32)
+    return sums
+
+
 def _product(patches: Tensor, conv: nn.Conv2d, scale: float = 1.0) -> Tensor:
-    return nn.functional.linear(patches.flatten(1), conv.weight.permute(0, 2, 3, 1).flatten(1) * scale, conv.bias)
+    return linear(patches.flatten(1), conv.weight.permute(0, 2, 3, 1).flatten(1) * scale, conv.bias)

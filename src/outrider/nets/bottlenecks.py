@@ -16,6 +16,7 @@ from outrider.core.spec import ObsSpec
 from outrider.nets import repeats
 from outrider.nets.grid_layers import CellEmbedding, CellKinds, Residual, convolution
 from outrider.nets.layers import ACTIVATIONS, Activation
+from outrider.nets.products import Linear
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Flatten(nn.Module):
         super().__init__()
         self.trunk = Trunk(entry, settings)
         self._activation = ACTIVATIONS[settings.activation]
-        self.output = nn.Linear(entry.shape[0] * entry.shape[1] * settings.embedding, settings.width)
+        self.output = Linear(entry.shape[0] * entry.shape[1] * settings.embedding, settings.width)
 
     def forward(self, grids: Tensor) -> Tensor:
         return self.output(self._activation(self.trunk(grids)).permute(0, 2, 3, 1).flatten(1))
@@ -131,9 +132,9 @@ class LocalAttention(nn.Module):
         self._rectify = nn.ReLU() if settings.rectify else nn.Identity()
         # Not 0, which would leave the first choice of fields to the way that ties are broken.
         self.query = nn.Parameter(0.1 * torch.randn(settings.heads, width // settings.heads))
-        self.key = nn.Linear(width, width, bias=False)
-        self.value = nn.Linear(width, width)
-        self.output = nn.Linear(width, width) if settings.heads > 1 else nn.Identity()
+        self.key = Linear(width, width, bias=False)
+        self.value = Linear(width, width)
+        self.output = Linear(width, width) if settings.heads > 1 else nn.Identity()
         self.register_buffer("_window", _window(kernel, columns), persistent=False)
 
     def forward(self, grids: Tensor) -> Tensor:
@@ -190,7 +191,7 @@ class Glimpse(nn.Module):
         self.scores = nn.Parameter(torch.zeros(settings.heads, sum(entry.classes)))
         sizes = torch.tensor([self.kinds.count + 1] * kernel**2 + [rows, columns] * self._positions)
         self._inputs = int(sizes.sum())
-        self.value = nn.Linear(settings.heads * self._inputs, settings.width)
+        self.value = Linear(settings.heads * self._inputs, settings.width)
         self.norm = _norm(settings)
         self._rectify = nn.ReLU() if settings.rectify else nn.Identity()
         self.register_buffer("_offsets", sizes.cumsum(0) - sizes, persistent=False)

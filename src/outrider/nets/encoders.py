@@ -22,6 +22,7 @@ from outrider.nets.text import ConditionedGrid, TextEncoder
 
 _PLANS = {"nature": convolutions.NATURE, "rnd": convolutions.RND_POLICY}
 _CONVOLUTIONAL = ("impala", "vpt", *_PLANS)
+_FEWEST_IN_BF16 = 16  # on a CPU, rounding the weights takes longer than the products of fewer observations
 _BUILT_IN = ("auto", "mlp", *_CONVOLUTIONAL, "bottleneck")
 
 
@@ -120,7 +121,7 @@ class Encoder(Module):
         return self._modules["dense"].on_host(obs[self._keys[0]])  # type: ignore[union-attr, operator]
 
     def forward(self, obs: Tensors) -> Tensor:
-        if not self._bf16:
+        if not self._bf16 or (self.is_on_cpu and len(obs[self._keys[0]]) < _FEWEST_IN_BF16):
             return self._features(obs)
         with in_bf16(True, self.device):
             return self._features(obs).float()

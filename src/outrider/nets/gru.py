@@ -5,13 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from outrider.nets.products import linear
+
 
 def gru_states(gru: nn.GRU, inputs: Tensor) -> Tensor:
     """The states [T + 1, B, H] of a one-layer GRU that reads `inputs` [T, B, I], from the zero state on."""
     if inputs.device.type != "cpu":
         return plain_gru_states(gru, inputs)
     input_weight, weight, input_bias, bias = gru.parameters()
-    return _Recurrence.apply(nn.functional.linear(inputs, input_weight, input_bias), weight, bias)
+    return _Recurrence.apply(linear(inputs, input_weight, input_bias), weight, bias)
 
 
 def plain_gru_states(gru: nn.GRU, inputs: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from outrider.core.settings import group, setting
 from outrider.nets import cudnn
 from outrider.nets.layers import Module
 from outrider.nets.mlp import MLP, as_sequential
+from outrider.nets.products import Linear
 from outrider.nets.transformer import Transformer, TransformerSettings
 from outrider.nets.vpt import VPTMemory
 from outrider.nets.windows import Windows
@@ -72,7 +73,7 @@ class StackedGRU(Module):
     def __init__(self, inputs: int, width: int, layers: int) -> None:
         super().__init__()
         self.gru = cudnn.GRU(inputs, width, layers)
-        self.output = nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width))
+        self.output = nn.Sequential(Linear(width, width), nn.LayerNorm(width))
 
     def initial(self, count: int) -> Carry:
         return {"hidden": torch.zeros(count, self.gru.num_layers, self.gru.hidden_size, device=self.device)}
@@ -94,7 +95,7 @@ class StackedGRU(Module):
 class _ResidualMLP(MLP):
     def __init__(self, width: int) -> None:
         sizes = (width, 4 * width, width)
-        super().__init__(sizes, "leaky_relu", activate_output=True, make_layer=nn.Linear, naming=as_sequential)
+        super().__init__(sizes, "leaky_relu", activate_output=True, make_layer=Linear, naming=as_sequential)
 
     def forward(self, x: Tensor) -> Tensor:
         return x + super().forward(x)
@@ -106,8 +107,8 @@ class FeedForward(Module):
     def __init__(self, inputs: int, width: int, layers: int) -> None:
         super().__init__()
         blocks = [_ResidualMLP(width) for _ in range(layers)]
-        output = [nn.Linear(width, width), nn.LayerNorm(width)]
-        self.layers = nn.Sequential(nn.Linear(inputs, width), nn.LeakyReLU(), *blocks, *output)
+        output = [Linear(width, width), nn.LayerNorm(width)]
+        self.layers = nn.Sequential(Linear(inputs, width), nn.LeakyReLU(), *blocks, *output)
 
     def initial(self, count: int) -> Carry:
         return {}

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from outrider.nets import host
 from outrider.nets.layers import ACTIVATIONS, Activation, orthogonal
+from outrider.nets.products import Linear
 
 Naming = Callable[[list[nn.Linear]], dict[str, nn.Module]]
 """The attributes that hold an MLP's layers. Their names are part of every stored policy, so a network keeps its own."""
@@ -27,7 +28,7 @@ def as_first_and_rest(layers: list[nn.Linear]) -> dict[str, nn.Module]:
 
 
 def orthogonal_linear(inputs: int, outputs: int) -> nn.Linear:
-    return orthogonal(nn.Linear(inputs, outputs))
+    return orthogonal(Linear(inputs, outputs))
 
 
 class MLP(nn.Module):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from outrider.nets.layers import ACTIVATIONS, Activation, in_bf16
+from outrider.nets.products import stacked_linear
 
 
 class StackedLinear(nn.Module):
@@ -20,7 +21,7 @@ class StackedLinear(nn.Module):
 
     def forward(self, x: Tensor, frozen: bool = False) -> Tensor:
         weight, bias = (self.weight.detach(), self.bias.detach()) if frozen else (self.weight, self.bias)
-        return torch.baddbmm(bias, x.expand(len(weight), -1, -1), weight)
+        return stacked_linear(x.expand(len(weight), -1, -1), weight, bias)
 
 
 class StackedMLP(nn.Module):

@@ -16,7 +16,9 @@ from outrider.core.errors import InputError
 from outrider.core.protocols import Carry
 from outrider.core.ram import check_memory
 from outrider.core.settings import setting
+from outrider.nets.batch_sizes import filled
 from outrider.nets.layers import Module
+from outrider.nets.products import Linear, linear
 from outrider.nets.windows import Windows
 
 Attend = Callable[[int, Tensor], Tensor]
@@ -35,7 +37,7 @@ class TransformerSettings:
     spectral: bool = setting(True, "divide weights by their spectral norm (sigma-reparam)")
 
 
-class SpectralLinear(nn.Linear):
+class SpectralLinear(Linear):
     """The weight is gain * W / sigma(W). A pass that records gradients refines sigma by one power step."""
 
     left: Tensor
@@ -62,28 +64,28 @@ class SpectralLinear(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         if not torch.is_autocast_enabled(x.device.type):
-            return functional.linear(x, self.effective_weight(), self.bias)
+            return linear(x, self.effective_weight(), self.bias)
         with torch.autocast(x.device.type, enabled=False):  # sigma needs full precision
             weight = self.effective_weight()
-        return functional.linear(x, weight, self.bias)
+        return linear(x, weight, self.bias)
 
 
 class Layer(nn.Module):
     def __init__(self, width: int, settings: TransformerSettings) -> None:
         super().__init__()
-        linear = SpectralLinear if settings.spectral else nn.Linear
+        dense = SpectralLinear if settings.spectral else Linear
         extra_norm = nn.LayerNorm if settings.extra_norms else nn.Identity
         inner = settings.expansion * width
         self._heads = settings.heads
-        self.before = nn.Sequential(nn.LayerNorm(width), linear(width, 3 * width, bias=False))
+        self.before = nn.Sequential(nn.LayerNorm(width), dense(width, 3 * width, bias=False))
         self.head_scales = nn.Parameter(torch.ones(settings.heads, 1)) if settings.head_scales else None
-        self.after = nn.Sequential(linear(width, width), extra_norm(width))
+        self.after = nn.Sequential(dense(width, width), extra_norm(width))
         self.feed_forward = nn.Sequential(
             nn.LayerNorm(width),
-            linear(width, inner),
+            dense(width, inner),
             nn.LeakyReLU(inplace=True),
             extra_norm(inner),
-            linear(inner, width),
+            dense(inner, width),
             nn.Dropout(settings.dropout),
         )
 
@@ -109,7 +111,7 @@ class Transformer(Module):
         self._settings = settings
         self._cache_bytes = 2 * 4 * layers * context * width
         self._check_cache(1)
-        self.embedding = nn.Linear(inputs, width)
+        self.embedding = Linear(inputs, width)
         self.dropout = nn.Dropout(settings.dropout)
         self.table = nn.Embedding(settings.positions, width) if settings.position == "learned" else None
         self.layers = nn.ModuleList(Layer(width, settings) for _ in range(layers))
@@ -156,13 +158,16 @@ class Transformer(Module):
 
     def over_windows(self, x: Tensor, windows: Windows) -> Tensor:
         """Starts from a blank memory in each window: x is [N, inputs]."""
+        count = len(x)
 
         def attend(index: int, projected: Tensor) -> Tensor:
-            query, key, value = (part.transpose(1, 2) for part in windows.pad(projected).unbind(2))
-            read = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
-            return windows.unpad(read.transpose(1, 2))
+            # On a CPU, torch's attention is several times as slow in bfloat16.
+            padded = windows.pad(projected[:count].to(self.norm.weight.dtype if x.is_cpu else projected.dtype))
+            with torch.autocast("cpu", enabled=False):
+                read = functional.scaled_dot_product_attention(*padded.transpose(1, 3).unbind(2), is_causal=True)
+            return filled(windows.unpad(read.transpose(1, 2)))
 
-        return self._encode(x, windows.steps, attend)
+        return self._encode(filled(x), filled(windows.steps), attend)[:count]
 
     def _encode(self, x: Tensor, steps: Tensor, attend: Attend) -> Tensor:
         x = self.embedding(x)

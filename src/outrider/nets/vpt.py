@@ -11,6 +11,7 @@ from outrider.core.errors import InputError
 from outrider.core.protocols import Carry
 from outrider.core.spec import ActionSpec
 from outrider.nets.heads import CategoricalHead
+from outrider.nets.products import Linear
 
 FEATURES = 256
 CHANNELS = (16, 32, 32)
@@ -48,7 +49,7 @@ class NormedLayer(nn.Module):
 
     @staticmethod
     def dense(inputs: int, outputs: int, scale: float = 1.0) -> "NormedLayer":
-        return NormedLayer(nn.LayerNorm(inputs), _scaled(nn.Linear(inputs, outputs, bias=False), scale))
+        return NormedLayer(nn.LayerNorm(inputs), _scaled(Linear(inputs, outputs, bias=False), scale))
 
     @staticmethod
     def convolution(inputs: int, outputs: int, scale: float = 1.0, normed: bool = True) -> "NormedLayer":
@@ -117,14 +118,14 @@ class Block(nn.Module):
         super().__init__()
         self._heads = heads
         self.norm = nn.LayerNorm(width)
-        self.query = _scaled(nn.Linear(width, width), 0.1)
-        self.key = _scaled(nn.Linear(width, width, bias=False), 0.2)
-        self.value = _scaled(nn.Linear(width, width, bias=False), scale**0.5)
-        self.out = _scaled(nn.Linear(width, width), scale**0.5)
-        self.position = _scaled(nn.Linear(width, heads * _BASES), 0.1)
+        self.query = _scaled(Linear(width, width), 0.1)
+        self.key = _scaled(Linear(width, width, bias=False), 0.2)
+        self.value = _scaled(Linear(width, width, bias=False), scale**0.5)
+        self.out = _scaled(Linear(width, width), scale**0.5)
+        self.position = _scaled(Linear(width, heads * _BASES), 0.1)
         self.lag_table = nn.Parameter(0.2 * torch.randn(_BASES, context))
         self.expand = NormedLayer.dense(width, expansion * width)
-        self.contract = _scaled(nn.Linear(expansion * width, width), scale)
+        self.contract = _scaled(Linear(expansion * width, width), scale)
         self.after_attention = Socket(width)
         self.after_mlp = Socket(width)
 
@@ -204,7 +205,7 @@ class MinecraftHead(CategoricalHead):
         nn.Module.__init__(self)
         self.spec = spec
         self._temperature = temperature
-        self.camera, self.buttons = (nn.Linear(width, size) for size in spec.sizes)
+        self.camera, self.buttons = (Linear(width, size) for size in spec.sizes)
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.cat([self.camera(features), self.buttons(features)], dim=-1) / self._temperature

@@ -15,6 +15,7 @@ from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser, has_ima
 from outrider.nets.heads import make_head
 from outrider.nets.layers import Module, Tensors, array, on_device, orthogonal, tensors
 from outrider.nets.memory import MemorySettings, make_memory
+from outrider.nets.products import Linear
 from outrider.nets.tracing import TracedStep
 from outrider.viz.mind import Mind
 
@@ -51,7 +52,7 @@ class Tower(nn.Module):
         return features.flatten(0, 1), named(self._prefix, ours)
 
 
-class _ResidualLayer(nn.Linear):
+class _ResidualLayer(Linear):
     def forward(self, x: Tensor) -> Tensor:
         return x + super().forward(x).relu()
 

@@ -18,6 +18,7 @@ from outrider.nets.encoders import Encoder, EncoderSettings, Normaliser
 from outrider.nets.layers import Module, array, orthogonal, tensors
 from outrider.nets.memory import MemorySettings, make_memory
 from outrider.nets.mlp import MLP
+from outrider.nets.products import Linear
 from outrider.nets.tracing import TracedStep, best_choices
 from outrider.ops.sampling import choose, uniform_actions
 from outrider.ops.two_hot import histogram_mean
@@ -63,7 +64,7 @@ class QHead(nn.Module):
 
         def stream(outputs: int) -> nn.Sequential:
             hidden = MLP(sizes, "relu", activate_output=True)
-            return nn.Sequential(hidden, orthogonal(nn.Linear(sizes[-1], outputs * self._shape[1]), 0.1))
+            return nn.Sequential(hidden, orthogonal(Linear(sizes[-1], outputs * self._shape[1]), 0.1))
 
         self.advantage = stream(actions)
         self.value = stream(1) if settings.dueling else None

@@ -15,6 +15,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as trees
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from outrider.core import onednn
 from outrider.ops.strides import memory_order
 
 _INDUCTOR = {
@@ -25,6 +26,7 @@ _INDUCTOR = {
     "alignment_asserts": False,
 }
 _IN_PLACE = {getattr(torch.ops.aten, name).Tensor for name in ("add_", "sub_", "mul_", "div_")}
+_PRODUCTS = {getattr(torch.ops.aten, name).default for name in ("mm", "addmm", "bmm", "baddbmm")}
 
 Flat = Callable[..., Sequence[Any]]
 """From the leaves of a function's arguments to the leaves of its result."""
@@ -82,7 +84,17 @@ def with_leaves(arguments: tuple, leaves: list[Any]) -> tuple:
 @torch.no_grad()
 def compiled(traced: Traced, cuda_graph: bool) -> Callable[[list[Any]], Any]:
     run = torch._inductor.compile(traced.graph, [*traced.state, *traced.examples], dict(_INDUCTOR))
+    if _has_large_product(traced.graph) and onednn.is_better():
+        run = onednn.multiplying()(run)
     return traced.bound(_captured(run, traced) if cuda_graph else run)
+
+
+def _has_large_product(module: fx.GraphModule) -> bool:
+    """In float32, on a CPU."""
+    products: list[Any] = [node for node in module.graph.nodes if node.target in _PRODUCTS]
+    pairs = [(node.meta["val"], node.args[-1].meta["val"]) for node in products if "val" in node.args[-1].meta]
+    sizes = [out.numel() * right.shape[-2] for out, right in pairs if out.is_cpu and out.dtype == torch.float32]
+    return max(sizes, default=0) >= onednn.FEWEST_MULTIPLICATIONS
 
 
 def _lift_state(module: fx.GraphModule) -> list[Tensor]:

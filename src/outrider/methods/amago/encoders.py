@@ -15,10 +15,12 @@ from outrider.methods.amago.settings import StepEncoderSettings
 from outrider.methods.amago.statistics import InputNorm
 from outrider.nets import convolutions
 from outrider.nets.augmentation import random_shift
+from outrider.nets.batch_sizes import filled
 from outrider.nets.convolutions import AsImage
 from outrider.nets.encoders import Encoder, EncoderSettings
 from outrider.nets.layers import OneHot, Tensors, flat_features
 from outrider.nets.mlp import MLP, as_sequential
+from outrider.nets.products import Linear
 from outrider.nets.text import TextEncoder
 from outrider.nets.windows import Windows
 from outrider.ops.symlog import symlog
@@ -68,7 +70,7 @@ class _NormalisedMLP(MLP):
     """An MLP that ends in a layer norm, which is stored under the number after the last layer's."""
 
     def __init__(self, sizes: tuple[int, ...]) -> None:
-        super().__init__(sizes, "leaky_relu", make_layer=nn.Linear, naming=as_sequential)
+        super().__init__(sizes, "leaky_relu", make_layer=Linear, naming=as_sequential)
         self._norm_name = str(2 * len(self.linears) - 1)
         self.add_module(self._norm_name, nn.LayerNorm(sizes[-1]))
 
@@ -130,14 +132,14 @@ class ImageEncoder(nn.Module):
         self._as_images = {key: AsImage(entries[key].shape) for key in images if entries[key].kind == "vector"}
         entries = entries | {key: as_image.entry for key, as_image in self._as_images.items()}
         trunks = [ImageTrunk(key, entries[key], settings.kind) for key in images]
-        self.trunks = nn.ModuleList(nn.Sequential(trunk, nn.Linear(trunk.width, width)) for trunk in trunks)
+        self.trunks = nn.ModuleList(nn.Sequential(trunk, Linear(trunk.width, width)) for trunk in trunks)
         others = {key: entry for key, entry in entries.items() if key not in images}
         self.joined = _Joined(others) if others else None
         extra = 0
         if self.joined:
             extra = _FEEDBACK_FEATURES if list(others) == [FEEDBACK] else max(_FEEDBACK_FEATURES, width // 4)
-            self.from_others = nn.Linear(self.joined.width, extra)
-        self.merge = nn.Sequential(nn.LeakyReLU(), nn.Linear(len(images) * width + extra, width), nn.LayerNorm(width))
+            self.from_others = Linear(self.joined.width, extra)
+        self.merge = nn.Sequential(nn.LeakyReLU(), Linear(len(images) * width + extra, width), nn.LayerNorm(width))
 
     def forward(self, obs: Tensors, windows: Windows | None = None) -> Tensor:
         obs = obs | {key: as_image(obs[key]) for key, as_image in self._as_images.items()}
@@ -154,9 +156,12 @@ class ImageEncoder(nn.Module):
         if windows and shift:  # a quarter of the windows stay as the actor sees them
             untouched = min(-(-windows.count // 4), windows.count - 1)
             images = random_shift(images, shift, int(windows.lengths[:untouched].sum()))
-        if not (windows and 0 < chunk < len(images)):
+        if not windows:
             return trunk(images)
-        return torch.cat([checkpoint(trunk, part, use_reentrant=False) for part in images.split(chunk)])
+        count = len(images)
+        if not 0 < chunk < count:
+            return trunk(filled(images))[:count]
+        return torch.cat([checkpoint(trunk, part, use_reentrant=False) for part in filled(images).split(chunk)])[:count]
 
 
 class OwnEncoder(nn.Module):
@@ -165,7 +170,7 @@ class OwnEncoder(nn.Module):
     def __init__(self, spec: Spec, settings: StepEncoderSettings) -> None:
         super().__init__()
         own = Encoder(spec, EncoderSettings(encoder=settings.kind))
-        self.layers = nn.Sequential(own, nn.Linear(own.width, settings.width), nn.LayerNorm(settings.width))
+        self.layers = nn.Sequential(own, Linear(own.width, settings.width), nn.LayerNorm(settings.width))
 
     def forward(self, obs: Tensors, windows: Windows | None = None) -> Tensor:
         return self.layers(obs)

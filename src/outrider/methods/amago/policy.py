@@ -24,6 +24,7 @@ from outrider.nets.distributions import (
 from outrider.nets.layers import Module, Tensors, array, on_device, tensors
 from outrider.nets.memory import FeedForward, StackedGRU
 from outrider.nets.mlp import MLP, as_sequential
+from outrider.nets.products import Linear
 from outrider.nets.transformer import Transformer
 from outrider.nets.windows import Windows
 from outrider.ops.sampling import from_unit_box
@@ -36,7 +37,7 @@ class Actor(nn.Module):
     def __init__(self, width: int, hidden: tuple[int, ...], gammas: int, size: int) -> None:
         super().__init__()
         self._shape = gammas, size
-        self.layers = MLP((width, *hidden, gammas * size), "leaky_relu", make_layer=nn.Linear, naming=as_sequential)
+        self.layers = MLP((width, *hidden, gammas * size), "leaky_relu", make_layer=Linear, naming=as_sequential)
 
     def forward(self, states: Tensor, legal: Tensor | None = None) -> Tensor:
         parameters = self.layers(states).unflatten(1, self._shape)

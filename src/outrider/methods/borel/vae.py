@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, linear, one_hot, softplus
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot, softplus
 
 from outrider.core.errors import InputError
 from outrider.core.spec import ActionSpec, Spec
@@ -20,6 +20,7 @@ from outrider.nets import cudnn
 from outrider.nets.gru import gru_states
 from outrider.nets.layers import Module, on_device, orthogonal
 from outrider.nets.mlp import MLP
+from outrider.nets.products import Linear, linear
 
 
 class Steps(NamedTuple):
@@ -96,8 +97,8 @@ def _embedding(kind: str, inputs: int, size: int, settings: ModelSettings) -> nn
         rest = _embedding(kind, inputs * (1 + settings.harmonics), size, replace(settings, harmonics=0))
         return nn.Sequential(_Harmonics(settings.harmonics), rest)
     if kind == "state" and settings.waves:
-        return nn.Sequential(_Waves(inputs, settings), nn.Linear(settings.waves, size))
-    return nn.Linear(inputs, size)
+        return nn.Sequential(_Waves(inputs, settings), Linear(settings.waves, size))
+    return Linear(inputs, size)
 
 
 class Encoder(Module):
@@ -116,7 +117,7 @@ class Encoder(Module):
         self.gru = cudnn.GRU(sum(size for _, size in shapes.values()), settings.memory)
         for name, parameter in self.gru.named_parameters():
             (nn.init.orthogonal_ if name.startswith("weight") else nn.init.zeros_)(parameter)
-        self.mean, self.log_variance = (nn.Linear(settings.memory, settings.latent) for _ in range(2))
+        self.mean, self.log_variance = (Linear(settings.memory, settings.latent) for _ in range(2))
         self._reward_gain = settings.reward_gain
         self.obs_range = _Range(spec.obs[PLAIN].size) if settings.rescale else None
         self.reward_range = _Range() if settings.rescale else None
@@ -177,8 +178,8 @@ class Decoder(nn.Module):
         super().__init__()
         self.embed = _StepEmbedding(spec, settings, inputs)
         width = settings.latent + self.embed.width
-        self.layers = nn.ModuleList(nn.Linear(*shape) for shape in pairwise((width, *settings.decoder_hidden)))
-        self.output = nn.Linear(settings.decoder_hidden[-1], outputs)
+        self.layers = nn.ModuleList(Linear(*shape) for shape in pairwise((width, *settings.decoder_hidden)))
+        self.output = Linear(settings.decoder_hidden[-1], outputs)
 
     def forward(self, latent: Tensor, steps: Steps | None = None) -> Tensor:
         """`latent` broadcasts against the steps' [T, B]. The first layer is applied to each before they meet."""
@@ -206,8 +207,8 @@ class FactoredDecoder(nn.Module):
         self.embed = _StepEmbedding(spec, settings, inputs)
         self.of_step = MLP((self.embed.width, rank), "relu", activate_output=True)
         self.of_latent = MLP((settings.latent, *settings.decoder_hidden), "relu", activate_output=True)
-        self.mixer = orthogonal(nn.Linear(rank, rank), gain=0.1)
-        self.output = nn.Linear(rank, 1)
+        self.mixer = orthogonal(Linear(rank, rank), gain=0.1)
+        self.output = Linear(rank, 1)
 
     def forward(self, latent: Tensor, steps: Steps) -> Tensor:
         """As `Decoder`."""

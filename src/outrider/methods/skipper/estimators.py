@@ -10,6 +10,7 @@ from outrider.core.spec import ObsSpec
 from outrider.methods.skipper.settings import EstimatorSettings
 from outrider.nets.bottlenecks import bottleneck
 from outrider.nets.mlp import MLP, as_first_and_rest
+from outrider.nets.products import Linear
 
 _LONGEST = 250
 _PAIRS_AT_ONCE = 2048
@@ -26,7 +27,7 @@ class Edges(NamedTuple):
 
 def _head(inputs: int, outputs: int, settings: EstimatorSettings) -> MLP:
     sizes = (inputs, *settings.hidden, outputs)
-    mlp = MLP(sizes, settings.activation, make_layer=nn.Linear, naming=as_first_and_rest)
+    mlp = MLP(sizes, settings.activation, make_layer=Linear, naming=as_first_and_rest)
     for layer in mlp.linears:
         nn.init.xavier_normal_(layer.weight)
     return mlp

@@ -18,6 +18,7 @@ from outrider.nets.grid_layers import CellEmbedding, Residual, convolution
 from outrider.nets.layers import Module, OneHot, array, in_bf16, on_device
 from outrider.nets.mlp import MLP, as_sequential
 from outrider.nets.optimiser import Optimiser
+from outrider.nets.products import Linear
 from outrider.ops import schedules
 
 _DECODINGS_AT_ONCE = 256
@@ -40,7 +41,7 @@ class _AsStates(nn.Module):
 
 
 def _code_mlp(settings: GeneratorSettings, outputs: int) -> MLP:
-    return MLP((2 * settings.bits, settings.hidden, outputs), "relu", make_layer=nn.Linear, naming=as_sequential)
+    return MLP((2 * settings.bits, settings.hidden, outputs), "relu", make_layer=Linear, naming=as_sequential)
 
 
 class _ResidualDecoder(nn.Module):
@@ -92,14 +93,14 @@ def _compressor(space: StateSpace, settings: GeneratorSettings) -> nn.Module:
         entry = space.entry
         one_hot = _Salient(entry) if settings.kind == "salient" else OneHot(entry.classes, entry.size)
         hidden = settings.hidden
-        return nn.Sequential(one_hot, nn.Linear(one_hot.width, hidden), nn.ReLU(), nn.Linear(hidden, 2 * settings.bits))
+        return nn.Sequential(one_hot, Linear(one_hot.width, hidden), nn.ReLU(), Linear(hidden, 2 * settings.bits))
     if min(space.shape) < 5:
         raise InputError("The residual generator needs a grid of size 5 or more. Add --generator.kind dense.")
     width = settings.channels
     layers = [CellEmbedding(space.entry, width, positions=False), Residual(width, "relu")]
     for inputs in (width, 2 * width):
         layers += [convolution(inputs, 2 * inputs, 3), Residual(2 * inputs, "relu")]
-    return nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(4 * width, 2 * settings.bits))
+    return nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten(), Linear(4 * width, 2 * settings.bits))
 
 
 class Generator(Module):
