@@ -116,9 +116,17 @@ def test_a_curve_is_the_iqm_over_runs_against_steps_or_time():
 
 def test_a_curve_ends_where_fewer_than_half_of_the_runs_have_come():
     for seed, length in enumerate((2, 4, 9)):
-        make_run(f"runs/{seed}", seed=seed, rows=[{"env_steps": n + 1, "x/y": 1} for n in range(length)])
+        rows = [{"env_steps": n + 1, "x/y": 1} for n in range(length)]
+        make_run(f"runs/{seed}", seed=seed, rows=rows, status="running")
     (line,) = curves.panels(collect([Path("runs")]), "return_mean")[0].lines("x/y", "steps")
     assert (line.x.tolist(), line.band[3].tolist()) == ([1, 2, 3, 4], [3, 3, 2, 2])
+
+
+def test_a_run_that_finishes_early_keeps_its_last_value():
+    for seed, scores in enumerate(([0, 9], [0, 0, 0], [0, 0, 3])):
+        make_run(f"runs/{seed}", seed=seed, rows=[{"env_steps": n + 1, "x/y": y} for n, y in enumerate(scores)])
+    (line,) = curves.panels(collect([Path("runs")]), "return_mean")[0].lines("x/y", "steps")
+    assert line.band[0].tolist() == [0, 3, 4]
 
 
 def test_runs_that_validate_a_few_steps_apart_share_their_points():

@@ -5,7 +5,7 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -35,22 +35,27 @@ class Line:
     """[4, points], as `statistics.band` gives it."""
 
 
+class RunCurves(NamedTuple):
+    columns: Columns
+    is_finished: bool = False
+
+
 @dataclass
 class Panel:
     task: str
     stage: str
     unit: str
     references: dict[str, float]
-    runs: dict[str, list[Columns]] = field(default_factory=lambda: defaultdict(list))
+    runs: dict[str, list[RunCurves]] = field(default_factory=lambda: defaultdict(list))
     """By arm."""
 
     def metrics(self) -> set[str]:
-        return {name for runs in self.runs.values() for run in runs for name in run} - {self.unit, _TIME}
+        return {name for runs in self.runs.values() for run in runs for name in run.columns} - {self.unit, _TIME}
 
     def lines(self, metric: str, axis: Axis) -> list[Line]:
         x = _TIME if axis == "time" else self.unit
         lines = (
-            _line(arm, [run for run in runs if metric in run and x in run], x, metric)
+            _line(arm, [run for run in runs if {metric, x} <= run.columns.keys()], x, metric)
             for arm, runs in self.runs.items()
         )
         return [line for line in lines if line]
@@ -67,7 +72,7 @@ def panels(collection: RunRecords, score: str) -> list[Panel]:
                     unit = "env_steps" if np.nansum(columns.get("env_steps", 0)) else "updates"
                     if (key := (task, stage, unit)) not in found:
                         found[key] = Panel(*key, collection.references(task))
-                    found[key].runs[arm].append(columns)
+                    found[key].runs[arm].append(RunCurves(columns, record.status == "finished"))
     return list(found.values())
 
 
@@ -90,7 +95,8 @@ def attempts(collection: RunRecords) -> dict[str, list[Line]]:
     """By task, the test return of each attempt, from the runs that have one."""
     found = defaultdict(list)
     for (task, arm), records in collection.cells().items():
-        runs = [{"attempt": np.arange(1.0, len(y) + 1), "return": y} for y in map(_by_attempt, records) if len(y)]
+        returns = [y for y in map(_by_attempt, records) if len(y)]
+        runs = [RunCurves({"attempt": np.arange(1.0, len(y) + 1), "return": y}) for y in returns]
         if line := _line(arm, runs, "attempt", "return"):
             found[task].append(line)
     return found
@@ -146,10 +152,17 @@ def _by_attempt(record: Record) -> np.ndarray:
     return np.array([number(value) for value in returns] if isinstance(returns, list) else [], float)
 
 
-def _line(arm: str, runs: list[Columns], x: str, y: str) -> Line | None:
-    """It goes as far as half of the runs have come: beyond that it would speak for the few that are ahead."""
-    known = [np.isfinite(run[x]) & np.isfinite(run[y]) for run in runs]
-    series = [(run[x][rows], run[y][rows]) for run, rows in zip(runs, known, strict=True) if rows.any()]
+def _line(arm: str, runs: list[RunCurves], x: str, y: str) -> Line | None:
+    """It goes as far as half of the runs have come: beyond that it would speak for the few that are ahead.
+
+    A finished run keeps its last value. Otherwise the curve would fall where the best runs stop early.
+    """
+    series = []
+    afterwards = []
+    for columns, is_finished in runs:
+        if (known := np.isfinite(columns[x]) & np.isfinite(columns[y])).any():
+            series.append((columns[x][known], columns[y][known]))
+            afterwards.append(columns[y][known][-1] if is_finished else np.nan)
     if not series:
         return None
     grid = np.unique(np.concatenate([xs for xs, _ in series]))
@@ -159,6 +172,7 @@ def _line(arm: str, runs: list[Columns], x: str, y: str) -> Line | None:
     else:  # Runs validate a few steps apart. Taken as distinct, those points would draw a spike where runs end.
         grid = grid[np.diff(grid, prepend=-np.inf) > _SAME_POINT * np.ptp(grid)]
         series = [(grid[np.searchsorted(grid, xs, "right") - 1], ys) for xs, ys in series]
-    band = statistics.band(np.array([np.interp(grid, xs, ys, np.nan, np.nan) for xs, ys in series]))
+    values = [np.interp(grid, xs, ys, np.nan, later) for (xs, ys), later in zip(series, afterwards, strict=True)]
+    band = statistics.band(np.array(values))
     enough = band[3] >= min(len(series) / 2, band[3].max())
     return Line(arm, grid[enough], band[:, enough]) if band[3].any() else None
