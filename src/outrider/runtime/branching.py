@@ -1,4 +1,4 @@
-"""A run that starts from another's policy or checkpoint: finding that, and copying the files that go with it.
+"""A run that starts from another's policy or checkpoint: loading that, and copying the files that go with it.
 
 The parent's folder is only ever read.
 """
@@ -16,14 +16,10 @@ from outrider.core.locations import locate
 from outrider.core.protocols import Stateful
 from outrider.runtime import entries
 from outrider.runtime.folder import RunFolder
+from outrider.runtime.inputs import parent_file
 from outrider.runtime.settings import InitSettings
 
 _STAGES_ON_THEIR_WAY = ".inherited-stages"
-
-
-def parent_file(init: InitSettings) -> Path:
-    path = locate(init.path)
-    return path if path.is_file() else RunFolder(path).checkpoint_file(init.checkpoint, init.state == "all")
 
 
 def inherit_parts(init: InitSettings, method: str, parts: Mapping[str, Stateful], child: RunFolder) -> dict[str, Any]:

@@ -20,8 +20,8 @@ from outrider.core.object_digests import ObjectDigests
 from outrider.core.settings import code_settings, named_files
 from outrider.core.source_digests import is_users, module_files, project_of, short_digest
 from outrider.core.source_digests import named_files as files_named_in
-from outrider.runtime import branching
-from outrider.runtime.settings import RunConfig
+from outrider.runtime.folder import RunFolder
+from outrider.runtime.settings import InitSettings, RunConfig
 
 Digests = dict[str, dict[str, str]]
 """By setting, the digest of each thing that it stands for, under a label such as `file rewards.py`."""
@@ -38,6 +38,12 @@ of_shipped_objects: dict[str, dict[str, str]] = {}
 """By name, for objects that another process has handed over: what they were there. Pickling changes their digests."""
 
 
+def parent_file(init: InitSettings) -> Path:
+    """The policy or checkpoint that a run starts from."""
+    path = locate(init.path)
+    return path if path.is_file() else RunFolder(path).checkpoint_file(init.checkpoint, init.state == "all")
+
+
 def digests(method: str, config: RunConfig) -> Digests:
     """Of what can be found from here. Nothing is imported, and what is missing is left for the run to report."""
     code = {"method": method} | code_settings(config)
@@ -47,7 +53,7 @@ def digests(method: str, config: RunConfig) -> Digests:
         path = locate(name)
         with suppress(OSError, ValueError, InputError):
             if setting == "init.path":  # of a parent that goes on training, only the chosen checkpoint counts
-                path = branching.parent_file(config.init)
+                path = parent_file(config.init)
             if path.is_file() or (path.is_dir() and not is_guess):
                 found.setdefault(setting, {})[f"{'mentioned ' * is_guess}file {name}"] = digest_of(path)
     return {setting: labelled for setting, labelled in found.items() if labelled}
