@@ -48,12 +48,27 @@ def cells_of(report):
     return cells
 
 
+def result_of(run):
+    return json.loads(Path(run["folder"], "result.json").read_text())
+
+
+def parts_of(runs):
+    """The test's figures by the name of each task or difficulty that it scores apart, if those are few."""
+    parts = defaultdict(list)
+    for run in runs:
+        for name, figures in (
+            result_of(run)["eval"]["test"].get("tasks", {}).items() if run["score"] is not None else ()
+        ):
+            parts[name].append(figures)
+    return parts if 1 < len(parts) <= 5 else {}
+
+
 def row(runs):
     scores = [run["score"] for run in runs if run["score"] is not None]
     by_seed = ", ".join("failed" if run["score"] is None else figure(run["score"]) for run in runs)
     if not scores:
         return [by_seed, "", "", "", "", "", ""]
-    results = [json.loads(Path(run["folder"], "result.json").read_text()) for run in runs if run["score"] is not None]
+    results = [result_of(run) for run in runs if run["score"] is not None]
     costs = [span([result[name] for result in results]) for name in ("env_steps", "cpu_seconds")]
     successes = [result["eval"]["test"].get("success_rate") for result in results]
     success = "" if None in successes else figure(statistics.fmean(successes))
@@ -75,6 +90,11 @@ def table(name, report):
         del columns["Mean success"]
     if not any(columns["Success of the base"]):
         del columns["Success of the base"]
+    parts = [parts_of(runs) for runs in cells.values()]
+    if all(part and part.keys() == parts[0].keys() for part in parts):
+        means = [[statistics.fmean(one[report["score"]] for one in part[name]) for name in parts[0]] for part in parts]
+        columns[f"Mean at {', '.join(parts[0])}"] = [", ".join(map(figure, row)) for row in means]
+        columns = dict(sorted(columns.items(), key=lambda column: column[0] in ("Steps", "CPU-seconds")))
     header, rows = list(columns), zip(*columns.values(), strict=True)
     lines = [f"| {' | '.join(header)} |", f"{'|---' * len(header)}|", *(f"| {' | '.join(one)} |" for one in rows)]
     listed = f"{'Seeds' if len(seeds) > 1 else 'Seed'} {', '.join(map(str, seeds))}"
