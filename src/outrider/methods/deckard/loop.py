@@ -51,7 +51,9 @@ def train(config: DeckardConfig, run: Run) -> Result:
     run.track(graph=graph, explorer=explorer, collector=collector)
 
     def untrained() -> list[str]:
-        picked_up = [item for item in explorer.picked_up if graph.may_need(item) or not config.skills.only_needed]
+        picked_up = list(
+            filter(graph.may_need, explorer.picked_up) if config.skills.only_needed else explorer.picked_up
+        )
         needed = picked_up + (graph.raw_materials(config.target) if config.target in verified else [])
         return [item for item in needed if item not in skills.skilled]
 
