@@ -163,8 +163,9 @@ class Transformer(Module):
         def attend(index: int, projected: Tensor) -> Tensor:
             # On a CPU, torch's attention is several times as slow in bfloat16.
             padded = windows.pad(projected[:count].to(self.norm.weight.dtype if x.is_cpu else projected.dtype))
+            query, key, value = padded.transpose(1, 3).unbind(2)
             with torch.autocast("cpu", enabled=False):
-                read = functional.scaled_dot_product_attention(*padded.transpose(1, 3).unbind(2), is_causal=True)
+                read = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
             return filled(windows.unpad(read.transpose(1, 2)))
 
         return self._encode(filled(x), filled(windows.steps), attend)[:count]
