@@ -5,6 +5,7 @@ random, and trains on those data alone. Every score is on the same test episodes
 """
 
 import argparse
+import os
 from pathlib import Path
 
 import outrider
@@ -23,9 +24,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/offline"))
     parser.add_argument("--seed", type=int, default=20)
-    parser.add_argument("--figure", type=Path, help="draw the learners' validation returns")
+    parser.add_argument("--figure", type=Path, help="draw the validation returns on the last task")
     options = parser.parse_args()
-    out, common = options.out, {"seed": options.seed, "quiet": True}
+    figure = options.figure and options.figure.resolve()
+    options.out.mkdir(parents=True, exist_ok=True)
+    os.chdir(options.out)  # the figure's titles are the datasets' paths
+    out, common = Path(), {"seed": options.seed, "quiet": True}
     print(
         "| Task | Steps of data | Random | Policy | Learner | Return | Normalised score | CPU-seconds |\n|" + "---|" * 8
     )
@@ -39,13 +43,13 @@ def main():
         for learner, preset in ((method, "offline"), ("bc", "small")):
             folder = out / f"{learner}-{task}-offline{options.seed}"
             folders.append(folder)
-            result = outrider.train(learner, preset=preset, dataset=data, out=folder, **common)
+            result = outrider.train(learner, preset=preset, dataset=data, out=folder, eval={"every": 200}, **common)
             share = (test_return(result) - floor) / (test_return(online) - floor)
             cells = f"{made['steps']:,} | {floor:,.0f} | {test_return(online):,.0f} | `{learner} --preset {preset}`"
             cells += f" | {test_return(result):,.0f} | {share:.0%} | {result['cpu_seconds']:.0f}"
             print(f"| {online['env']} | {cells} |")
-    if options.figure:
-        outrider.report(*folders, out=options.figure, curve="validation/return_mean")
+    if figure:
+        outrider.report(*folders[-2:], out=figure, curve="validation/return_mean")
 
 
 if __name__ == "__main__":
