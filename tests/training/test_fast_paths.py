@@ -21,7 +21,7 @@ from outrider.learners.ppo import PPO
 from outrider.nets.layers import tensors
 from outrider.policies.actor_critic import ActorCritic, ActorCriticSettings
 from outrider.runtime import compiling
-from outrider.runtime.graphs import Traced
+from outrider.runtime.graphs import Traced, _has_large_product
 from outrider.training import replay_trainer
 from tests.support import BRIEF, assert_same_run, rows, same_weights, world
 
@@ -151,6 +151,25 @@ def test_values_noted_while_acting_equal_those_of_a_second_pass():
     assert "value" in rollout.extras
     torch.testing.assert_close(rollout_values(policy, rollout, obs), plain, atol=1e-7, rtol=1e-4)
     assert not torch.equal(plain[0][1:], plain[1])
+
+
+def test_a_run_with_large_products_resumes_exactly():
+    wide = QUICK | {"net.critic_hidden": "256,256", "sac.batch_size": 256, "explore.random_steps": 50}
+    outrider.train("sac", out="whole", steps=70, **wide)
+    for steps in (60, 70):
+        outrider.train("sac", out="parts", steps=steps, **wide)
+    assert rows("whole")[-1]["updates"] > 10
+    assert same_weights("whole", "parts")
+
+
+@pytest.mark.parametrize(
+    ("side", "dtype", "is_large"),
+    [(256, torch.float32, True), (64, torch.float32, False), (256, torch.bfloat16, False)],
+)
+def test_a_traced_update_knows_whether_it_has_large_float32_products(side, dtype, is_large):
+    layer = torch.nn.Linear(side, side, dtype=dtype)
+    traced = Traced(layer, (torch.zeros(side, side, dtype=dtype),))
+    assert _has_large_product(traced.graph) == is_large
 
 
 def test_bf16_stays_near_float32():
