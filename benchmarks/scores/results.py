@@ -48,17 +48,16 @@ def cells_of(report):
     return cells
 
 
-def result_of(run):
-    return json.loads(Path(run["folder"], "result.json").read_text())
+def results_of(runs):
+    """Of those that have a score."""
+    return [json.loads(Path(run["folder"], "result.json").read_text()) for run in runs if run["score"] is not None]
 
 
 def parts_of(runs):
     """The test's figures by the name of each task or difficulty that it scores apart, if those are few."""
     parts = defaultdict(list)
-    for run in runs:
-        for name, figures in (
-            result_of(run)["eval"]["test"].get("tasks", {}).items() if run["score"] is not None else ()
-        ):
+    for result in results_of(runs):
+        for name, figures in result["eval"]["test"].get("tasks", {}).items():
             parts[name].append(figures)
     return parts if 1 < len(parts) <= 5 else {}
 
@@ -68,7 +67,7 @@ def row(runs):
     by_seed = ", ".join("failed" if run["score"] is None else figure(run["score"]) for run in runs)
     if not scores:
         return [by_seed, "", "", "", "", "", ""]
-    results = [result_of(run) for run in runs if run["score"] is not None]
+    results = results_of(runs)
     costs = [span([result[name] for result in results]) for name in ("env_steps", "cpu_seconds")]
     successes = [result["eval"]["test"].get("success_rate") for result in results]
     success = "" if None in successes else figure(statistics.fmean(successes))
