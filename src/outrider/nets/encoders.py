@@ -23,6 +23,7 @@ from outrider.nets.text import ConditionedGrid, TextEncoder
 _PLANS = {"nature": convolutions.NATURE, "rnd": convolutions.RND_POLICY}
 _CONVOLUTIONAL = ("impala", "vpt", *_PLANS)
 _FEWEST_IN_BF16 = 16  # on a CPU, rounding the weights takes longer than the products of fewer observations
+_PIXEL_CLIP = 5.0  # standard deviations
 _BUILT_IN = ("auto", "mlp", *_CONVOLUTIONAL, "bottleneck")
 
 
@@ -39,6 +40,9 @@ class EncoderSettings:
         False, "the encoder and SAC's critics compute in bfloat16, with float32 weights; auto is yes where that is fast"
     )
     bottleneck: BottleneckSettings = group(BottleneckSettings(), "the encoder of that name")
+    whiten_images: bool = setting(
+        False, "standardise each pixel by its running moments, so that what moves stands out", kw_only=True
+    )
 
     def __post_init__(self) -> None:
         if self.encoder not in _BUILT_IN and not names_code(self.encoder):
@@ -49,13 +53,25 @@ def has_images(spec: Spec) -> bool:
     return any(entry.kind == "image" for entry in spec.obs.values())
 
 
-class Normaliser(nn.Module):
-    """Standardises vector entries, if asked to. Only `update` moves the statistics, so acting never does."""
+class _PixelMoments(RunningMoments):
+    """Gives -255 to 255, since every trunk divides its pixels by 255."""
 
-    def __init__(self, spec: Spec, enabled: bool) -> None:
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__(shape, _PIXEL_CLIP)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x).mul_(255 / _PIXEL_CLIP)
+
+
+class Normaliser(nn.Module):
+    """Standardises vectors and images, each if asked to. Only `update` moves the statistics, so acting never does."""
+
+    def __init__(self, spec: Spec, enabled: bool, images: bool = False) -> None:
         super().__init__()
-        self._keys = [key for key, entry in spec.obs.items() if enabled and entry.kind == "vector"]
-        self.moments = nn.ModuleList(RunningMoments(spec.obs[key].shape) for key in self._keys)
+        kinds = ({"vector": RunningMoments} if enabled else {}) | ({"image": _PixelMoments} if images else {})
+        entries = {key: entry for key, entry in spec.obs.items() if entry.kind in kinds}
+        self._keys = list(entries)
+        self.moments = nn.ModuleList(kinds[entry.kind](entry.shape) for entry in entries.values())
 
     def forward(self, obs: Tensors) -> Tensors:
         if not self._keys:

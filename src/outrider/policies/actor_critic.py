@@ -69,7 +69,7 @@ class ActorCritic(Module):
     ) -> None:
         super().__init__()
         self.is_recurrent = settings.memory.kind != "none"
-        self.normaliser = Normaliser(spec, settings.normalise)
+        self.normaliser = Normaliser(spec, settings.normalise, settings.whiten_images)
         self.actor = Tower("actor", spec, settings)
         shared = has_images(spec) if settings.shared == "auto" else settings.shared
         self.critic = None if shared else Tower("critic", spec, settings)

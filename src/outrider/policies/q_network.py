@@ -110,7 +110,7 @@ class QPolicy(Module):
             raise InputError(f"DQN needs Discrete actions, and these are {spec.action.kind}. Try {other}.")
         self.spec = spec
         self.settings = settings
-        self.normaliser = Normaliser(spec, settings.normalise)
+        self.normaliser = Normaliser(spec, settings.normalise, settings.whiten_images)
         self.network = QNetwork(spec, settings)
         # Looked up once: for a small network, finding the submodules would cost a third of acting.
         encoder = self.network.encoder

@@ -34,8 +34,8 @@ def family(name, split="train", **kwargs):
     return open_family(EnvSettings(id=name, kwargs=kwargs), split)
 
 
-def random_logs(name, count, **settings):
-    envs = outrider.make_envs(name, count, kwargs={"starts": "spread"}, **settings)
+def random_logs(name, count, told=False, **settings):
+    envs = outrider.make_envs(name, count, kwargs={"starts": "spread", "told": told}, **settings)
     tasks = family_of(envs)
     tasks.assigned = np.arange(count) % len(tasks.tasks)
     collector = Collector(envs, RandomPolicy(envs.spec.action), None)
@@ -179,6 +179,34 @@ def test_relabelling_until_found_keeps_all_that_follows_the_first_attempt_to_rea
     is_known = reached.cumsum(1) - reached > 0
     is_kept = (mixed.action == logs.action).reshape(-1, 4, 15).all(2)
     assert is_known.sum() > 100 and is_kept[is_known].all() and is_kept[~is_known].mean() < 0.02
+
+
+@pytest.mark.parametrize("name", ["GridNavi", "HalfCheetahVel"])
+def test_a_told_agent_sees_its_own_task_even_in_attempts_from_other_tasks(name):
+    (tasks, logs), (untold_tasks, untold) = (random_logs(name, 6, told, max_episode_steps=5) for told in (True, False))
+    shown = np.s_[tasks.width : -1]
+    assert np.array_equal(np.delete(logs.obs, shown, axis=2), untold.obs)
+    told, plain = (
+        mixing.relabelled(one, kind, tasks.tasks[:6], MixSettings(share=1), RNG(0))
+        for one, kind in ((logs, tasks), (untold, untold_tasks))
+    )
+    assert np.array_equal(told.reward, plain.reward) and not np.array_equal(told.action, logs.action)
+    for one in (logs, told):
+        assert np.allclose(one.obs[..., shown], tasks.tasks[logs.task][:, None])
+
+
+@pytest.mark.parametrize("blind", [True, False])
+def test_a_blind_belief_stays_the_standard_normal(blind):
+    tasks, logs = random_logs("SparsePointRobot", 4)
+    vae = VAE(tasks, ModelSettings(blind=blind), tasks.tasks)
+    VAELearner(vae, VAESettings(), RNG(0)).update(logs, np.arange(4))
+    assert vae.encoder(vae.steps(logs)).any() != blind
+
+
+def test_a_mujoco_family_prints_nothing_and_leaves_no_file(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    family("HalfCheetahVel")
+    assert not list(tmp_path.glob("*.TXT")) and capfd.readouterr() == ("", "")
 
 
 def test_replaying_takes_first_attempts_that_were_played_in_the_same_task():

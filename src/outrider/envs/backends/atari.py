@@ -16,6 +16,7 @@ from outrider.ops.pixels import grey_resized
 
 SCREEN = (210, 160, 3)
 ROOM_BYTE = {"montezuma_revenge": 3, "pitfall": 1}
+_PLACE_BYTES = {"montezuma_revenge": np.array([3, 42, 43])}  # the room, x and y
 FIRST_ROOM = ("MontezumaRoom", "outrider/MontezumaRoom-v0")
 """The ids of `envs.backends.montezuma`."""
 
@@ -36,7 +37,8 @@ def game_of(env_id: str) -> str | None:
 
 def facts(game: str, ram: np.ndarray) -> Arrays:
     """What the RAM [..., 128] says of the game's progress."""
-    return {"room": ram[..., ROOM_BYTE[game]]} if game in ROOM_BYTE else {}
+    room = {"room": ram[..., ROOM_BYTE[game]]} if game in ROOM_BYTE else {}
+    return room | ({"place": ram[..., _PLACE_BYTES[game]]} if game in _PLACE_BYTES else {})
 
 
 def pool_task(game: str, settings: AtariSettings) -> tuple[str, dict[str, Any]]:

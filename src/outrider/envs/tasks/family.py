@@ -24,6 +24,7 @@ class FamilyOptions:
     test_tasks: int = setting(0, "length of the test list, and of the validation list", least=0, most=100_000)
     task_seed: int = setting(0, "the lists derive from it, and not from the run's seed", least=0)
     starts: Starts = setting("fixed", "spread starts attempts anywhere; off_ring anywhere but near the unit circle")
+    told: bool = setting(False, "observations show the task: the oracle that a belief is measured against")
 
 
 class TaskFamily(Task):
@@ -72,10 +73,11 @@ class TaskFamily(Task):
         if self.state.ndim != 2 or len(self.state) != self.count:
             raise InputError(f"{type(self).__name__}.start must give an array [len(tasks), numbers of a state].")
         self.width = self.show(self.state).shape[1]
-        """Of an observation without its flag."""
+        """Of what is shown of a state."""
+        self._told = self.tasks.shape[1] if getattr(options, "told", False) else 0  # a family may have its own options
         box = ActionSpec("box", low=(-1.0,) * self.axes, high=(1.0,) * self.axes)
         action = ActionSpec("discrete", (self.choices,)) if self.choices else box
-        self.spec = Spec({PLAIN: ObsSpec("vector", (self.width + (self.attempts != 1),))}, action)
+        self.spec = Spec({PLAIN: ObsSpec("vector", (self.width + self._told + (self.attempts != 1),))}, action)
 
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Tasks [count, P]."""
@@ -129,6 +131,14 @@ class TaskFamily(Task):
         arrived = goals and self.at_goal(after, tasks.repeat(obs.shape[1] - 1, 0))
         return (self.has_failed(after) | arrived).reshape(len(obs), -1)
 
+    def retold(self, obs: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+        """Observations [N, T, D] as they would be in the tasks [N, P]."""
+        if not self._told:
+            return obs
+        obs = obs.copy()
+        obs[..., self.width : self.width + self._told] = tasks[:, None]
+        return obs
+
     def draw(self, slot: int, rng: np.random.Generator) -> None:
         if self.turn[0] < 0:
             self.turn = rng.integers(len(self.tasks)) + np.arange(self.count)
@@ -158,4 +168,5 @@ class TaskFamily(Task):
 
     def observe(self, progress: Progress) -> Arrays:
         flag = [self.has_ended] if self.attempts != 1 else []
-        return {PLAIN: np.column_stack([self.show(self.state), *flag]).astype(np.float32)}
+        task = self.tasks[self.index, : self._told]
+        return {PLAIN: np.column_stack([self.show(self.state), task, *flag]).astype(np.float32)}

@@ -22,6 +22,7 @@ GOALS = CELLS[CELLS.max(axis=1) > 1]
 class GridOptions:
     sparse: bool = setting(False, "a step away from the goal pays 0, not -0.1")
     starts: Literal["fixed", "spread"] = setting("fixed", "spread starts attempts on any cell but the goal")
+    told: bool = setting(False, "observations show the goal")
 
 
 class GridNavi(TaskFamily):

@@ -17,6 +17,16 @@ FRAME_SKIP = 5
 SECONDS = 0.05
 
 
+def _gymnasium_model(mujoco: Any, asset: str) -> Any:
+    """MuJoCo warns of an old attribute in these files, each time, and into a log file in the user's folder."""
+    handler = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda text: None)
+    try:
+        return mujoco.MjModel.from_xml_path(str(Path(gymnasium.__file__).parent / "envs/mujoco/assets" / asset))
+    finally:
+        mujoco.set_mju_user_warning(handler)
+
+
 class _Body(TaskFamily):
     """A state is all positions, then all velocities. One simulator steps the slots in turn and keeps nothing."""
 
@@ -26,8 +36,7 @@ class _Body(TaskFamily):
 
     def __init__(self, options: Any, settings: EnvSettings, split: Split) -> None:
         self._mujoco = require("mujoco", "mujoco")
-        assets = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
-        self._model = self._mujoco.MjModel.from_xml_path(str(assets / self.asset))
+        self._model = _gymnasium_model(self._mujoco, self.asset)
         self._data = self._mujoco.MjData(self._model)
         super().__init__(options, settings, split)
 
@@ -74,7 +83,9 @@ class HalfCheetahVel(_Body):
     def logged_rewards(self, obs: np.ndarray, action: np.ndarray, tasks: np.ndarray) -> np.ndarray:
         """A later attempt's start is never shown, so its first step is paid for the speed at which it ends."""
         reward = super().logged_rewards(obs, action, tasks)
-        trial, step = np.nonzero(obs[:, :-1, self.width :].any(axis=2))
+        if self.attempts == 1:
+            return reward
+        trial, step = np.nonzero(obs[:, :-1, -1])
         after = obs[trial, step + 1]
         before = after.copy()
         before[:, self._X] -= SECONDS * after[:, self._SPEED]

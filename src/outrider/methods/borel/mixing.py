@@ -80,6 +80,8 @@ def _mixed(
             piece.obs[:, 0] = attempt_of(mixed, chosen, attempt).obs[:, 0]
         if source is logs:
             piece = replace(piece, reward=_rewards(piece, family, own_tasks, is_continued=to_come[fits] > 0))
+        if isinstance(family, TaskFamily):
+            piece = replace(piece, obs=family.retold(piece.obs, own_tasks))
         put_attempt(mixed, chosen, attempt, piece, shows_end=is_stale)
         if settings.attempts == "until_found":
             chosen = chosen[~_has_found(piece, family, own_tasks, high_reward)]

@@ -8,6 +8,7 @@ import torch
 
 from outrider.core import files
 from outrider.core.imports import require
+from outrider.envs.spaces import PLAIN
 from outrider.envs.tasks import grid_navi, locomotion, point_robots
 from outrider.envs.tasks.family import TaskFamily
 from outrider.methods.borel.families import Family
@@ -51,7 +52,7 @@ def _draw_maps(figure: Any, logs: TrialLogs, beliefs: torch.Tensor, family: Task
     margin = (side[-1] - side[0]) / len(side) / 1.6
     limits = (side[0] - margin, side[-1] + margin)
     moments = sorted({0, ends[0] // 4, ends[0] // 2, ends[0], logs.length})
-    maps = [_expected_rewards(beliefs[moment], places, family, vae) for moment in moments]
+    maps = [_expected_rewards(beliefs[moment], places, task, family, vae) for moment in moments]
     for axes, moment, expected in zip(figure.subplots(1, len(moments), squeeze=False)[0], moments, maps, strict=True):
         if expected is not None:
             image = axes.pcolormesh(side, side, expected.reshape(len(side), -1), cmap="Blues")
@@ -76,12 +77,15 @@ def _draw_task(axes: Any, family: TaskFamily, task: np.ndarray) -> None:
         axes.plot(*(centre + radius * point_robots.on_circle(np.linspace(0, 2 * np.pi, 40))).T, color=_TASK)
 
 
-def _expected_rewards(belief: torch.Tensor, places: np.ndarray, family: TaskFamily, vae: VAE) -> np.ndarray | None:
+def _expected_rewards(
+    belief: torch.Tensor, places: np.ndarray, task: np.ndarray, family: TaskFamily, vae: VAE
+) -> np.ndarray | None:
     """For standing still at each of the places, if an observation is no more than a place."""
     if family.width != 2 or "reward" not in vae.decoders:
         return None
-    obs = np.zeros((1, len(places), family.width + (family.attempts != 1)), np.float32)
+    obs = np.zeros((1, len(places), family.spec.obs[PLAIN].size), np.float32)
     obs[..., :2] = places
+    obs = family.retold(obs, task[None])
     action = np.zeros((1, len(places), family.spec.action.width), np.float32)
     steps = vae.as_steps(obs, action, action[..., 0], obs)
     return array(vae.expected_rewards(belief.expand(1, len(places), -1), steps, samples=20))[0]

@@ -39,6 +39,7 @@ class ModelSettings:
     state_decoder: bool = setting(False, "predict the next observation, for tasks that differ in their dynamics")
     task_decoder: Literal["none", "vector", "id"] = setting("none", "predict the task itself: privileged training")
     decoder_hidden: tuple[int, ...] = setting((32, 32), "hidden layers of each decoder", least=1)
+    blind: bool = setting(False, "the belief stays N(0, I) whatever is seen: the control that has none")
 
     def __post_init__(self) -> None:
         if not (self.action_embedding or self.state_embedding or self.reward_embedding):

@@ -119,6 +119,7 @@ class Encoder(Module):
             (nn.init.orthogonal_ if name.startswith("weight") else nn.init.zeros_)(parameter)
         self.mean, self.log_variance = (Linear(settings.memory, settings.latent) for _ in range(2))
         self._reward_gain = settings.reward_gain
+        self._is_blind = settings.blind
         self.obs_range = _Range(spec.obs[PLAIN].size) if settings.rescale else None
         self.reward_range = _Range() if settings.rescale else None
 
@@ -142,7 +143,8 @@ class Encoder(Module):
         return self.gru(self._inputs(action, next_obs, reward)[None], memory[None])[1][0]
 
     def belief(self, memory: Tensor) -> Tensor:
-        return torch.cat([self.mean(memory), self.log_variance(memory)], dim=-1)
+        belief = torch.cat([self.mean(memory), self.log_variance(memory)], dim=-1)
+        return 0 * belief if self._is_blind else belief
 
     def _inputs(self, action: Tensor, next_obs: Tensor, reward: Tensor) -> Tensor:
         if self.obs_range and self.reward_range:

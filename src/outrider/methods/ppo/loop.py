@@ -13,6 +13,7 @@ from outrider.evaluation.evaluator import Evaluator
 from outrider.exploration.action_balance import ActionBalance
 from outrider.learners.ppo import PPO
 from outrider.methods.ppo.overlap import OverlappedCollector
+from outrider.methods.ppo.places import VisitedPlaces
 from outrider.methods.ppo.rare_episodes import RareEpisodes
 from outrider.methods.ppo.settings import PPOConfig, RNDConfig
 from outrider.methods.ppo.small import derive
@@ -41,17 +42,21 @@ def train(config: PPOConfig, run: Run) -> Result:
     balance = policy.shift if isinstance(policy.shift, ActionBalance) else None
     bonuses = OnPolicyBonuses(config.bonus, config.ppo, run, envs.spec, config.env.count, balance)
     rare_episodes = RareEpisodes(run.folder.path / "episodes", config.env.count) if config.keep_episodes else None
+    places = VisitedPlaces() if config.count_places else None
     evaluator = Evaluator.beside(envs, config, run, policy)
-    run.track(rare=rare_episodes)
+    run.track(rare=rare_episodes, places=places)
 
     for rollout, update in on_policy_loop(config, run, collector, learner, bonuses, evaluator):
         if rooms := _rooms(collector.scores):
             run.show({"episode/rooms_ever": len(rooms)})
         if rare_episodes:
             run.show(rare_episodes.add(rollout, update.trace))
+        if places:
+            places.add(rollout)
+            run.show({"explore/places": places.count})
 
-    rooms = _rooms(collector.scores)
-    return evaluator.finish() | ({"rooms": rooms} if rooms else {})
+    seen = {"rooms": _rooms(collector.scores), "places": places.count if places else 0}
+    return evaluator.finish() | {name: found for name, found in seen.items() if found}
 
 
 def _learner_and_collector(
@@ -83,5 +88,5 @@ def _rooms(scores: EpisodeStatistics) -> list[int]:
     return sorted(set().union(*ranks.exchange(scores.rooms)))
 
 
-PPO_METHOD = Method(PPOConfig, train, make_policy, reports=("rooms",), derive=derive)
-RND_METHOD = Method(RNDConfig, train, make_policy, reports=("rooms",), derive=derive)
+PPO_METHOD = Method(PPOConfig, train, make_policy, reports=("rooms", "places"), derive=derive)
+RND_METHOD = Method(RNDConfig, train, make_policy, reports=("rooms", "places"), derive=derive)

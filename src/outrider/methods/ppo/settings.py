@@ -17,6 +17,7 @@ class PPOConfig(OnPolicyConfig):
     balance: BalanceSettings = group(BalanceSettings(), "action balance")
     overlap: bool = setting(False, "play the next rollout during the update, with the policy from before it")
     keep_episodes: bool = setting(False, "keep episodes with a rare score or rare rooms in episodes/")
+    count_places: bool = setting(False, "count the distinct values of info['place'] that training visits", kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -57,6 +57,10 @@ def montezuma() -> list[SubGoal]:
     return [SubGoal(name, test(rule)) for name, rule in zip(_MONTEZUMA, rules, strict=True)]
 
 
+def montezuma_key() -> list[SubGoal]:
+    return montezuma()[: _MONTEZUMA.index("key") + 1]
+
+
 def montezuma_boxes() -> list[SubGoal]:
     """The originals' pixel detectors, which `MontezumaRoom` runs if it is made with `boxes`."""
 
@@ -85,7 +89,7 @@ def montezuma_moves() -> list[SymbolicMove]:
     return moves
 
 
-SETS = {"doorkey": doorkey, "montezuma": montezuma, "montezuma-boxes": montezuma_boxes}
+SETS = {"doorkey": doorkey, "montezuma": montezuma, "montezuma-key": montezuma_key, "montezuma-boxes": montezuma_boxes}
 
 
 def find_goals(name: str) -> list[SubGoal]:

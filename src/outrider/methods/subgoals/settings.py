@@ -77,7 +77,9 @@ class PlannerSettings:
 
 @dataclass(frozen=True)
 class SubgoalsConfig(TrainConfig):
-    goals: str = setting("", "the sub-goals: doorkey, montezuma, montezuma-boxes, or your own file.py:name", code=True)
+    goals: str = setting(
+        "", "the sub-goals: doorkey, montezuma, montezuma-key, montezuma-boxes, or your own file.py:name", code=True
+    )
     high: Literal["fixed", "hdqn", "dagger", "planner"] = setting("fixed", "what names the next sub-goal")
     allowance: int = setting(500, "steps of one attempt at a sub-goal", least=1)
     in_turn: bool = setting(False, "only a mastered controller hands over, so sub-goals are learnt one at a time")
