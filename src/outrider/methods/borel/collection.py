@@ -79,11 +79,13 @@ def collect(config: CollectStage, run: Run, family: Family) -> Result:
         run.count(int(logs.lengths().sum()))
         logs = logs[: envs.count]
         buffer.add(with_terminals(logs, family, family.tasks, config.goal_terminals))
+        agents.observe(logs.obs)
         run.show({"episode/return": logs.reward.sum(1).mean()})
         if learnt >= -1:
             with run.timer("learning"):
                 for _ in range(settings.updates):
-                    metrics, _ = learner.update(_batch(buffer.logs, family, settings, rng, run.device))
+                    batch = _batch(buffer.logs, family, settings, rng, run.device)
+                    metrics, _ = learner.update(batch.with_observations(agents.normalised))
             run.log(metrics)
             run.count(updates=settings.updates)
 

@@ -14,6 +14,7 @@ from outrider.learners.value_learning import Learner
 from outrider.methods.borel.flat import Flat, as_observation
 from outrider.methods.borel.settings import CollectSettings
 from outrider.nets.layers import Module, Tensors, array, on_device
+from outrider.nets.moments import RunningMoments
 from outrider.nets.stacked import StackedMLP
 from outrider.ops.sampling import choose, uniform_actions
 from outrider.policies.sac_networks import LOG_STD_RANGE
@@ -33,7 +34,16 @@ class Collectors(Module):
         self._is_box = spec.action.kind == "box"
         outputs = spec.action.width * (2 if self._is_box else 1)
         self.network = StackedMLP(count, (spec.obs[PLAIN].size, *settings.hidden, outputs))
+        self.moments = RunningMoments((count, 1, spec.obs[PLAIN].size)) if settings.normalise else None
         self.epsilon = 0.0
+
+    def observe(self, obs: np.ndarray) -> None:
+        """Takes trials [N, T, D] into the moments. Trial i is of agent i modulo their number."""
+        if self.moments:
+            self.moments.update(obs.reshape(-1, self._count, *obs.shape[1:]).swapaxes(1, 2))
+
+    def normalised(self, obs: Tensors) -> Tensors:
+        return obs | {PLAIN: self.moments(obs[PLAIN])} if self.moments else obs
 
     def forward(self, obs: Tensors) -> Tensor | tuple[Tensor, Tensor]:
         """What `SAC` asks of an actor, or `DQN` of a network."""
@@ -56,7 +66,7 @@ class Collectors(Module):
         rows = self._flat.rows(step.obs)
         mask = as_observation(rows, self._spec).get(MASK)
         obs = on_device(rows, self.device).unflatten(0, (-1, self._count)).transpose(0, 1)
-        outputs = array(self.network(obs)).swapaxes(0, 1).reshape(count, -1)
+        outputs = array(self.network(self.normalised({PLAIN: obs})[PLAIN])).swapaxes(0, 1).reshape(count, -1)
         if self._is_box:
             mean, log_std = np.split(outputs, 2, axis=1)
             action = np.tanh(mean + np.exp(log_std.clip(*LOG_STD_RANGE)) * rng.standard_normal(mean.shape, np.float32))

@@ -110,6 +110,7 @@ class CollectSettings:
     temperature: float = setting(0.01, "SAC: weight of the entropy", above=0)
     epsilon_iterations: int = setting(50, "DQN: over which the chance of a random action falls to its end", least=1)
     final_epsilon: float = setting(0.0, "DQN: that end", least=0, most=1)
+    normalise: bool = setting(False, "each agent standardises its observations by their running moments")
 
 
 @dataclass(frozen=True)
