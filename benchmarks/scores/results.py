@@ -62,33 +62,42 @@ def parts_of(runs):
     return parts if 1 < len(parts) <= 5 else {}
 
 
-def row(runs):
+def mean_of(values):
+    """Blank unless every run has the figure."""
+    return figure(statistics.fmean(values)) if values and None not in values else ""
+
+
+def row(runs, score):
+    """By the column's heading. A blank column is left out of the table."""
     scores = [run["score"] for run in runs if run["score"] is not None]
-    by_seed = ", ".join("failed" if run["score"] is None else figure(run["score"]) for run in runs)
-    if not scores:
-        return [by_seed, "", "", "", "", "", ""]
     results = results_of(runs)
-    costs = [span([result[name] for result in results]) for name in ("env_steps", "cpu_seconds")]
-    successes = [result["eval"]["test"].get("success_rate") for result in results]
-    success = "" if None in successes else figure(statistics.fmean(successes))
+    tests = [result["eval"]["test"] for result in results]
     bases = [result["base"]["test"].get("success_rate") for result in results if "base" in result]
-    base = "" if None in bases else ", ".join(map(figure, bases))
-    return [by_seed, figure(statistics.fmean(scores)), figure(min(scores)), success, base, *costs]
+    attempts = zip(*(test.get("return_by_attempt", ()) for test in tests), strict=False)
+    return {
+        f"{score} by seed": ", ".join("failed" if run["score"] is None else figure(run["score"]) for run in runs),
+        "Mean": mean_of(scores),
+        "Worst": figure(min(scores)) if scores else "",
+        "Mean success": "" if score == "Success" else mean_of([test.get("success_rate") for test in tests]),
+        "Success of the base": "" if None in bases else ", ".join(map(figure, bases)),
+        "By attempt": ", ".join(map(mean_of, attempts)),
+        "Places visited": "; ".join(f"{result['places']:,}" for result in results if "places" in result),
+        "Steps": span([result["env_steps"] for result in results]) if results else "",
+        "CPU-seconds": span([result["cpu_seconds"] for result in results]) if results else "",
+    }
 
 
 def table(name, report):
     cells = cells_of(report)
     seeds = sorted({run["seed"] for runs in cells.values() for run in runs})
     score = {"success_rate": "Success", "return_mean": "Return"}.get(report["score"], f"`{report['score']}`")
-    header = ["Task", "Method", f"{score} by seed", "Mean", "Worst", "Mean success"]
-    header += ["Success of the base", "Steps", "CPU-seconds"]
-    columns = dict(zip(header, zip(*([*cell, *row(runs)] for cell, runs in cells.items()), strict=True), strict=True))
+    rows = [{"Task": task, "Method": method} | row(runs, score) for (task, method), runs in cells.items()]
+    columns = {name: column for name in rows[0] if any(column := [one[name] for one in rows])}
     if len(set(columns["Task"])) == 1:
         del columns["Task"]
-    if score == "Success" or not any(columns["Mean success"]):
-        del columns["Mean success"]
-    if not any(columns["Success of the base"]):
-        del columns["Success of the base"]
+    if len(seeds) == 1:
+        names = {f"{score} by seed": score, "Mean success": "Success"}
+        columns = {names.get(name, name): shown for name, shown in columns.items() if name not in ("Mean", "Worst")}
     parts = [parts_of(runs) for runs in cells.values()]
     if all(part and part.keys() == parts[0].keys() for part in parts):
         means = [[statistics.fmean(one[report["score"]] for one in part[name]) for name in parts[0]] for part in parts]
@@ -96,7 +105,7 @@ def table(name, report):
         columns = dict(sorted(columns.items(), key=lambda column: column[0] in ("Steps", "CPU-seconds")))
     header, rows = list(columns), zip(*columns.values(), strict=True)
     lines = [f"| {' | '.join(header)} |", f"{'|---' * len(header)}|", *(f"| {' | '.join(one)} |" for one in rows)]
-    listed = f"{'Seeds' if len(seeds) > 1 else 'Seed'} {', '.join(map(str, seeds))}"
+    listed = f"Seeds {', '.join(map(str, seeds))}" if len(seeds) > 1 else f"One seed, {seeds[0]},"
     return "\n".join([*lines, "", f"{listed} of `outrider study studies/{name}.toml`, on {processor()}.", ""])
 
 
