@@ -18,11 +18,19 @@ from outrider.envs.spaces import PLAIN
 from outrider.methods.borel import mixing
 from outrider.methods.borel.beliefs import VAELearner, built_vae, with_beliefs
 from outrider.methods.borel.buffer import TrialBuffer
+from outrider.methods.borel.collectors import Collectors
 from outrider.methods.borel.families import family_of, open_family
 from outrider.methods.borel.original_vae import converted
 from outrider.methods.borel.policy import BeliefPolicy
 from outrider.methods.borel.references import references
-from outrider.methods.borel.settings import BeliefRewardSettings, BorelConfig, MixSettings, ModelSettings, VAESettings
+from outrider.methods.borel.settings import (
+    BeliefRewardSettings,
+    BorelConfig,
+    CollectSettings,
+    MixSettings,
+    ModelSettings,
+    VAESettings,
+)
 from outrider.methods.borel.trial_logs import TrialLogs
 from outrider.methods.borel.vae import VAE, divergences, sample
 from outrider.nets.gru import gru_states
@@ -201,6 +209,18 @@ def test_a_blind_belief_stays_the_standard_normal(blind):
     vae = VAE(tasks, ModelSettings(blind=blind), tasks.tasks)
     VAELearner(vae, VAESettings(), RNG(0)).update(logs, np.arange(4))
     assert vae.encoder(vae.steps(logs)).any() != blind
+
+
+def test_each_collector_standardises_by_its_own_trials_and_keeps_those_moments():
+    spec, settings = family("SparsePointRobot").spec, CollectSettings(normalise=True)
+    agents, restored = (Collectors(spec, 2, settings) for _ in range(2))
+    trials = RNG(0).normal(size=(6, 50, 3)).astype(np.float32)
+    trials[1::2] = 100 + 5 * trials[1::2]
+    agents.observe(trials)
+    restored.load_state_dict(agents.state_dict())
+    own = torch.from_numpy(np.stack([trials[::2].reshape(-1, 3), trials[1::2].reshape(-1, 3)]))
+    seen = restored.normalised({PLAIN: own})[PLAIN]
+    assert seen.mean(1).abs().max() < 0.01 and (seen.std(1) - 1).abs().max() < 0.01
 
 
 def test_a_mujoco_family_prints_nothing_and_leaves_no_file(tmp_path, monkeypatch, capfd):
