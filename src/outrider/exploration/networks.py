@@ -135,6 +135,7 @@ def _trunk(entry: ObsSpec, all_frames: bool, has_plane: bool, width: int) -> tup
     frames = entry.frames if all_frames else 1
     if is_convolved(entry):
         shape = (*entry.shape[:2], entry.shape[2] // entry.frames * frames + has_plane)
+        convolutions.warn_of_unseen_edges(convolutions.NATURE, shape)
         trunk = convolutions.plain_trunk(shape[2], convolutions.NATURE, _leaky, scale=1.0)
         return trunk, convolutions.output_width(trunk, shape)
     inputs = flat_features(entry)[1] // entry.frames * frames

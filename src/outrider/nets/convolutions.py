@@ -1,11 +1,13 @@
 """Convolutional trunks. Images are [N, height, width, channels], which is the fast layout on a CPU too."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from outrider.core.notes import warn
 from outrider.core.spec import ObsSpec, picture_axes, picture_shape
 from outrider.nets import backgrounds
 from outrider.nets.layers import orthogonal
@@ -18,6 +20,7 @@ RND_POLICY: Plan = ((32, 8, 4), (64, 4, 2), (64, 4, 1))
 DRQ: Plan = ((32, 3, 2), (32, 3, 1), (32, 3, 1), (32, 3, 1))
 GRIDWORLD: Plan = ((16, 2, 1), (32, 2, 1), (48, 2, 1))
 IMPALA_WIDTHS = (16, 32, 32)
+_MOST_UNSEEN = 0.1  # of a side; the papers accept 4 pixels of 64
 
 MakeActivation = Callable[..., nn.Module]
 
@@ -121,6 +124,21 @@ def smallest_side(plan: Plan) -> int:
     for _, kernel, stride in reversed(plan):
         side = (side - 1) * stride + kernel
     return side
+
+
+def seen_side(plan: Plan, side: int) -> int:
+    """The pixels of a side that reach the output. Those beyond the last whole stride are dropped."""
+    return side - (side - smallest_side(plan)) % math.prod(stride for _, _, stride in plan)
+
+
+def warn_of_unseen_edges(plan: Plan, shape: tuple[int, ...]) -> None:
+    height, width = shape[:2]
+    rows, columns = seen_side(plan, height), seen_side(plan, width)
+    if max(1 - rows / height, 1 - columns / width) > _MOST_UNSEEN:
+        warn(
+            f"The convolutions see only the first {rows} rows and {columns} columns of a {height}x{width} image. "
+            f"Resize it to {rows}x{columns}, and they see all of it."
+        )
 
 
 @torch.no_grad()

@@ -195,6 +195,7 @@ def _trunk(key: str, entry: ObsSpec, settings: EncoderSettings, texts: int = 0) 
     elif side < (needed := convolutions.smallest_side(_PLANS[kind])):
         raise InputError(f"The {kind} encoder needs {needed} pixels a side; {key!r} has {side}. Use impala or mlp.")
     else:
+        convolutions.warn_of_unseen_edges(_PLANS[kind], entry.shape)
         trunk = convolutions.plain_trunk(entry.shape[2], _PLANS[kind], partial(nn.ReLU, True), scale=1 / 255)
     return trunk, convolutions.output_width(trunk, entry.shape)
 

@@ -15,8 +15,10 @@ from outrider.envs.settings import AtariSettings
 from outrider.ops.pixels import grey_resized
 
 SCREEN = (210, 160, 3)
-ROOM_BYTE = {"montezuma_revenge": 3, "pitfall": 1}
-_PLACE_BYTES = {"montezuma_revenge": np.array([3, 42, 43])}  # the room, x and y
+MONTEZUMA_PLACE = (3, 42, 43)
+"""Where its RAM holds the room, x and y."""
+ROOM_BYTE = {"montezuma_revenge": MONTEZUMA_PLACE[0], "pitfall": 1}
+_PLACE_BYTES = {"montezuma_revenge": np.array(MONTEZUMA_PLACE)}
 FIRST_ROOM = ("MontezumaRoom", "outrider/MontezumaRoom-v0")
 """The ids of `envs.backends.montezuma`."""
 

@@ -7,14 +7,12 @@ import numpy as np
 
 from outrider.core.errors import InputError
 from outrider.core.settings import overlay
-from outrider.envs.backends.atari import AtariEnv
+from outrider.envs.backends.atari import MONTEZUMA_PLACE, AtariEnv
 from outrider.envs.settings import AtariSettings
 from outrider.ops.pixels import bilinear
 
 # Places in the RAM. Y grows upward. OBJECTS has a bit for each door that is still shut.
-ROOM = 3
-X = 42
-Y = 43
+ROOM, X, Y = MONTEZUMA_PLACE
 SKULL = 47
 SKULL_HEADING = 51
 HEADING = 52

@@ -109,6 +109,7 @@ class ImageTrunk(nn.Module):
         if kind == "impala":
             layers = convolutions.impala_layers(channels, nn.LeakyReLU, pool_padding=0, norm_groups=4)
         else:
+            convolutions.warn_of_unseen_edges(_PLANS[kind], entry.shape)
             initialise = None if kind == "gridworld" else convolutions.delta_orthogonal
             layers = convolutions.plain_layers(channels, _PLANS[kind], partial(nn.LeakyReLU, inplace=True), initialise)
         self.layers = convolutions.flattened(nn.Sequential(*layers))
