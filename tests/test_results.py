@@ -24,6 +24,17 @@ def test_a_studys_table_and_means_are_filled_in_and_those_of_others_are_left():
     assert f"| A | {figure(first)}, {figure(second)} | {figure((first + second) / 2)} |" in page
 
 
+def test_tasks_with_attempts_get_a_column_each_and_others_share_one():
+    def runs(*attempts):
+        return [{"return_mean": sum(returns), "return_by_attempt": returns} for returns in attempts]
+
+    games = [{"ninja": runs([1, 2], [3, 6]), "leaper": runs([0, 1])}]
+    columns = RESULTS["part_columns"](games, "return_mean")
+    assert columns == {"ninja": ["6.00 (2.00, 4.00)"], "leaper": ["1.00 (0.00, 1.00)"]}
+    levels = [{"easy": [{"return_mean": 1}], "hard": [{"return_mean": 0.5}]}]
+    assert RESULTS["part_columns"](levels, "return_mean") == {"Mean at easy, hard": ["1.00, 0.50"]}
+
+
 def test_every_figure_that_a_page_asks_for_is_there_and_has_a_study():
     text = "".join(page.read_text() for page in RESULTS["PAGES"])
     tables = {found[2]: found[0] for found in RESULTS["TABLE"].finditer(text)}

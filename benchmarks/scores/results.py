@@ -67,20 +67,33 @@ def mean_of(values):
     return figure(statistics.fmean(values)) if values and None not in values else ""
 
 
+def by_attempt(tests):
+    attempts = zip(*(test.get("return_by_attempt", ()) for test in tests), strict=False)
+    return ", ".join(map(mean_of, attempts))
+
+
+def part_columns(parts, score):
+    """One column for all parts; or, where they have attempts, one for each, with those in brackets."""
+    means = {name: [mean_of([test[score] for test in part[name]]) for part in parts] for name in parts[0]}
+    attempts = {name: [by_attempt(part[name]) for part in parts] for name in parts[0]}
+    if all(map(all, attempts.values())):
+        return {name: list(map("{} ({})".format, means[name], attempts[name])) for name in means}
+    return {f"Mean at {', '.join(means)}": list(map(", ".join, zip(*means.values(), strict=True)))}
+
+
 def row(runs, score):
     """By the column's heading. A blank column is left out of the table."""
     scores = [run["score"] for run in runs if run["score"] is not None]
     results = results_of(runs)
     tests = [result["eval"]["test"] for result in results]
     bases = [result["base"]["test"].get("success_rate") for result in results if "base" in result]
-    attempts = zip(*(test.get("return_by_attempt", ()) for test in tests), strict=False)
     return {
         f"{score} by seed": ", ".join("failed" if run["score"] is None else figure(run["score"]) for run in runs),
         "Mean": mean_of(scores),
         "Worst": figure(min(scores)) if scores else "",
         "Mean success": "" if score == "Success" else mean_of([test.get("success_rate") for test in tests]),
         "Success of the base": "" if None in bases else ", ".join(map(figure, bases)),
-        "By attempt": ", ".join(map(mean_of, attempts)),
+        "By attempt": by_attempt(tests),
         "Places visited": "; ".join(f"{result['places']:,}" for result in results if "places" in result),
         "Steps": span([result["env_steps"] for result in results]) if results else "",
         "CPU-seconds": span([result["cpu_seconds"] for result in results]) if results else "",
@@ -100,8 +113,7 @@ def table(name, report):
         columns = {names.get(name, name): shown for name, shown in columns.items() if name not in ("Mean", "Worst")}
     parts = [parts_of(runs) for runs in cells.values()]
     if all(part and part.keys() == parts[0].keys() for part in parts):
-        means = [[statistics.fmean(one[report["score"]] for one in part[name]) for name in parts[0]] for part in parts]
-        columns[f"Mean at {', '.join(parts[0])}"] = [", ".join(map(figure, row)) for row in means]
+        columns |= part_columns(parts, report["score"])
         columns = dict(sorted(columns.items(), key=lambda column: column[0] in ("Steps", "CPU-seconds")))
     header, rows = list(columns), zip(*columns.values(), strict=True)
     lines = [f"| {' | '.join(header)} |", f"{'|---' * len(header)}|", *(f"| {' | '.join(one)} |" for one in rows)]
