@@ -54,6 +54,25 @@ def test_both_attempts_play_one_level_and_differ_only_by_the_mark():
     assert wins and len(levels) == 4
 
 
+def test_a_held_action_plays_the_same_frames_and_stops_with_the_attempt():
+    actions = np.random.default_rng(0).choice([RIGHT, JUMP_RIGHT], 400)
+    wins = 0
+    for seed in range(4):
+        with (
+            two_shot("coinrun", seed=seed) as plain,
+            two_shot("coinrun", seed=seed, kwargs={"games": "coinrun", "repeat": 3}) as held,
+        ):
+            plain.reset()
+            held.reset()
+            frames, steps = until_over(plain, actions.repeat(3)), until_over(held, actions)
+        for step, begin in zip(steps, range(0, len(frames), 3), strict=True):
+            covered = frames[begin : begin + 3]
+            assert np.array_equal(step.obs["obs"], covered[-1].obs["obs"])
+            assert step.reward == sum(frame.reward for frame in covered)
+        wins += steps[-1].reward[0] > 0
+    assert wins
+
+
 def test_the_levels_of_the_splits_never_meet():
     spans = [procgen.levels(EnvSettings(), split) for split in ("train", "validation", "test")]
     assert (spans[0], spans[2][-1]) == (range(10_001), 10_000_000)

@@ -24,6 +24,7 @@ MARK = np.s_[1:5, 1:5]
 class GamesOptions:
     games: tuple[str, ...] = setting(("climber", "coinrun", "jumper", "leaper", "ninja"), "a trial draws one; or all")
     mode: Literal["easy", "hard", "memory"] = setting("easy", "memory is hard for the games that lack that mode")
+    repeat: int = setting(1, "frames for which an action is held; the benchmark has 1", least=1, most=1_000)
 
     def __post_init__(self) -> None:
         for game in self.games or ("",):
@@ -66,9 +67,15 @@ class TwoShotProcgen(Task):
     def advance(
         self, actions: np.ndarray, progress: Progress, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, Arrays]:
-        for slot, action in enumerate(actions.tolist()):  # all are sent first, so that the pools run side by side
-            self._send(slot, action)
-        reward, over = map(np.array, zip(*map(self._receive, range(self.count)), strict=True))
+        reward = np.zeros(self.count)
+        over = np.zeros(self.count, bool)
+        for _ in range(self.options.repeat):
+            playing = np.flatnonzero(~over).tolist()
+            for slot in playing:  # all are sent first, so that the pools run side by side
+                self._send(slot, int(actions[slot]))
+            for slot in playing:
+                paid, over[slot] = self._receive(slot)
+                reward[slot] += paid
         return reward, over, {"level": self.level.copy()}
 
     def observe(self, progress: Progress) -> Arrays:
