@@ -73,6 +73,14 @@ def test_a_held_action_plays_the_same_frames_and_stops_with_the_attempt():
     assert wins
 
 
+@pytest.mark.parametrize(("split", "ends"), [("train", [2, 6]), ("validation", []), ("test", [])])
+def test_the_training_limit_leaves_held_out_attempts_whole(split, ends):
+    with two_shot("coinrun", split=split, kwargs={"games": "coinrun", "train_limit": 3}) as envs:
+        envs.reset()
+        steps = [envs.step(np.array([RIGHT])) for _ in range(7)]
+    assert [index for index, step in enumerate(steps) if step.info["attempt_over"][0]] == ends
+
+
 def test_the_levels_of_the_splits_never_meet():
     spans = [procgen.levels(EnvSettings(), split) for split in ("train", "validation", "test")]
     assert (spans[0], spans[2][-1]) == (range(10_001), 10_000_000)

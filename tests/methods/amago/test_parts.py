@@ -94,6 +94,43 @@ def test_a_quarter_of_the_windows_is_not_shifted_and_chunks_change_no_gradient()
     assert torch.allclose(*gradients, atol=1e-4)
 
 
+@pytest.mark.parametrize(("start", "pixels"), [("centre", 16), ("dense", 60 * 60)])
+def test_the_pixels_that_an_untrained_encoder_reads(start, pixels):
+    torch.manual_seed(0)
+    spec = Spec({"obs": ObsSpec("image", (64, 64, 3))}, ACTIONS["discrete"])
+    encoder = make_encoder(spec, StepEncoderSettings("nature", width=8, start=start))
+    frame = (255 * torch.rand(1, 64, 64, 3)).requires_grad_()
+    (gradient,) = torch.autograd.grad(encoder({"obs": frame.clone()})[0, 0], frame)
+    assert gradient.any(-1).sum() == pixels
+
+
+@pytest.mark.parametrize("batch_norm", [False, True])
+def test_batch_norm_keeps_alike_frames_apart_and_acts_by_its_running_moments(batch_norm):
+    torch.manual_seed(0)
+    spec = Spec({"obs": ObsSpec("image", (36, 36, 3))}, ACTIONS["discrete"])
+    encoder = make_encoder(spec, StepEncoderSettings("nature", width=16, start="dense", batch_norm=batch_norm))
+    frames = torch.randint(200, 210, (33, 36, 36, 3), dtype=torch.uint8)  # 33 are filled up to 34
+    with torch.no_grad():
+        for _ in range(100):
+            trained = encoder({"obs": frames}, Windows(np.full(11, 3), np.zeros(11), CPU))
+        alone = encoder.eval()({"obs": frames[:1]})
+    assert (trained.var(0).mean() > 0.3) == batch_norm
+    assert torch.allclose(alone, trained[:1], atol=0.1)
+
+
+@pytest.mark.parametrize("kind", ["agent", "multitask"])
+def test_a_small_output_gain_starts_the_critics_without_a_favourite_action(kind):
+    def largest_advantage(gain):
+        torch.manual_seed(0)
+        policy, learner, _ = parts(**{"update.kind": kind, "critic.output_gain": gain})
+        states = torch.randn(3, policy.actor.layers.linears[0].in_features)
+        actions = (torch.eye(3)[:, None, None],) if kind == "multitask" else ()
+        values = learner.scale.value(learner.critics(states, *actions))
+        return (values - values.mean(1, keepdim=True)).abs().max()
+
+    assert largest_advantage(0.01) < largest_advantage(1) / 50
+
+
 def test_discount_features_and_no_discount_twice():
     critics = ActionCritics(2, 2, UpdateSettings().gammas, CriticSettings(hidden=(2,)), 1)
     expected = [0.7472, 2.3979, 3.0445, 3.5361, 4.6151, 5.3033, 6.9088]

@@ -25,6 +25,7 @@ class GamesOptions:
     games: tuple[str, ...] = setting(("climber", "coinrun", "jumper", "leaper", "ninja"), "a trial draws one; or all")
     mode: Literal["easy", "hard", "memory"] = setting("easy", "memory is hard for the games that lack that mode")
     repeat: int = setting(1, "frames for which an action is held; the benchmark has 1", least=1, most=1_000)
+    train_limit: int = setting(0, "steps after which an attempt at a training level is cut; 0 for never", least=0)
 
     def __post_init__(self) -> None:
         for game in self.games or ("",):
@@ -47,7 +48,7 @@ class TwoShotProcgen(Task):
     def __init__(self, options: GamesOptions, settings: EnvSettings, split: Split) -> None:
         super().__init__(options, settings, split)
         self.spec = Spec({PLAIN: ObsSpec("image", FRAME)}, ActionSpec("discrete", (15,)))
-        self.limit = 0
+        self.limit = options.train_limit if split == "train" else 0
         self.names = procgen.GAMES if "all" in options.games else tuple(dict.fromkeys(options.games))
         self.kind, self.level = np.zeros((2, self.count), np.int64)
         self.frames, self._openings = np.zeros((2, self.count, *FRAME), np.uint8)

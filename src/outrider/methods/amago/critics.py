@@ -18,6 +18,13 @@ from outrider.ops.two_hot import histogram_mean, two_hot
 _GAIN = math.sqrt(3)
 
 
+def _ensemble(inputs: int, outputs: int, settings: CriticSettings) -> StackedMLP:
+    layers = StackedMLP(settings.count, (inputs, *settings.hidden, outputs), "leaky_relu", _GAIN)
+    for parameter in layers.layers[-1].parameters():
+        parameter.data *= settings.output_gain
+    return layers
+
+
 class ChoiceCritics(nn.Module):
     """Values every choice of a discrete action at once: states [N, width] to [C, A, N, G, outputs]."""
 
@@ -26,7 +33,7 @@ class ChoiceCritics(nn.Module):
     ) -> None:
         super().__init__()
         self._shape = actions, len(gammas), outputs
-        self.layers = StackedMLP(settings.count, (width, *settings.hidden, math.prod(self._shape)), "leaky_relu", _GAIN)
+        self.layers = _ensemble(width, math.prod(self._shape), settings)
 
     def forward(self, states: Tensor) -> Tensor:
         return self.layers(states).unflatten(2, self._shape).transpose(1, 2)
@@ -42,7 +49,7 @@ class ActionCritics(nn.Module):
     ) -> None:
         super().__init__()
         self._split = [width, 1, actions]
-        self.layers = StackedMLP(settings.count, (sum(self._split), *settings.hidden, outputs), "leaky_relu", _GAIN)
+        self.layers = _ensemble(sum(self._split), outputs, settings)
         next(self.layers.parameters()).data[:, -actions:] *= settings.action_gain
         horizons = symlog(1 / (1 - torch.tensor(gammas, dtype=torch.float64))).float()
         self.register_buffer("horizons", horizons[:, None], persistent=False)

@@ -18,7 +18,7 @@ from outrider.nets.augmentation import random_shift
 from outrider.nets.batch_sizes import filled
 from outrider.nets.convolutions import AsImage
 from outrider.nets.encoders import Encoder, EncoderSettings
-from outrider.nets.layers import OneHot, Tensors, flat_features
+from outrider.nets.layers import OneHot, Tensors, flat_features, orthogonal
 from outrider.nets.mlp import MLP, as_sequential
 from outrider.nets.products import Linear
 from outrider.nets.text import TextEncoder
@@ -27,6 +27,7 @@ from outrider.ops.symlog import symlog
 
 _FEEDBACK_FEATURES = 12
 _PLANS = {"nature": convolutions.NATURE, "drq": convolutions.DRQ, "gridworld": convolutions.GRIDWORLD}
+_STARTS = {"centre": convolutions.delta_orthogonal, "dense": orthogonal}
 _IMPALA_POOLS = [(width, 3, 2) for width in convolutions.IMPALA_WIDTHS]
 
 
@@ -96,7 +97,7 @@ class FlatEncoder(nn.Module):
 class ImageTrunk(nn.Module):
     """Reads pixels, or a map of categories such as MiniGrid's, as `width` features."""
 
-    def __init__(self, key: str, entry: ObsSpec, kind: str) -> None:
+    def __init__(self, key: str, entry: ObsSpec, kind: str, start: str = "centre") -> None:
         super().__init__()
         side = min(entry.shape[:2])
         if kind == "auto":
@@ -110,7 +111,7 @@ class ImageTrunk(nn.Module):
             layers = convolutions.impala_layers(channels, nn.LeakyReLU, pool_padding=0, norm_groups=4)
         else:
             convolutions.warn_of_unseen_edges(_PLANS[kind], entry.shape)
-            initialise = None if kind == "gridworld" else convolutions.delta_orthogonal
+            initialise = None if kind == "gridworld" else _STARTS[start]
             layers = convolutions.plain_layers(channels, _PLANS[kind], partial(nn.LeakyReLU, inplace=True), initialise)
         self.layers = convolutions.flattened(nn.Sequential(*layers))
         with torch.no_grad():
@@ -132,8 +133,9 @@ class ImageEncoder(nn.Module):
         width = settings.width
         self._as_images = {key: AsImage(entries[key].shape) for key in images if entries[key].kind == "vector"}
         entries = entries | {key: as_image.entry for key, as_image in self._as_images.items()}
-        trunks = [ImageTrunk(key, entries[key], settings.kind) for key in images]
+        trunks = [ImageTrunk(key, entries[key], settings.kind, settings.start) for key in images]
         self.trunks = nn.ModuleList(nn.Sequential(trunk, Linear(trunk.width, width)) for trunk in trunks)
+        self.norm = nn.BatchNorm1d(len(images) * width) if settings.batch_norm else None
         others = {key: entry for key, entry in entries.items() if key not in images}
         self.joined = _Joined(others) if others else None
         extra = 0
@@ -147,6 +149,8 @@ class ImageEncoder(nn.Module):
         parts = [
             self._encode_images(trunk, obs[key], windows) for key, trunk in zip(self._images, self.trunks, strict=True)
         ]
+        if self.norm:
+            parts = [self.norm(torch.cat(parts, dim=1))]
         if self.joined:
             parts.append(self.from_others(symlog(self.joined(obs))))
         return self.merge(torch.cat(parts, dim=1))
