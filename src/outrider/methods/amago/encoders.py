@@ -1,5 +1,6 @@
 """Step encoders: from one step's observation, previous reward and previous action to a vector."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -27,7 +28,7 @@ from outrider.ops.symlog import symlog
 
 _FEEDBACK_FEATURES = 12
 _PLANS = {"nature": convolutions.NATURE, "drq": convolutions.DRQ, "gridworld": convolutions.GRIDWORLD}
-_STARTS = {"centre": convolutions.delta_orthogonal, "dense": orthogonal}
+_STARTS: dict[str, Callable[[nn.Conv2d], object]] = {"centre": convolutions.delta_orthogonal, "dense": orthogonal}
 _IMPALA_POOLS = [(width, 3, 2) for width in convolutions.IMPALA_WIDTHS]
 
 
