@@ -27,11 +27,11 @@ class StepEncoderSettings:
     normalise: bool = setting(True, "standardise the mlp's input by its running moments")
     symlog: bool = setting(False, "compress the mlp's input first, as for rewards of very different sizes")
     shift: int = setting(0, "training moves each frame by up to this many pixels", least=0)
-    start: Literal["centre", "dense"] = setting("centre", "taps of nature's and drq's filters that do not start at 0")
-    batch_norm: bool = setting(False, "standardise each image's features over the batch, so that they cannot collapse")
     chunk: int = setting(
         512, "frames whose activations are held at once, the rest being recomputed; 0 for all", least=0
     )
+    start: Literal["centre", "dense"] = setting("centre", "taps of nature's and drq's filters that do not start at 0")
+    batch_norm: bool = setting(False, "standardise each image's features over the batch, so that they cannot collapse")
 
     def __post_init__(self) -> None:
         if self.kind not in ENCODERS and not names_code(self.kind):
@@ -59,12 +59,12 @@ class CriticSettings:
     count: int = setting(4, "critics in the ensemble", least=1)
     tau: float = setting(0.003, "how far the targets move at each update", above=0, most=1)
     action_gain: float = setting(1.0, "multiplies the initial weights on the action, so it is noticed sooner", above=0)
-    output_gain: float = setting(1.0, "multiplies the initial last layer; near 0, all actions start equal", above=0)
     popart: bool = setting(True, "normalise values by the running moments of their targets")
     bins: int = setting(128, "multitask: classes of the value", least=2)
     limit: float = setting(1e5, "multitask: the largest value, in multiplied rewards", above=0)
     symlog: bool = setting(True, "multitask: space the classes logarithmically")
     labels: Literal["two_hot", "gaussian"] = setting("two_hot", "multitask: how a target is spread over them")
+    output_gain: float = setting(1.0, "multiplies the initial last layer; near 0, all actions start equal", above=0)
 
 
 @dataclass(frozen=True)
