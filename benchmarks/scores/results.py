@@ -3,8 +3,8 @@
 A page asks for a table with the lines `<!-- study: NAME -->` and `<!-- end -->`, and for one mean score with
 `<!--NAME: METHOD-->` and `<!---->`. NAME is a file of studies/ without its suffix. Where the study has several tasks,
 ` on TASK` after METHOD chooses one. A curve is written if a page shows it. In place of `study`, `margins` asks for the
-first method's lead over the second, and `suite` for a suite, whose scores are also stored in the package.
-Repeating the command resumes it.
+first method's lead over the second, and `discovery` for the steps to the first reward. `suite` asks for a suite, whose
+scores are also stored in the package, and `seeds` for each run of its own method. Repeating the command resumes it.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import textwrap
 from collections import defaultdict
 from pathlib import Path
 
+import discovery
 import margins
 import suite_scores
 
@@ -24,7 +25,7 @@ import outrider
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = (ROOT / "docs/results.md", ROOT / "README.md")
-TABLE = re.compile(r"(<!-- (?:study|margins|suite): (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+TABLE = re.compile(r"(<!-- (?:study|margins|discovery|suite|seeds): (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 MEAN = re.compile(r"(<!--(\S+): (.+?)-->).*?(<!---->)")
 
 
@@ -123,9 +124,18 @@ def table(name, report):
     if all(part and part.keys() == parts[0].keys() for part in parts):
         columns |= part_columns(parts, report["score"])
         columns = dict(sorted(columns.items(), key=lambda column: column[0] in ("Steps", "CPU-seconds")))
-    listed = f"Seeds {', '.join(map(str, seeds))}" if len(seeds) > 1 else f"One seed, {seeds[0]},"
-    source = f"{listed} of `outrider study studies/{name}.toml`, on {processor()}."
-    return markdown(list(columns), zip(*columns.values(), strict=True), source)
+    return markdown(list(columns), zip(*columns.values(), strict=True), source_of(name, seeds))
+
+
+def source_of(name, seeds):
+    named = f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 5 else ", ".join(map(str, seeds))
+    listed = f"Seeds {named}" if len(seeds) > 1 else f"One seed, {named},"
+    return f"{listed} of `outrider study studies/{name}.toml`, on {processor()}."
+
+
+def discovery_table(name, report):
+    seeds = sorted({run["seed"] for run in report["runs"]})
+    return markdown(*discovery.table(cells_of(report)), source_of(name, seeds))
 
 
 def margins_table(name, report):
@@ -143,6 +153,15 @@ def markdown(header, rows, note):
     return "\n".join([*lines, "", *textwrap.wrap(note, 150, break_on_hyphens=False), ""])
 
 
+TABLES = {
+    "study": table,
+    "margins": margins_table,
+    "discovery": discovery_table,
+    "suite": lambda name, report: markdown(*suite_scores.table(name)),
+    "seeds": lambda name, report: markdown(*suite_scores.seeds_table(name)),
+}
+
+
 def mean(label, report):
     cells = cells_of(report)
     chosen = [runs for (task, method), runs in cells.items() if label in (method, f"{method} on {task}")]
@@ -153,16 +172,15 @@ def filled(page, name, report):
     def rewritten(found):
         if found[2] != name:
             return found[0]
-        if "suite:" in found[1]:
-            return found[1] + markdown(*suite_scores.table(name)) + found[3]
-        return found[1] + (margins_table if "margins:" in found[1] else table)(name, report) + found[3]
+        kind = found[1].removeprefix("<!-- ").partition(":")[0]
+        return found[1] + TABLES[kind](name, report) + found[3]
 
     page = TABLE.sub(rewritten, page)
     return MEAN.sub(lambda found: found[1] + mean(found[3], report) + found[4] if found[2] == name else found[0], page)
 
 
 def main():
-    named = [found[2] for found in TABLE.finditer(PAGES[0].read_text())]
+    named = list(dict.fromkeys(found[2] for found in TABLE.finditer(PAGES[0].read_text())))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", default=named, metavar="NAME", help="default: all")
     parser.add_argument("--out", type=Path, default=Path("runs/results"))
@@ -171,7 +189,7 @@ def main():
     if unknown := set(options.studies) - set(named):
         parser.error(f"docs/results.md has no table for {min(unknown)}. It has: {', '.join(named)}.")
     for name in options.studies:
-        if name in suite_scores.CONTROLS:
+        if name in suite_scores.ADDITIONS:
             if not options.no_training:
                 suite_scores.train(name, options.out)
             suite_scores.store(name, options.out, processor())

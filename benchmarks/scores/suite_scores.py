@@ -1,33 +1,61 @@
-"""For `make results`: plays a suite, stores its scores in the package, and gives its table for the docs."""
+"""For `make results`: plays a suite, stores its scores in the package, and gives its tables for the docs."""
 
 import json
 from pathlib import Path
+from typing import NamedTuple
 
 import outrider
 from outrider.cli.studies import method_with_flags
-from outrider.study.baselines import SUITES, read_baselines
+from outrider.core.config_files import read_table
+from outrider.study.baselines import SUITES, read_baselines, suites
 from outrider.study.report.beside_baselines import side_by_side
 
-CONTROLS = {"popgym": {"popgym-easy": ["amago", "ppo --net.memory gru"]}, "exploration": {}}
-"""Besides its own method, a suite stores these, each played on a part of it."""
+
+class Addition(NamedTuple):
+    """Runs that are stored beside those of the suite itself."""
+
+    suite: str
+    method: str
+    tasks: int = 0
+    """So many of the first, which are the cheapest; 0 for all."""
+    seeds: tuple[int, ...] = ()
+    """In place of the suite's."""
 
 
-def _folder(out, part, method):
-    """One for each control, so that a change to one method trains no other again."""
-    return out / f"{part}-{method.split()[-1]}"
+ADDITIONS = {
+    "popgym": {"amago": Addition("popgym-easy", "amago"), "gru": Addition("popgym-easy", "ppo --net.memory gru")},
+    "exploration": {
+        "seeds": Addition("exploration", "rnd", tasks=7, seeds=(31, 32)),
+        "none": Addition("exploration", "rnd --bonus none"),
+        "constant": Addition("exploration", "rnd --bonus constant"),
+        "plain": Addition("exploration", "rnd --bonus.gate false --bonus.rise 0", tasks=5),
+        **{kind: Addition("exploration", f"rnd --bonus {kind}", tasks=5) for kind in ("noveld", "e3b", "ngu", "icm")},
+    },
+}
+"""Each has a folder of its own, so that a change to one method trains no other again."""
+
+
+def _folders(name, out):
+    return {out / f"{addition.suite}-{key}": addition for key, addition in ADDITIONS[name].items()}
 
 
 def train(name, out):
     outrider.run_study(name, out=out / name)
-    for part, methods in CONTROLS[name].items():
-        for method in methods:
-            outrider.run_study(part, out=_folder(out, part, method), methods=[method_with_flags(method)])
+    for folder, addition in _folders(name, out).items():
+        train_addition(addition, folder)
+
+
+def train_addition(addition, folder, **options):
+    if addition.tasks:
+        options["envs"] = dict(list(read_table(suites()[addition.suite])["envs"].items())[: addition.tasks])
+    if addition.seeds:
+        options["seeds"] = list(addition.seeds)
+    outrider.run_study(addition.suite, out=folder, methods=[method_with_flags(addition.method)], **options)
 
 
 def store(name, out, processor):
     methods = {}
-    controls = [_folder(out, part, method) for part, of_part in CONTROLS[name].items() for method in of_part]
-    for folder in (out / name, *controls):
+    for folder in (out / name, *_folders(name, out)):
         for run in outrider.report(folder)["runs"]:
             if run["score"] is None:
                 raise SystemExit(f"{run['method']} on {run['task']} has no score, so nothing of {name} is stored.")
@@ -44,3 +72,17 @@ def table(name):
     """Its heading, its rows and its note."""
     baselines = read_baselines(name)
     return side_by_side([], baselines, baselines.tasks)
+
+
+def seeds_table(name):
+    """The same for each run of the suite's own method."""
+    stored = json.loads((SUITES / name / "stored.json").read_text())
+    own = next(iter(stored["methods"].values()))
+    rows = []
+    for task in read_baselines(name).tasks:
+        runs = [run for run in own if run["task"] == task]
+        scores = ", ".join(f"{run['score']:.2f}" for run in runs)
+        rows.append([task, scores, f"{runs[0]['steps']:,}", f"{max(run['cpu_seconds'] for run in runs):,}"])
+    seeds = ", ".join(map(str, dict.fromkeys(run["seed"] for run in own)))
+    note = f"Seeds {seeds} of `outrider study {name}`, or the first alone, on {stored['processor']}."
+    return ["Task", "Score by seed", "Steps", "CPU-seconds of the slowest"], rows, note

@@ -95,6 +95,18 @@ def mission_tells_something(settings: EnvSettings) -> bool:
         return len({envs.reset().obs["mission"].tobytes() for _ in range(_MOST_ATTEMPTS)}) > 1
 
 
+def times_paid(settings: EnvSettings, steps: int) -> int:
+    """How many rewards above 0 so many steps of random play meet."""
+    rng = seeds.stream(0, "profile")
+    paid = 0
+    with notes.listening(lambda text: None), closing(one_env(settings)) as envs:
+        step = envs.reset()
+        for _ in range(steps):
+            step = envs.step(uniform_actions(envs.spec.action, 1, step.obs.get(MASK), rng))
+            paid += int(step.reward[0] > 0)
+    return paid
+
+
 def one_env(settings: EnvSettings) -> Envs:
     return make_envs(replace(settings, count=1, workers=min(settings.workers, 1)), seed=0)
 

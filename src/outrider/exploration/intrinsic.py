@@ -27,6 +27,7 @@ from outrider.exploration.icm import ICM
 from outrider.exploration.ngu import NGU
 from outrider.exploration.noveld import NovelD
 from outrider.exploration.settings import OF_NETWORKS, BonusSettings
+from outrider.exploration.symbols import NewSymbols
 from outrider.exploration.tolerant_gate import TolerantGate, measured_entries
 
 EPISODIC = "bonus_episodic"
@@ -57,6 +58,8 @@ def make_intrinsic_reward(
     bonus: Bonus
     if settings.kind == "constant":
         bonus = ConstantBonus()
+    elif settings.kind == "symbols":
+        bonus = NewSymbols(spec)
     elif settings.kind in _BY_NAME:
         of_networks = {name: getattr(settings, name) for name in OF_NETWORKS}
         bonus = _BY_NAME[settings.kind](novel_part(spec), device, passes, **of_networks)

@@ -9,9 +9,9 @@ from outrider.core.own_parts import check_kind, own_settings
 from outrider.core.settings import setting
 from outrider.nets.layers import Bf16
 
-WITH_A_PAPER = ("noveld", "e3b", "ngu", "icm")
-"""Beside RND. Each is made as a user's bonus is, and brings whatever episodic part its paper has."""
-_BUILT_IN = ("none", "rnd", "dynamics", "constant", *WITH_A_PAPER)
+WITHOUT_A_GATE = ("noveld", "e3b", "ngu", "icm", "symbols")
+"""Each brings whatever episodic part it is meant to have."""
+_BUILT_IN = ("none", "rnd", "dynamics", "constant", *WITHOUT_A_GATE)
 OF_NETWORKS = ("width", "lr", "train_share", "pool_whitening", "bf16")
 """The settings that only our own predictors read."""
 
@@ -20,8 +20,8 @@ OF_NETWORKS = ("width", "lr", "train_share", "pool_whitening", "bf16")
 class BonusSettings:
     kind: str = setting(
         "none",
-        "reward for novelty: none, rnd, noveld, e3b, ngu, icm, dynamics, constant (with the gate, the gate alone) "
-        "or your own file.py:factory",
+        "reward for novelty: none, rnd, noveld, e3b, ngu, icm, symbols, dynamics, constant (with the gate, the gate "
+        "alone) or your own file.py:factory",
         code=True,
     )
     kwargs: dict[str, Any] = own_settings("bonus")
@@ -53,6 +53,8 @@ class BonusSettings:
 
     def ignored_settings(self) -> dict[str, str]:
         ignored = {} if self.gate else {"tolerance": "bonus.gate is off"}
+        if self.kind == "symbols":
+            return ignored | dict.fromkeys(OF_NETWORKS, "symbols has no network")
         if self.kind in ("e3b", "icm"):
             return ignored | {"train_share": f"{self.kind} has no random network to copy"}
         unread = OF_NETWORKS if names_code(self.kind) else ()

@@ -43,3 +43,8 @@ def test_a_place_in_montezuma_is_the_room_and_the_players_position(backend):
     still, _, moved = (envs.step(np.array([action])).facts["place"][0].tolist() for action in (0, 3, 3))
     envs.close()
     assert still == [1, 77, 235] and moved[::2] == [1, 235] and moved[1] > 77
+
+
+def test_without_a_place_the_positions_are_counted():
+    sea = {"env": "DeepSea", "env.kwargs.size": 2, "count_places": True}
+    assert outrider.train("ppo", steps=128, **sea, **SMALL)["places"] == 4  # two columns after each of two steps

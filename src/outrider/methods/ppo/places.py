@@ -7,10 +7,11 @@ import numpy as np
 from outrider.collection.rollout import Rollout
 from outrider.core import ranks
 from outrider.core.errors import InputError
+from outrider.methods.ppo.visits import POSITION
 
 
 class VisitedPlaces:
-    """The distinct values of `info["place"]` in training. A place is a number, or an array such as coordinates."""
+    """The distinct values of the info's `place` in training, or without one of its `position`."""
 
     def __init__(self) -> None:
         self._places: set[tuple[float, ...]] = set()
@@ -18,9 +19,10 @@ class VisitedPlaces:
     def add(self, rollout: Rollout) -> None:
         """Every rank takes in the others' too."""
         reports = rollout.reports
-        if not all("place" in report for report in reports):
-            raise InputError("count_places needs a number or an array in info['place'] at every step.")
-        places = np.concatenate([report["place"].reshape(len(report["place"]), -1) for report in reports])
+        key = "place" if "place" in reports[0] else POSITION
+        if not all(key in report for report in reports):
+            raise InputError("count_places needs a number or an array in info['place'] or ['position'] at every step.")
+        places = np.concatenate([report[key].reshape(len(report[key]), -1) for report in reports])
         new = set(map(tuple, places.tolist())) - self._places
         self._places.update(tuple(place) for found in ranks.exchange(sorted(new)) for place in found)
 

@@ -17,7 +17,7 @@ class PPOConfig(OnPolicyConfig):
     balance: BalanceSettings = group(BalanceSettings(), "action balance")
     overlap: bool = setting(False, "play the next rollout during the update, with the policy from before it")
     keep_episodes: bool = setting(False, "keep episodes with a rare score or rare rooms in episodes/")
-    count_places: bool = setting(False, "count the distinct values of info['place'] that training visits")
+    count_places: bool = setting(False, "count the distinct values of the info's place or position in training")
     plane: tuple[str, ...] = setting(
         (), "draw visits and the bonus over two numbers of the info or the observation, such as position or obs.0,obs.1"
     )

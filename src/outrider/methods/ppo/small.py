@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from outrider.envs.profile import TaskProfile
-from outrider.exploration.settings import WITH_A_PAPER
+from outrider.exploration.settings import WITHOUT_A_GATE
 from outrider.methods.ppo.settings import PPOConfig
 from outrider.methods.ppo.visits import POSITION
 from outrider.training.small import network_settings
@@ -42,8 +42,8 @@ def derive(config: PPOConfig, task: TaskProfile) -> dict[str, Any]:
         settings["bonus.anneal_steps"] = round(SHARE_WITH_A_BONUS * config.steps)
     if config.bonus.kind != "none":
         settings["plane"] = (POSITION,)
-    if config.bonus.kind in WITH_A_PAPER:
-        settings["bonus.gate"] = False  # it is played as its paper has it
+    if config.bonus.kind in WITHOUT_A_GATE:
+        settings["bonus.gate"] = False
     if config.net.memory.kind != "none":
         settings |= _with_a_memory(config, task)
     return settings | network_settings(task)
