@@ -12,11 +12,11 @@ _PRIZE = 0.5  # a return above this is the reward's, and not a smaller charge
 
 
 def _measures(folder):
-    """The steps to the first reward, whether there was one, and the places. Without one, the steps are the budget."""
-    result = json.loads(Path(folder, "result.json").read_text())
+    """The steps to the first reward, or the budget; whether there was one; and the places after a third of the run."""
     rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
-    first = next((row["env_steps"] for row in rows if row.get("episode/best_return", 0) > _PRIZE), None)
-    return first or result["env_steps"], first is not None, result["places"]
+    rows = [row for row in rows if "explore/places" in row]
+    paid = [row for row in rows if row.get("episode/best_return", 0) > _PRIZE]
+    return (paid[0] if paid else rows[-1])["env_steps"], bool(paid), rows[len(rows) // 3]["explore/places"]
 
 
 def table(cells):
@@ -27,6 +27,6 @@ def table(cells):
         steps, found, places = np.array([_measures(run["folder"]) for run in runs]).T
         control = controls.setdefault(task, steps)
         sooner = "" if control is steps else interval(probability_of_improvement([-steps], [-control]))
-        rows.append([task, method, interval(iqm([steps / 1e3])), sooner, f"{found.sum()}", interval(iqm([places]))])
+        rows.append([task, method, interval(iqm([steps / 1e3])), sooner, f"{found.sum():.0f}", interval(iqm([places]))])
     header = ["Thousands of steps to the first reward", "Chance to be sooner", "Runs that found it", "Places visited"]
     return ["Task", "Method", *header], rows
