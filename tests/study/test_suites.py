@@ -60,6 +60,13 @@ def test_a_mean_is_shown_only_for_a_method_that_has_all_of_its_tasks():
     assert side_by_side([], baselines, ["a", "b"]).header == ["Task", "part"]
 
 
+def test_a_task_with_more_seeds_weighs_no_more_in_a_budget():
+    budgets = [("a", 1), ("a", 1), ("b", 3)]
+    runs = [{"task": task, "score": 0, "steps": steps, "cpu_seconds": None} for task, steps in budgets]
+    column = Column.of("mine", runs)
+    assert (column.steps, column.cpu_seconds) == (2, None)
+
+
 def test_a_suite_trains_only_the_users_method_and_reports_it_beside_the_stored_ones():
     pytest.importorskip("popgym")
     mine = {"name": "<mine>", "method": "ppo", "net.memory.kind": f"{ROOT}/examples/lstm.py:LSTM", **TINY}

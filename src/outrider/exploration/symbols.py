@@ -54,7 +54,7 @@ class NewSymbols(ConstantBonus):
     def _symbols(self, obs: Arrays) -> np.ndarray:
         """[N, cells]."""
         letters = obs[self._key].reshape(-1, self._shown.shape[2], len(self._classes))
-        return np.ravel_multi_index(tuple(np.moveaxis(letters, -1, 0)), self._classes)
+        return np.asarray(np.ravel_multi_index(tuple(np.moveaxis(letters, -1, 0)), self._classes))
 
 
 @kernel()

@@ -31,13 +31,17 @@ class Column:
     def of(name: str, runs: list[dict[str, Any]]) -> "Column":
         """Each run has a `task`, a `score`, its `steps` and its `cpu_seconds`."""
 
-        def budget(key: str) -> float | None:
-            known = [run[key] for run in runs if run[key] is not None]
-            return fmean(known) if known else None
+        def by_task(key: str) -> dict[str, float]:
+            known = [run for run in runs if run[key] is not None]
+            tasks = dict.fromkeys(run["task"] for run in known)
+            return {task: fmean(run[key] for run in known if run["task"] == task) for task in tasks}
 
-        tasks = dict.fromkeys(run["task"] for run in runs)
-        scores = {task: fmean(run["score"] for run in runs if run["task"] == task) for task in tasks}
-        return Column(name, scores, budget("steps"), budget("cpu_seconds"))
+        def budget(key: str) -> float | None:
+            """A task with more seeds weighs no more."""
+            means = by_task(key).values()
+            return fmean(means) if means else None
+
+        return Column(name, by_task("score"), budget("steps"), budget("cpu_seconds"))
 
 
 @dataclass(frozen=True)

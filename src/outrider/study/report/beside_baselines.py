@@ -44,7 +44,7 @@ def side_by_side(ours: list[Column], baselines: Baselines, tasks: list[str]) -> 
     rows.append(["Steps for a task", *(_count(one.steps) for one in columns)])
     rows.append(["CPU-seconds for a task", *(_count(one.cpu_seconds) for one in columns)])
     note = (
-        f"Each score is the mean {baselines.score} of a method's runs, and a budget is the mean over all its runs. "
+        f"Each score is the mean {baselines.score} of a method's runs, and a budget is the mean over its tasks. "
         f"Our defaults were tuned on the tasks with a star. The stored runs were timed on {baselines.processor}. "
     )
     return Beside(["Task", *(one.name for one in columns)], rows, note + baselines.note)
