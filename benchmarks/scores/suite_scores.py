@@ -42,10 +42,11 @@ def _folders(name, out):
 def train(name, out):
     outrider.run_study(name, out=out / name)
     for folder, addition in _folders(name, out).items():
-        train_addition(addition, folder)
+        _train_addition(addition, folder)
 
 
-def train_addition(addition, folder, **options):
+def _train_addition(addition, folder):
+    options = {}
     if addition.tasks:
         options["envs"] = dict(list(read_table(suites()[addition.suite])["envs"].items())[: addition.tasks])
     if addition.seeds:

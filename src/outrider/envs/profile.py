@@ -1,13 +1,16 @@
 """What a task is like, as far as its spaces and a little random play can tell."""
 
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
 from outrider.core import notes, seeds
 from outrider.core.protocols import Envs
 from outrider.core.spec import FEEDBACK, MASK, Spec
+from outrider.core.step import Step
 from outrider.envs.backends.minigrid_batch import is_covered
 from outrider.envs.make import make_envs, time_limit, trial_rules
 from outrider.envs.settings import EnvSettings
@@ -97,31 +100,32 @@ def mission_tells_something(settings: EnvSettings) -> bool:
 
 def times_paid(settings: EnvSettings, steps: int) -> int:
     """How many rewards above 0 so many steps of random play meet."""
-    rng = seeds.stream(0, "profile")
-    paid = 0
     with notes.listening(lambda text: None), closing(one_env(settings)) as envs:
-        step = envs.reset()
-        for _ in range(steps):
-            step = envs.step(uniform_actions(envs.spec.action, 1, step.obs.get(MASK), rng))
-            paid += int(step.reward[0] > 0)
-    return paid
+        return sum(int(step.reward[0] > 0) for step in islice(_random_steps(envs), steps))
 
 
 def one_env(settings: EnvSettings) -> Envs:
     return make_envs(replace(settings, count=1, workers=min(settings.workers, 1)), seed=0)
 
 
+def _random_steps(envs: Envs) -> Iterator[Step]:
+    rng = seeds.stream(0, "profile")
+    step = envs.reset()
+    while True:
+        step = envs.step(uniform_actions(envs.spec.action, 1, step.obs.get(MASK), rng))
+        yield step
+
+
 def _play(envs: Envs) -> tuple[list[int], np.ndarray, bool, bool]:
     """The attempts' lengths, of which the last is unfinished; every reward; `can_terminate` and `shows_flags`."""
-    rng = seeds.stream(0, "profile")
     lengths = [0]
     rewards: list[float] = []
     can_terminate = False
     vectors = [key for key, entry in envs.spec.obs.items() if entry.kind == "vector" and key != FEEDBACK]
     shows_flags = bool(vectors)
-    step = envs.reset()
+    steps = _random_steps(envs)
     while len(rewards) < _MOST_STEPS and len(lengths) <= _MOST_ATTEMPTS:
-        step = envs.step(uniform_actions(envs.spec.action, 1, step.obs.get(MASK), rng))
+        step = next(steps)
         rewards.append(step.reward[0])
         lengths[-1] += 1
         can_terminate |= bool(step.terminal[0])
