@@ -34,10 +34,26 @@ def test_a_symbol_pays_less_in_each_further_cell_across_rollouts_and_afresh_in_e
     assert np.concatenate(found)[:, 0] == pytest.approx([1, 1 / 4, 0, 1 / 9, 1, 1])
 
 
+@pytest.mark.parametrize(
+    ("steps", "paid"),
+    [
+        ("kKb KKb kKb KKb", [1, 1, 0]),  # each way once
+        ("Kbk bKk", [1]),  # two things change places
+        ("k.. Kbb", [1]),  # what was hidden is no part of the change
+        ("kKb Kbk", [0]),  # the whole view has shifted
+        ("kKb k.b kKb", [0, 0]),  # a cell is hidden and shown again
+    ],
+)
+def test_a_change_in_place_pays_once_in_each_episode_though_it_shows_nothing_new(steps, paid):
+    all_seen = "... kkk ... KKK ... bbb ... "
+    bonuses = NewSymbols(SPEC).episodic(played(all_seen + steps, all_seen + steps))
+    assert bonuses.reshape(2, -1)[:, -len(paid) :].tolist() == [paid, paid]
+
+
 def test_a_new_arrangement_of_what_each_cell_has_shown_pays_nothing_where_the_gate_pays():
-    rollout = played("... kkk bbb k.b bk. .bk")
-    assert NewSymbols(SPEC).episodic(rollout)[2:, 0].tolist() == [0, 0, 0]
-    assert EpisodicGate(SPEC)(rollout)[2:, 0].all()
+    rollout = played("... kkk ... bbb ... k.b ... bk. ... .bk")
+    assert NewSymbols(SPEC).episodic(rollout)[4::2, 0].tolist() == [0, 0, 0]
+    assert EpisodicGate(SPEC)(rollout)[4::2, 0].all()
 
 
 @pytest.mark.parametrize(
