@@ -7,6 +7,8 @@ import crafter
 import gymnasium
 import numpy as np
 
+from outrider.envs.infos import with_facts
+from outrider.envs.worlds.crafter.achievements import ACHIEVED, ACHIEVEMENTS
 from outrider.envs.worlds.crafter.env import Crafter
 
 MATERIALS, CREATURES = np.arange(1, 13), np.arange(14, 19)  # as the package's semantic map numbers them
@@ -34,7 +36,9 @@ class Package(gymnasium.Env):
 
     def step(self, action):
         _, reward, done, info = self.game.step(action)
-        return self.observe(info["semantic"]), reward, not info["discount"], done and bool(info["discount"]), {}
+        achieved = sum(1 << bit for bit, name in enumerate(ACHIEVEMENTS) if info["achievements"][name])
+        facts = with_facts({}, {ACHIEVED: achieved})
+        return self.observe(info["semantic"]), reward, not info["discount"], done and bool(info["discount"]), facts
 
     def observe(self, semantic):
         player, world = self.game._player, self.game._world

@@ -33,7 +33,8 @@ def describe_result(result: dict[str, Any]) -> str:
         lines.append(f"sub-goal {goal['name']}: success {goal['success_rate']:.2f} in training, {mastery}")
     if base := result.get("base"):
         score = base.get("test") or base["validation"]
-        lines.append(f"base: return {score['return_mean']:,.2f}{_success(score)}; KL to it {result['kl_to_base']:.3f}")
+        of_base = f"return {score['return_mean']:,.2f}{_other_scores(score)}"
+        lines.append(f"base: {of_base}; KL to it {result['kl_to_base']:.3f}")
     if "verified" in result:
         reached = "" if not result["target"] else " with" if result["target_verified"] else " without"
         corrected = [name for name, node in result["verified"].items() if node["status"] == "corrected"]
@@ -61,7 +62,7 @@ def describe_export(result: dict[str, Any]) -> str:
 def _describe_split(split: str, score: dict[str, Any]) -> list[str]:
     cut = f" ({score['episodes_cut']} cut before their end)" if score.get("episodes_cut") else ""
     lines = [
-        f"{split}: return {score['return_mean']:,.2f} (sd {score['return_std']:,.2f}){_success(score)}"
+        f"{split}: return {score['return_mean']:,.2f} (sd {score['return_std']:,.2f}){_other_scores(score)}"
         f" over {score['episodes']} episodes{cut}, {score['actions']} actions"
     ]
     for key, figures in score.get("info", {}).items():
@@ -77,10 +78,11 @@ def _describe_split(split: str, score: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _success(score: dict[str, Any]) -> str:
-    if "success_rate" not in score:
-        return ""
-    return f", success {score['success_rate']:.2f}" + " in the last attempt" * ("success_by_attempt" in score)
+def _other_scores(score: dict[str, Any]) -> str:
+    said = f", Crafter's score {score['crafter_score']:.1f}" if "crafter_score" in score else ""
+    if "success_rate" in score:
+        said += f", success {score['success_rate']:.2f}" + " in the last attempt" * ("success_by_attempt" in score)
+    return said
 
 
 @contextmanager

@@ -6,6 +6,7 @@ does. Nothing else in an environment's own info is read. These entries of `Step.
 - `raw_reward`: the game's own reward, where the learner is paid something else.
 - `game_over`: the true end, where `last` also marks lesser ones such as a lost life.
 - `room`: a byte that names where the agent is.
+- `crafter_achieved`: Crafter's achievements so far.
 - `attempt`: which attempt of a trial the step belongs to, from 0. The episode is then the whole trial.
 - `attempt_over`: whether the step ended its attempt.
 - `task/NAME`: 1 where the task of that name is being played.
@@ -22,11 +23,12 @@ from outrider.collection.attempts import add_to_attempts, attempt_figures, is_of
 from outrider.core.protocols import Metrics
 from outrider.core.step import Arrays, Step
 from outrider.envs.trials import TASK
+from outrider.envs.worlds.crafter.achievements import ACHIEVED, achievement_rates, crafter_score
 from outrider.envs.wrappers.logged_info import INFO
 
 Episode = dict[str, Any]
 """`slot`, `return`, `discounted_return`, `length`, and where they apply `success`, `rooms`, `task`, `cut`,
-`info/KEY/last`, `info/KEY/sum`, and what `of_attempts` gives."""
+`crafter_achieved`, `info/KEY/last`, `info/KEY/sum`, and what `of_attempts` gives."""
 
 
 def task_of(facts: Arrays, slot: int) -> str | None:
@@ -62,6 +64,8 @@ class OngoingEpisodes:
             if "rooms" not in totals:
                 totals["rooms"] = np.zeros((len(reward), 256), bool)
             totals["rooms"][np.arange(len(reward)), facts["room"].astype(np.uint8)] = True
+        if ACHIEVED in facts:
+            totals[ACHIEVED] = facts[ACHIEVED].copy()
         if "attempt" in facts:
             add_to_attempts(totals, step, reward)
         for name in facts:
@@ -128,6 +132,8 @@ class EpisodeStatistics:
         if self._rooms:
             metrics["rooms"] = sum(len(episode.get("rooms", ())) for episode in recent) / len(recent)
             metrics["rooms_ever"] = len(self._rooms)
+        if achieved := [episode[ACHIEVED] for episode in recent if ACHIEVED in episode]:
+            metrics["crafter_score"] = crafter_score(achievement_rates(achieved))
         metrics |= info_metrics(info_figures(recent))
         return {f"episode/{name}": value for name, value in metrics.items()}
 
@@ -142,7 +148,7 @@ class EpisodeStatistics:
 
 SUMMARY_ENTRIES = (
     *("episodes", "return_mean", "return_std", "discounted_return_mean", "length_mean", "success_rate"),
-    *("rooms_mean", "return_by_attempt", "tasks", "return_mean_over_tasks", "info"),
+    *("rooms_mean", "return_by_attempt", "tasks", "return_mean_over_tasks", "info", "crafter_score", "achievements"),
     *("episodes_cut", "success_by_attempt", "success_in_any_attempt", "attempt_gain_mean", "attempt_gain_std"),
 )
 """All that `summarise` may give."""
@@ -193,6 +199,9 @@ def _figures(episodes: list[Episode]) -> dict[str, Any]:
         summary["success_rate"] = float(column("success").mean())
     if any("rooms" in episode for episode in episodes):
         summary["rooms_mean"] = float(np.mean([len(episode["rooms"]) for episode in episodes]))
+    if any(ACHIEVED in episode for episode in episodes):
+        summary["achievements"] = achievement_rates(column(ACHIEVED).tolist())
+        summary["crafter_score"] = crafter_score(summary["achievements"])
     if info := info_figures(episodes):
         summary["info"] = info
     return summary | attempt_figures(episodes)

@@ -4,7 +4,7 @@ from outrider.core.errors import InputError
 
 _SUCCESSES = ("success", "success_rate", "success_by_attempt", "success_in_any_attempt")
 _RETURNS = ("return_mean", "discounted_return_mean", "return_by_attempt", "return_mean_over_tasks", "return_p20")
-_EXPLORED = ("rooms_mean", "rooms", "places")
+_EXPLORED = ("rooms_mean", "rooms", "places", "crafter_score")
 SIGNS = {"higher": 1, "lower": -1}
 """A score times its sign is the better the higher it is."""
 

@@ -10,9 +10,11 @@ from gymnasium import spaces
 
 from outrider.core.errors import InputError
 from outrider.core.settings import setting
+from outrider.envs.infos import with_facts
 from outrider.envs.settings import options_of
 from outrider.envs.worlds.crafter import player, terrain
 from outrider.envs.worlds.crafter import state as s
+from outrider.envs.worlds.crafter.achievements import ACHIEVED, ACHIEVEMENTS
 from outrider.envs.worlds.crafter.pixels import Painter
 from outrider.envs.worlds.world import INVENTORY, World
 
@@ -71,7 +73,8 @@ class Crafter(gymnasium.Env):
             raise InputError(f"Crafter's actions are whole numbers from 0 to {len(player.ACTIONS) - 1}, not {action}.")
         self._steps += 1
         reward, is_dead = player.advance(self._games, self._beings, int(action), player.daylight(self._steps))
-        return self._observe(), reward, is_dead, self._steps >= _LENGTH, {}
+        info = with_facts({}, {ACHIEVED: float(self._games["achieved"][0])})
+        return self._observe(), reward, is_dead, self._steps >= _LENGTH, info
 
     def render(self) -> Any:
         return self._painter.draw(_FILMED_SIDE, self._seed)
@@ -82,7 +85,7 @@ class Crafter(gymnasium.Env):
     @property
     def achievements(self) -> set[str]:
         """Those of this episode."""
-        return {name for bit, name in enumerate(player.ACHIEVEMENTS) if self._games["achieved"][0] >> bit & 1}
+        return {name for bit, name in enumerate(ACHIEVEMENTS) if self._games["achieved"][0] >> bit & 1}
 
     def blocks(self) -> np.ndarray:
         """The names of the materials in view, [x, 1, z]."""

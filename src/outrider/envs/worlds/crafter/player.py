@@ -6,6 +6,7 @@ import numpy as np
 
 from outrider.envs.worlds.crafter import creatures
 from outrider.envs.worlds.crafter import state as s
+from outrider.envs.worlds.crafter.achievements import ACHIEVEMENTS
 from outrider.envs.worlds.crafter.state import Beings, Game, compiled, ground_at, occupant_at
 
 ACTIONS = (
@@ -17,12 +18,6 @@ _DO = 5
 _SLEEP = 6
 _PLACE = 7
 _MAKE = 11
-ACHIEVEMENTS = (
-    *(f"collect_{item}" for item in ("drink", *s.ITEMS[:6])),
-    *ACTIONS[_PLACE:],
-    *("eat_cow", "defeat_zombie", "defeat_skeleton", "wake_up", "eat_plant"),
-)
-"""In the order of their bits: that of a placing or making is its action, and the last five follow the kinds."""
 _BEATEN = len(ACTIONS) - s.COW
 _WAKE_UP = ACHIEVEMENTS.index("wake_up")
 _SAPLING, _WOOD, _STONE, _COAL, _IRON, _DIAMOND, _PICKAXES = range(len(s.VITALS), len(s.VITALS) + 7)
