@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import outrider
+from outrider.cli.main import main
 from outrider.study.baselines import suites
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -48,6 +49,25 @@ def test_a_lead_is_counted_level_by_level_so_that_the_levels_own_spread_drops_ou
     assert pooled == ["all", *row[1:]]
     with pytest.raises(SystemExit, match="different tasks"):
         RESULTS["margins"].table(trained, [("other", returns) for _, returns in control])
+
+
+def test_every_preset_says_where_it_stands_and_a_measured_one_has_the_figures_of_its_study(capsys):
+    scores, page = RESULTS["preset_scores"], RESULTS["PAGES"][0].read_text()
+    for file in scores.FILES:
+        assert scores.filled(file.read_text(), page) == file.read_text(), f"make results has not written {file}"
+    assert main(["list", "presets"]) == 0
+    standings = capsys.readouterr().out.splitlines()[2::3]
+    assert len(standings) == len(scores.FILES)
+    for standing in standings:
+        assert re.match(r" +(a paper's|measured as .*\d|the default|a check|no study)", standing), standing
+
+
+def test_a_presets_figures_are_the_mean_and_the_middle_cost_of_its_row():
+    table = "| Method | Return by seed | Mean | Steps | CPU-seconds |\n|---|---|---|---|---|\n"
+    table += "| A | 1.00, 2.00 | 1.50 | 1,000 | 100 to 260 |\n| B | 0.00, 0.00 | 0.00 | 1,000 | 5 |\n"
+    page = f"<!-- study: mine -->\n{table}\nSeeds.\n<!-- end -->"
+    line = RESULTS["preset_scores"].filled("# measured as A in mine: old", page)
+    assert line == "# measured as A in mine: return 1.50 over 2 seeds, after about 1,000 steps and 3 CPU-minutes"
 
 
 def test_every_figure_that_a_page_asks_for_is_there_and_has_a_study():

@@ -19,6 +19,7 @@ from pathlib import Path
 
 import discovery
 import margins
+import preset_scores
 import suite_scores
 
 import outrider
@@ -200,6 +201,7 @@ def main():
         report = outrider.report(options.out / name, out=ROOT / "docs" / curve if is_shown else None)
         for page in PAGES:
             page.write_text(filled(page.read_text(), name, report))
+    preset_scores.store(PAGES[0].read_text())
 
 
 if __name__ == "__main__":

@@ -32,7 +32,12 @@ TO_A_SCORE = {
 }
 BRIEFLY = ("--eval.episodes=1", "--eval.max_steps=10", "--eval.every=0")
 SPEEDS = {
-    "rnd montezuma-balance": ("--steps=8192", "--log.every=4096", "--bonus.warmup_steps=128"),
+    "rnd montezuma-balance": (
+        "--steps=8192",
+        "--log.every=4096",
+        "--bonus.warmup_steps=128",
+        "--balance.train_on=taken",
+    ),
     "ppo atari": ("--ppo.epochs=4", "--steps=8192", "--log.every=1024"),  # the work ppo-pong of bench.py
 }
 

@@ -1,10 +1,17 @@
 """The command `list`."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from outrider import registry
 from outrider.cli.flags import refuse_extra
+
+_STANDING_BY_NAME = {
+    "small": "the default, which has no task of its own and so no one score",
+    "smoke": "a check that the method runs, with no score",
+    "paper": "a paper's",
+}
 
 
 def add_commands(commands: Any) -> None:
@@ -31,12 +38,23 @@ def _list(options: argparse.Namespace, rest: list[str]) -> None:
         return
     methods = {name: entry.summary for name, entry in registry.METHODS.items()}
     presets = {
-        f"{method} --preset {name}": registry.preset_summary(path)
+        f"{method} --preset {name}": path
         for method in registry.METHODS
         for name, path in registry.presets(method).items()
     }
-    tables = {"methods": [methods], "presets": [presets], None: [methods, presets]}[options.what]
-    print("\n\n".join(map(_columns, tables)))
+    if options.what == "presets":
+        for name, path in presets.items():
+            print(f"{name}\n    {registry.preset_summary(path)}\n    {_standing(path)}")
+        return
+    summaries = {name: registry.preset_summary(path) for name, path in presets.items()}
+    print("\n\n".join(map(_columns, [methods] if options.what else [methods, summaries])))
+
+
+def _standing(preset: Path) -> str:
+    """Whether it is a paper's or was measured here, which its second line says."""
+    if preset.stem in _STANDING_BY_NAME:
+        return _STANDING_BY_NAME[preset.stem]
+    return preset.read_text(encoding="utf-8").splitlines()[1].removeprefix("# ")
 
 
 def _columns(rows: dict[str, str]) -> str:

@@ -229,7 +229,8 @@ def test_minecraft_with_a_vpt_base_against_the_stand_in(monkeypatch):
     ]
     Path("guide.json").write_text(json.dumps([*nodes, {"name": "wooden_pickaxe", "recipe": [["planks", 3]]}]))
     small = {"skills": {"steps": 1, "count": 1, "episode_steps": 12}, "ppo.rollout_steps": 8, "ppo.minibatches": 1}
-    small |= {"env.count": 1, "eval.count": 1, "eval.validation_episodes": 1, "explore.collect_steps": 4}
+    small |= {"env.count": 1, "env.workers": 0, "eval.count": 1, "eval.validation_episodes": 1}
+    small |= {"explore.collect_steps": 4}
     result = outrider.train(
         "deckard", preset="minecraft", base=base, guide="guide.json", target="cobblestone", **QUICK | small
     )
