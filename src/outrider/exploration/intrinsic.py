@@ -85,7 +85,7 @@ class IntrinsicReward:
         self.bonus = bonus
         self.spec = spec
         self._settings = settings
-        self._gate = _gate_for(spec, settings.tolerance) if settings.gate else None
+        self._gate = _gate_for(novel_part(spec), settings.tolerance) if settings.gate else None
         self._scale = RewardScale(settings.gamma, settings.scale_steps)
 
     def observe(self, obs: Arrays, is_warm_up: bool) -> None:
