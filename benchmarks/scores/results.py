@@ -27,6 +27,7 @@ import outrider
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = (ROOT / "docs/results.md", ROOT / "README.md")
 TABLE = re.compile(r"(<!-- (?:study|margins|discovery|suite|seeds): (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+HEADINGS = {"success_rate": "Success", "return_mean": "Return", "crafter_score": "Score"}
 MEAN = re.compile(r"(<!--(\S+): (.+?)-->).*?(<!---->)")
 
 
@@ -111,7 +112,7 @@ def row(runs, score, better):
 def table(name, report):
     cells = cells_of(report)
     seeds = sorted({run["seed"] for runs in cells.values() for run in runs})
-    score = {"success_rate": "Success", "return_mean": "Return"}.get(report["score"], f"`{report['score']}`")
+    score = HEADINGS.get(report["score"], f"`{report['score']}`")
     rows = [
         {"Task": task, "Method": method} | row(runs, score, report["better"]) for (task, method), runs in cells.items()
     ]
