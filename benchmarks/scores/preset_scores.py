@@ -1,7 +1,7 @@
 """Copies each measured preset's score and cost from docs/results.md into its file, for `outrider list presets`.
 
-The second line of such a file is `# measured as ROW in STUDY: FIGURES`. ROW is a method of that study's table, or
-`METHOD on TASK`. The figures are written here.
+The second line of such a file is `# measured as ROW in STUDY: FIGURES`. ROW is a method of that study's table, and
+the figures are written here.
 """
 
 import re
@@ -34,8 +34,8 @@ def figures(page, study, label):
     if "Trained" in rows[0]:  # a table of margins ends with all its tasks together, and its note has the budget
         steps, minutes = re.search(r"([\d,]+) steps and (\d+) CPU-minutes", note).groups()
         return f"return {rows[-1]['Trained']} with one seed, {cost(middle(steps), 60 * int(minutes))}"
-    [row] = [row for row in rows if label in (row["Method"], f"{row['Method']} on {row.get('Task')}")]
-    heading = next(name for name in row if name not in ("Task", "Method"))
+    [row] = [row for row in rows if row["Method"] == label]
+    heading = next(name for name in row if name != "Method")
     seeds = len(row[heading].split(", "))
     score = f"{row['Mean']} over {seeds} seeds" if seeds > 1 else f"{row[heading]} with one seed"
     name = heading.removesuffix(" by seed").lower()
