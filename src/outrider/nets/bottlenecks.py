@@ -31,6 +31,7 @@ class BottleneckSettings:
     top_k: int = setting(4, "fields that each head attends to; 0 for all", least=0)
     layer_norm: bool = setting(True, "normalise the fields and the result")
     positions: bool = setting(False, "a cell also shows its x and y")
+    census: bool = setting(False, "a glimpse also tells which values occur anywhere, such as whether a key is left")
     activation: Activation = setting("relu", "of the residual block")
     rectify: bool = setting(True, "attention's result ends in a ReLU")
 
@@ -191,7 +192,8 @@ class Glimpse(nn.Module):
         self.scores = nn.Parameter(torch.zeros(settings.heads, sum(entry.classes)))
         sizes = torch.tensor([self.kinds.count + 1] * kernel**2 + [rows, columns] * self._positions)
         self._inputs = int(sizes.sum())
-        self.value = Linear(settings.heads * self._inputs, settings.width)
+        self._census = settings.census
+        self.value = Linear(settings.heads * self._inputs + settings.census * sum(entry.classes), settings.width)
         self.norm = _norm(settings)
         self._rectify = nn.ReLU() if settings.rectify else nn.Identity()
         self.register_buffer("_offsets", sizes.cumsum(0) - sizes, persistent=False)
@@ -200,20 +202,25 @@ class Glimpse(nn.Module):
     def forward(self, grids: Tensor) -> Tensor:
         kinds = self.kinds(grids)
         count, _, columns = kinds.shape
-        chosen, weights = self.attend(kinds.flatten(1))
+        counts = self._counts(kinds.flatten(1))
+        chosen, weights = self.attend(kinds.flatten(1), counts)
         x, y = chosen[..., None] // columns, chosen[..., None] % columns
         padded = nn.functional.pad(kinds, (self._margin,) * 4, value=self.kinds.count)
         places = x * padded.shape[2] + y + self._window
         seen = padded.flatten(1).gather(1, places.flatten(1)).view_as(places)
         ones = (torch.cat([seen, x, y], -1) if self._positions else seen) + self._offsets
         pooled = weights.new_zeros(count, len(self.scores), self._inputs)
-        pooled = pooled.scatter_add(2, ones.flatten(2), weights[..., None].expand_as(ones).flatten(2))
-        return self._rectify(self.norm(self.value(pooled.flatten(1))))
+        pooled = pooled.scatter_add(2, ones.flatten(2), weights[..., None].expand_as(ones).flatten(2)).flatten(1)
+        if self._census:
+            pooled = torch.cat([pooled, (counts @ self.kinds.values).clamp_(max=1)], 1)
+        return self._rectify(self.norm(self.value(pooled)))
 
-    def attend(self, kinds: Tensor) -> tuple[Tensor, Tensor]:
-        """For cells [B, cells], those chosen and their weights, each [B, heads, k]."""
-        ones = self.scores.new_ones(()).expand(kinds.shape)
-        counts = ones.new_zeros(len(kinds), self.kinds.count).scatter_add_(1, kinds, ones)
-        scores = self._SCORE_GAIN * self.scores @ self.kinds.values.T - counts.clamp_(min=1).log_()[:, None]
+    def attend(self, kinds: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+        """For cells [B, cells] and their counts by kind, those chosen and their weights, each [B, heads, k]."""
+        scores = self._SCORE_GAIN * self.scores @ self.kinds.values.T - counts.clamp(min=1).log_()[:, None]
         best, chosen = scores.gather(2, kinds[:, None].expand(-1, len(self.scores), -1)).topk(self._top_k)
         return chosen, best.softmax(-1)
+
+    def _counts(self, kinds: Tensor) -> Tensor:
+        ones = self.scores.new_ones(()).expand(kinds.shape)
+        return ones.new_zeros(len(kinds), self.kinds.count).scatter_add_(1, kinds, ones)

@@ -85,7 +85,7 @@ def learner(data, estimators):
 
 def rows_and_weight(data):
     """The original weighs every row by the mean of the importance weights."""
-    rows = Rows(contexts=None, state=None, **{name: data[name] for name in Rows._fields[2:]})
+    rows = Rows(contexts=None, state=None, target=None, **{name: data[name] for name in Rows._fields[3:]})
     return rows, np.full_like(data["weight"], data["weight"].mean())
 
 

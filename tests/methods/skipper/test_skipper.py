@@ -7,7 +7,7 @@ import pytest
 
 import outrider
 from outrider import datasets
-from outrider.methods.skipper.skipper import SkipperPolicy
+from outrider.methods.skipper.sparse import SparsePolicy
 from tests.support import same_arrays
 
 BRIEF = {"steps": 400, "eval": {"every": 0, "episodes": 2, "train_episodes": 0, "validation_episodes": 2}}
@@ -100,9 +100,9 @@ def test_with_the_goals_reward_only_edges_into_the_goal_are_paid():
 
 def test_the_timer_brings_a_new_plan_in_evaluation(monkeypatch):
     train(steps=1, **{"plan.every": 3, "plan.always_select_goal": True})
-    timers, plan = [], SkipperPolicy.plan
-    monkeypatch.setattr(SkipperPolicy, "plan", lambda *given: (timers.append(given[1]["timer"][0]), plan(*given)))
-    monkeypatch.setattr(SkipperPolicy, "q_values", lambda *_: np.array([[0.0, 1, 0, 0]]))  # up, along a safe column
+    timers, plan = [], SparsePolicy.plan
+    monkeypatch.setattr(SparsePolicy, "plan", lambda *given: (timers.append(given[1]["timer"][0]), plan(*given)))
+    monkeypatch.setattr(SparsePolicy, "q_values", lambda *_: np.array([[0.0, 1, 0, 0]]))  # up, along a safe column
     outrider.evaluate("run", episodes=1)
     assert max(timers) == 3 and len(timers) >= 64 // 3
 

@@ -89,11 +89,6 @@ def test_the_examples_goal_is_where_taxi_ends():
     assert len(states) == 4 and np.array_equal(space.goal(contexts), states)
 
 
-def test_small_sizes_the_generator_and_the_graph_by_the_states():
-    configs = [registry.configure("skipper", "small", None, {"env.kwargs.size": size}) for size in (8, 12)]
-    assert [(config.generator.bits, config.plan.vertices) for config in configs] == [(6, 16), (7, 24)]
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -78,6 +78,18 @@ class StateSpace:
         return ObsSpec("categories", (*self.shape, len(self.classes)), tuple(self.classes))
 
 
+@functools.lru_cache(8)
+def states_by_cell(space: StateSpace) -> np.ndarray:
+    """[cells, layers]. The kth state of a cell is in the kth layer."""
+    return space.cell(np.arange(space.states)).argsort(stable=True).reshape(math.prod(space.shape), -1)
+
+
+def cells_apart(space: StateSpace, states: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Rows plus columns."""
+    (row, column), (other_row, other_column) = (np.divmod(space.cell(end), space.shape[1]) for end in (states, others))
+    return np.abs(row - other_row) + np.abs(column - other_column)
+
+
 def canonical_rows(space: StateSpace, contexts: np.ndarray, states: np.ndarray) -> np.ndarray:
     """`canonical` for several states in each context, [B, V]. A negative state is absent, and stays so."""
     present = states >= 0

@@ -107,6 +107,19 @@ class Estimators(nn.Module):
 
     def edges(self, features: Tensor, sources: Tensor, targets: Tensor, with_reward: bool = True) -> Edges:
         """Between rows of `features`. The reward is 0 where it is not estimated."""
+        action, distances, reward = self._under_policy(features, sources, targets, with_reward)
+        return Edges(action, distances @ self.lengths, distances @ self.discounts, reward)
+
+    def short_edges(self, features: Tensor, sources: Tensor, targets: Tensor, longest: float) -> tuple[Tensor, Tensor]:
+        """Their rewards and discounts, where a way of more than `longest` steps counts as no way."""
+        _, distances, reward = self._under_policy(features, sources, targets, with_reward=True)
+        arrives = distances * (self.lengths <= longest)
+        return reward * arrives.sum(-1), arrives @ self.discounts
+
+    def _under_policy(
+        self, features: Tensor, sources: Tensor, targets: Tensor, with_reward: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The action, the histogram of the distance, and the reward."""
         heads = {name: head for name, head in self.heads.items() if with_reward or name != "reward"}
         logits = {name: head.of_pairs(features, sources, targets) for name, head in heads.items()}  # type: ignore[operator]
         action = self.q_values(logits[self.guide]).argmax(-1)
@@ -114,4 +127,4 @@ class Estimators(nn.Module):
         reward = distances.new_zeros(len(action))
         if "reward" in logits:
             reward = at_action(logits["reward"], action).softmax(-1) @ self.get_buffer("heads.reward.atoms")
-        return Edges(action, distances @ self.lengths, distances @ self.discounts, reward)
+        return action, distances, reward

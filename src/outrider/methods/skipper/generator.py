@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from outrider.core.errors import InputError
 from outrider.core.spec import ObsSpec
-from outrider.envs.states.space import StateSpace
+from outrider.envs.states.space import StateSpace, states_by_cell
 from outrider.methods.skipper import losses
 from outrider.methods.skipper.settings import GeneratorSettings
 from outrider.nets.grid_layers import CellEmbedding, Residual, convolution
@@ -26,15 +26,14 @@ _DECODINGS_AT_ONCE = 256
 
 
 class _AsStates(nn.Module):
-    """Maps [B, layers, rows, columns] to logits [B, states]. The kth state of a cell is in the kth layer."""
+    """Maps [B, layers, rows, columns] to logits [B, states]."""
 
     _places: Tensor
 
     def __init__(self, space: StateSpace) -> None:
         super().__init__()
-        cells = math.prod(space.shape)
-        self.layers = space.states // cells
-        by_cell = space.cell(np.arange(space.states)).argsort(stable=True).reshape(cells, self.layers)
+        by_cell = states_by_cell(space)
+        self.layers = by_cell.shape[1]
         self.register_buffer("_places", torch.from_numpy(by_cell.T.ravel().argsort()), persistent=False)
 
     def forward(self, maps: Tensor) -> Tensor:

@@ -28,6 +28,7 @@ _WITHIN_EPISODE = ("episode", "future", "final")
 class Rows(NamedTuple):
     contexts: np.ndarray
     state: np.ndarray
+    target: np.ndarray
     obs: np.ndarray
     action: np.ndarray
     reward: np.ndarray
@@ -156,15 +157,17 @@ class HindsightReplay:
         row = select(self.ring.columns, index)
         contexts = self.contexts.values[row["context"]]
         state = row["state"].astype(np.int64)
+        target = row["target"].astype(np.int64)
         return Rows(
             contexts=contexts,
             state=state,
+            target=target,
             obs=self._space.draw(contexts, state),
             action=row["action"].astype(np.int64),
             reward=row["reward"],
             next_obs=self._space.draw(contexts, row["next_state"].astype(np.int64)),
             terminal=row["terminal"],
-            target_obs=self._space.draw(self.contexts.values[row["target_context"]], row["target"].astype(np.int64)),
+            target_obs=self._space.draw(self.contexts.values[row["target_context"]], target),
         )
 
     def state_dict(self) -> dict[str, Any]:

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from outrider.collection.collector import Collector, rounds_per_iteration
 from outrider.config import Method
 from outrider.core.protocols import Split
@@ -11,12 +9,12 @@ from outrider.core.step import Arrays
 from outrider.evaluation.evaluator import Evaluator
 from outrider.methods.skipper.diagnostics import estimator_errors, generator_figures, openings, warn_of_collapse
 from outrider.methods.skipper.generator import GeneratorLearner
-from outrider.methods.skipper.graphs import is_deadly
-from outrider.methods.skipper.hindsight import HindsightReplay, OpenEpisodes, Rows
+from outrider.methods.skipper.hindsight import HindsightReplay, OpenEpisodes
 from outrider.methods.skipper.policy import PlanningExplorer, PlanningPolicy
 from outrider.methods.skipper.pretraining import load_generator, pretrain, update_generator
 from outrider.methods.skipper.settings import LeapConfig, PlanningConfig, SkipperConfig
 from outrider.methods.skipper.state_spaces import check_in_play
+from outrider.methods.skipper.suppression import imagined_targets
 from outrider.nets.layers import array
 from outrider.ops.schedules import crossed
 from outrider.runtime.run import Result, Run
@@ -67,7 +65,7 @@ def train(config: SkipperConfig | LeapConfig, run: Run, method: Method) -> Resul
         for _ in range(config.updates):
             index, weight = replay.sampler.draw(config.update.batch_size, run.env_steps)
             rows = replay.read(index)
-            imagined = imagined_targets(policy, rows, run.rng("imagining")) if config.update.suppression else None
+            imagined = imagined_targets(policy, rows, config.update, run.rng("imagining"))
             metrics, errors = learner.update(rows, weight, imagined)
             replay.sampler.update_priorities(index, array(errors))
             if generator_learner and run.updates % config.generator.every == 0:
@@ -91,17 +89,6 @@ def train(config: SkipperConfig | LeapConfig, run: Run, method: Method) -> Resul
     if not config.replay.keep:
         run.discard("replay")
     return result | first_stage
-
-
-def imagined_targets(policy: PlanningPolicy, rows: Rows, rng: np.random.Generator) -> np.ndarray:
-    """For delusion suppression: targets such as plans will hold, whether or not they can be reached."""
-    space = policy.space
-    if policy.generator is not None:
-        states = policy.generator.sample(rows.obs, rng)
-    else:
-        is_allowed = ~is_deadly(space, rows.contexts)
-        states = (rng.random(is_allowed.shape) + is_allowed).argmax(-1)
-    return space.draw(rows.contexts, space.canonical(rows.contexts, states))
 
 
 def _openings(config: PlanningConfig, split: Split) -> Arrays:

@@ -15,6 +15,10 @@ from outrider.nets.layers import Activation, Bf16
 from outrider.replay.samplers import ReplaySettings
 
 _OF_REWARDS = ("net.reward_atoms", "net.value_min", "net.value_max")
+_OF_OTHER_GRAPH = {
+    "sparse": ("plan.stride",),
+    "dense": ("plan.candidates", "plan.unique", "plan.sweeps", "plan.prune_with_oracle"),
+}
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,7 @@ class UpdateSettings:
     max_grad_norm: float = setting(10.0, "gradients are clipped to this norm; 0 for no clipping", least=0)
     target_every: int = setting(2_000, "updates between copies to the target network", least=1)
     suppression: float = setting(0.0, "weight of the distance loss on imagined targets; the paper's is 0.25", least=0)
+    borrowed: float = setting(0.0, "share of imagined targets copied from like steps elsewhere", least=0, most=1)
 
     def lr_at(self, updates: int) -> float:
         return learning_rate(self, "anneal_updates", updates)
@@ -92,12 +97,16 @@ class PretrainSettings:
 
 @dataclass(frozen=True)
 class GraphSettings:
+    graph: Literal["sparse", "dense"] = setting(
+        "sparse", "the paper's few checkpoints; or all that can be imagined, with edges weighed by their chance"
+    )
     rebuild: Literal["once", "always"] = setting("once", "imagine checkpoints once an episode, or for every plan")
     every: int = setting(8, "steps after which a new target is chosen at the latest", least=1)
     candidates: int = setting(32, "vertices before pruning, the present state and the goal included", least=2, most=512)
-    vertices: int = setting(12, "vertices after it", least=2)
+    vertices: int = setting(12, "vertices after it; the most in a dense graph", least=2)
     unique: Literal["observations", "codes", "none"] = setting("observations", "what makes two vertices the same")
     max_edge: float = setting(8.0, "longer edges are not trusted", above=0)
+    stride: int = setting(0, "dense: the most cells that one step crosses, to rule far edges out; 0 for any", least=0)
     sweeps: int = setting(5, "of value iteration, and so the most edges in a plan", least=1)
     always_select_goal: bool = setting(False, "ablation: the target is always the goal")
     optimal_plan: bool = setting(False, "ablation: plan on true edges")
@@ -179,12 +188,14 @@ class SkipperConfig(PlanningConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.generator.kind != "oracle" and self.plan.candidates - 2 > (codes := 2**self.generator.bits):
+        draws_codes = self.generator.kind != "oracle" and self.plan.graph == "sparse"
+        if draws_codes and self.plan.candidates - 2 > (codes := 2**self.generator.bits):
             raise InputError(f"There are {codes} codes, so plan.candidates can be {codes + 2} at most.")
 
     def ignored_settings(self) -> dict[str, str]:
         of_rewards = _OF_REWARDS if self.net.reward == "goal" else ()
-        return super().ignored_settings() | dict.fromkeys(of_rewards, "net.reward is goal")
+        of_other_graph = dict.fromkeys(_OF_OTHER_GRAPH[self.plan.graph], f"plan.graph is {self.plan.graph}")
+        return super().ignored_settings() | dict.fromkeys(of_rewards, "net.reward is goal") | of_other_graph
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from outrider.envs import tasks
 from outrider.envs.make import make_envs
 from outrider.envs.spaces import PLAIN
 from outrider.envs.states.navigation import MiniGridStates, ProcgenMazeStates
-from outrider.envs.states.space import StateSpace
+from outrider.envs.states.space import StateSpace, cells_apart
 from outrider.envs.tasks.lava.board import Board
 from outrider.envs.tasks.procgen_maze import ProcgenMaze
 from outrider.methods.skipper.settings import HindsightConfig
@@ -38,8 +38,8 @@ def state_space(config: HindsightConfig, spec: Spec) -> StateSpace:
     return space
 
 
-def check_in_play(config: HindsightConfig) -> None:
-    """Plays a little at random, and refuses a state space that breaks its contract."""
+def check_in_play(config: HindsightConfig, steps: int = _CHECKED_STEPS) -> int:
+    """Plays at random, and refuses a state space that breaks its contract. Returns the longest step, in cells."""
     name = "The state space" if config.state_space == "auto" else config.state_space
     rng = seeds.stream(0, "state space")
     count = min(_CHECKED_SLOTS, config.env.count)
@@ -47,12 +47,17 @@ def check_in_play(config: HindsightConfig) -> None:
         space = state_space(config, envs.spec)
         step = envs.reset()
         opening = np.zeros((count, space.context_size), np.uint8)
-        for _ in range(_CHECKED_STEPS):
+        before = np.zeros(count, np.int64)
+        stride = 0
+        for _ in range(steps):
             contexts, states = _checked_split(space, step.obs, name)
+            stride = cells_apart(space, before, states)[~step.first].max(initial=stride)
+            before = states
             opening[step.first] = contexts[step.first]
             if not np.array_equal(space.draw(opening, states), space.draw(contexts, states)):
                 raise InputError(f"{name} gave a context that changed within an episode. What changes is state.")
             step = envs.step(rng.integers(space.actions, size=count))
+    return int(stride)
 
 
 def _built_in(config: HindsightConfig, spec: Spec) -> StateSpace:
