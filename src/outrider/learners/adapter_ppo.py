@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from outrider.collection.rollout import Rollout
+from outrider.core import ranks
 from outrider.core.protocols import Carry, within
 from outrider.core.spec import MASK, Spec
 from outrider.core.step import Arrays, select
@@ -18,6 +19,9 @@ from outrider.nets.layers import Module, Tensors, array, orthogonal, tensors
 from outrider.policies.actor_critic import Outputs
 from outrider.policies.adapters.network import FEATURES, Network
 from outrider.policies.adapters.policy import MEMORY
+
+_FIRST_SHARE = 1 / 32
+_FASTEST_RISE = 1.5
 
 
 class TrainedPart(Module):
@@ -31,7 +35,7 @@ class TrainedPart(Module):
         self.network = network
         self.spec = spec
         self.width = network.width
-        self.bonus_value_head = orthogonal(nn.Linear(network.width, 1), 1.0) if has_bonus else None
+        self.bonus_value_head = orthogonal(nn.Linear(network.width, 1), 0.0) if has_bonus else None
         self.is_recurrent = network.memory is not None
         self.to(network.device)
 
@@ -65,12 +69,18 @@ class TrainedPart(Module):
 
 
 class AdapterPPO:
-    """Learns from the rollouts of an `AdaptedPolicy`, held near its base by `penalty`."""
+    """Learns from the rollouts of an `AdaptedPolicy`, held near its base by `penalty`.
 
-    def __init__(self, policy: TrainedPart, ppo: PPO, penalty: KLPenalty) -> None:
+    The same step moves the large logits of a confident base much further than those of an unsure one. So with
+    `kl_step` the step size starts small, and rises to the schedule's only while the policy moves less than that.
+    """
+
+    def __init__(self, policy: TrainedPart, ppo: PPO, penalty: KLPenalty, kl_step: float = 0.0) -> None:
         self._policy = policy
         self._ppo = ppo
         self._penalty = penalty
+        self._kl_step = kl_step
+        ppo.lr_share = _FIRST_SHARE if kl_step else 1.0
         ppo.extra_losses.append(penalty.loss)
 
     def update(self, rollout: Rollout, streams: Sequence[Stream], env_steps: int = 0) -> Update:
@@ -78,16 +88,27 @@ class AdapterPPO:
         rollout = self._penalty.with_base_distribution(rollout)
         update = self._ppo.update(rollout, streams, env_steps)
         self._penalty.decay()
+        if self._kl_step:
+            moved = float(np.mean(ranks.exchange(update.metrics["policy/approx_kl"])))
+            self._ppo.lr_share = min(self._ppo.lr_share * _change(moved / self._kl_step), 1.0)
         return update._replace(metrics=update.metrics | {"policy/kl_to_base": self._penalty.divergence})
 
     def state_dict(self) -> dict[str, Any]:
         head = self._policy.bonus_value_head
-        return self._ppo.state_dict() | ({"bonus_value_head": head.state_dict()} if head else {})
+        state = self._ppo.state_dict() | {"lr_share": self._ppo.lr_share}
+        return state | ({"bonus_value_head": head.state_dict()} if head else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._ppo.load_state_dict(state)
+        if self._kl_step:
+            self._ppo.lr_share = state["lr_share"]
         if head := self._policy.bonus_value_head:
             head.load_state_dict(state["bonus_value_head"])
+
+
+def _change(excess: float) -> float:
+    """The divergence grows as the square of the step size. It is a noisy figure, so rises are slow."""
+    return max(excess, _FASTEST_RISE**-2) ** -0.5
 
 
 @torch.no_grad()

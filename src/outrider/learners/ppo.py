@@ -154,6 +154,8 @@ class PPO:
         trained = dict.fromkeys([*policy.trained_parameters(), *self._modules.parameters()])  # each once
         optimiser = Soap if settings.optimiser == "soap" else Optimiser
         self.optimiser = optimiser(trained, settings.lr, settings.adam_eps, settings.max_grad_norm)
+        self.lr_share = 1.0
+        """Of the scheduled step size, for a caller that adapts it."""
         self.entropy_coef = settings.entropy_coef
         self._entropy_weight = torch.tensor(self.entropy_coef, device=policy.device)  # a compiled step reads this
         self._compiled_step = compiler(self._gradient_step)
@@ -172,7 +174,7 @@ class PPO:
         advantage = (advantages * weights).sum(-1)
         target = advantages + value
 
-        self.optimiser.lr = self.settings.lr_at(env_steps)
+        self.optimiser.lr = self.lr_share * self.settings.lr_at(env_steps)
         self.entropy_coef = self.settings.entropy_coef_at(env_steps)
         self._entropy_weight.fill_(self.entropy_coef)
         passes = self._passes(rollout, obs, advantage, target)

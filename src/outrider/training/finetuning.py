@@ -57,7 +57,8 @@ def finetune(config: TuningConfig, run: Run, envs: Envs, policy: AdaptedPolicy, 
     is_small = network.frozen_stages > 0 and not trained_part.is_recurrent
     compiler = compiler_for(make_ppo, run, config.planned_updates if is_small else 0)
     penalty = KLPenalty(policy, config.kl, envs.count)
-    learner = AdapterPPO(trained_part, make_ppo(trained_part, config.ppo, run.rng("minibatches"), compiler), penalty)
+    ppo = make_ppo(trained_part, config.ppo, run.rng("minibatches"), compiler)
+    learner = AdapterPPO(trained_part, ppo, penalty, config.kl.step)
     collector = Collector(envs, policy, run.rng("acting"), run.timer)
     bonuses = OnPolicyBonuses(config.bonus, config.ppo, run, envs.spec)
     evaluator = Evaluator.beside(envs, config, run, policy)

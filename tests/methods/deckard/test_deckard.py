@@ -211,6 +211,15 @@ def test_an_item_may_be_needed_unless_the_believed_recipes_do_without_it(guide, 
     assert Graph(Crafter.world, guide, {}, "stone_pickaxe", set()).may_need(item) == is_needed
 
 
+def test_a_sub_policys_budget_grows_with_the_tools_that_come_first():
+    workshop_base()
+    brief = {"preset": "smoke", "base": "base", "skills": {"steps": 128, "growth": 2}, "env.task.steps": 30}
+    result = outrider.train("deckard", **brief | QUICK)
+    tools = {item: "with" in result["verified"][item]["how"] for item in result["sub_policies"]}
+    steps = {item: stage["env_steps"] for item, stage in result["sub_policies"].items()}
+    assert set(tools.values()) == {True, False} and all((steps[item] > 128) == tools[item] for item in steps)
+
+
 def test_sub_policies_beat_the_base_that_they_start_from():
     workshop_base()
     shared = {"preset": "smoke", "base": "base", "env.task.steps": 30, "eval.episodes": 32, "eval.every": 0}

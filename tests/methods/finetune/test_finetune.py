@@ -115,6 +115,24 @@ def test_adapters_learn_and_the_divergence_holds_them_back():
     assert held["kl_to_base"] < 0.05 < 0.5 < free["kl_to_base"]
 
 
+def test_a_confident_base_is_not_thrown_off_by_the_first_updates():
+    """Long training makes features and logits large."""
+    small = {"net": {"hidden": 256, "activation": "relu"}, "ppo.rollout_steps": 2, "eval.episodes": 1}
+    outrider.train("ppo", out="base", env="CartPole-v1", preset="paper", steps=1, quiet=True, **small)
+    state = archive.read(path := Path("base/policy.safetensors"))
+    for name, tensor in state["weights"].items():
+        tensor *= 30 if name.startswith("actor.encoder") else 3 if name == "head.logits.weight" else 1
+    archive.write(path, state)
+
+    def largest_move(out, **settings):
+        brief = {"steps": 4_096, "env.count": 16, "log.every": 1, "eval": {"every": 0, "episodes": 1}, "quiet": True}
+        outrider.train("finetune", out=out, base="base", env="CartPole-v1", **brief | settings)
+        return max(row.get("policy/approx_kl", 0) for row in rows(out))
+
+    limited, unlimited = largest_move("default"), largest_move("unlimited", **{"kl.step": 0})
+    assert limited < 0.02 < 0.04 < unlimited
+
+
 BASES = {
     "ppo with a GRU": ("ppo", {"steps": 1, "net.memory": "gru", "net.residual_heads": True, "ppo.rollout_steps": 4}),
     "ppo with VPT's memory": ("ppo", {"steps": 1, "net.memory": {"kind": "vpt", "width": 16}, "ppo.rollout_steps": 4}),

@@ -36,6 +36,7 @@ class ExploreSettings:
 @dataclass(frozen=True)
 class SkillSettings:
     steps: int = setting(2_000_000, "the budget of each sub-policy", least=1)
+    growth: float = setting(1.0, "that budget is multiplied by this for each tool that must be made first", least=1)
     count: int = setting(4, "environments that it trains on", least=1)
     episode_steps: int = setting(1_000, "time limit of its episodes", least=1)
     enough: int = setting(0, "holding this many ends its episode; 0 for never", least=0)

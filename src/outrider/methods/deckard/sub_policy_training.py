@@ -11,6 +11,7 @@ from outrider.core.protocols import Carry, Decision, named, within
 from outrider.core.settings import setting
 from outrider.core.spec import MASK
 from outrider.core.step import Step
+from outrider.methods.deckard.planner import ancestors
 from outrider.methods.deckard.settings import DeckardConfig
 from outrider.methods.deckard.skills import DeckardPolicy
 from outrider.policies.adapters.policy import AdaptedPolicy
@@ -65,13 +66,16 @@ def train_skill(
     skill = config.skills
     task = replace(config.env.task, spec=item, enough=skill.enough, steps=skill.episode_steps)
     shared = ("device", "threads", "checkpoint", "base", "tune", "kl", "bonus", "learner")
-    anneal_steps = config.ppo.anneal_steps or (skill.steps if config.ppo.final_lr else 0)
+    world = policy.skills.world
+    tools = set(ancestors(world, policy.verified, item)[1:]) & set(world.tools)
+    steps = round(skill.steps * skill.growth ** len(tools))
+    anneal_steps = config.ppo.anneal_steps or (steps if config.ppo.final_lr else 0)
     stage = SkillStage(
         seed=seeds.derive(config.seed, "stage", item),
-        steps=skill.steps,
+        steps=steps,
         env=replace(config.env, count=skill.count, kwargs=config.env.kwargs | skill.kwargs, task=task),
         eval=replace(config.eval, every=0, videos=0, episodes=config.eval.validation_episodes),
-        log=replace(config.log, every=max(skill.steps // 10, 1), wandb="", source=False, source_files=()),
+        log=replace(config.log, every=max(steps // 10, 1), wandb="", source=False, source_files=()),
         ppo=replace(config.ppo, anneal_steps=anneal_steps),
         inputs=policy.skills.base.digest,
         **{name: getattr(config, name) for name in shared},

@@ -98,7 +98,7 @@ class Network(Module):
         if tune.adapters:
             for socket in [layer for layer in tuned.modules() if isinstance(layer, Socket)]:
                 socket.append(Adapter(socket.width, tune.factor))
-        tuned.value_head = orthogonal(nn.Linear(self.width, 1), 1.0)
+        tuned.value_head = orthogonal(nn.Linear(self.width, 1), 0.0)  # the base's features may have any scale
         is_trained = [any(tensor.requires_grad for tensor in stage.parameters()) for stage in tuned.front]
         tuned.frozen_stages = [*is_trained, True].index(True)
         return tuned.to(self.device)
