@@ -1,7 +1,6 @@
 """Pendulum with its angular velocity hidden, which only a policy with a memory can make up for.
 
-outrider train sac --preset pendulum --env examples/hidden_velocity.py:pendulum --steps 16000 \
-    --sac.anneal_updates 20000 --net.memory gru --net.memory.width 32 --net.memory.window 4 --net.memory.burn_in 3
+outrider train sac --env examples/hidden_velocity.py:pendulum --net.memory gru
 """
 
 import gymnasium as gym

@@ -62,6 +62,29 @@ class GRU(Module):
         return outputs, {"hidden": outputs[-1]}
 
 
+class ChangeGRU(GRU):
+    """It also reads how its input has changed since the last step, magnified.
+
+    In a smooth world that change is the hidden velocity. It is so small beside the input that a GRU is slow to find it.
+    """
+
+    def __init__(self, inputs: int, width: int, gain: float) -> None:
+        super().__init__(2 * inputs, width)
+        self._inputs = inputs
+        self._gain = gain
+
+    def initial(self, count: int) -> Carry:
+        sizes = {"last": self._inputs, "has_last": 1}
+        return super().initial(count) | {key: torch.zeros(count, sizes[key], device=self.device) for key in sizes}
+
+    def forward(self, x: Tensor, first: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
+        present = torch.ones_like(x[..., :1])
+        has_last = torch.cat([carry["has_last"][None], present[:-1]]) * ~first[..., None]
+        change = (x - torch.cat([carry["last"][None], x[:-1]])) * has_last
+        outputs, later = super().forward(torch.cat([x, self._gain * change], dim=-1), first, carry)
+        return outputs, later | {"last": x[-1], "has_last": present[-1]}
+
+
 class StackedGRU(Module):
     """Layers of torch's GRU, as in AMAGO. Its reset gate acts after the matrix, so its weights do not fit `GRU`."""
 

@@ -11,7 +11,7 @@ from outrider.core.imports import names_code, resolve
 from outrider.core.own_parts import check_kind, made, own_settings
 from outrider.core.protocols import Carry
 from outrider.core.settings import group, setting
-from outrider.nets.cells import GRU, FeedForward, StackedGRU
+from outrider.nets.cells import GRU, ChangeGRU, FeedForward, StackedGRU
 from outrider.nets.layers import on_device
 from outrider.nets.linear_attention import LinearAttention
 from outrider.nets.transformer import Transformer, TransformerSettings
@@ -43,6 +43,7 @@ class MemorySettings:
     context: int = setting(
         64, "steps that a transformer attends to; in amago, also those of a training window", least=1
     )
+    change_gain: float = setting(0.0, "gru also reads each step's change of input, times this; 0 for not", least=0)
     lasting_heads: int = setting(0, "heads of linear attention that forget nothing within an episode", least=0)
     transformer: TransformerSettings = group(TransformerSettings(), "the transformer; vpt reads heads and expansion")
 
@@ -52,7 +53,8 @@ class MemorySettings:
     def ignored_settings(self) -> dict[str, str]:
         unread = ("layers", "context", "transformer") if names_code(self.kind) else ()
         of_linear = {} if self.kind == "linear" else {"lasting_heads": "only linear attention has such heads"}
-        return of_linear | dict.fromkeys(unread, "your own memory is given only its width and kwargs")
+        of_gru = {} if self.kind == "gru" else {"change_gain": "only gru reads changes"}
+        return of_linear | of_gru | dict.fromkeys(unread, "your own memory is given only its width and kwargs")
 
 
 def make_memory(inputs: int, settings: MemorySettings) -> Memory | None:
@@ -64,7 +66,7 @@ def make_memory(inputs: int, settings: MemorySettings) -> Memory | None:
         case "linear":
             return LinearAttention(inputs, width, settings.layers, settings.lasting_heads)
         case "gru":
-            return GRU(inputs, width)
+            return ChangeGRU(inputs, width, settings.change_gain) if settings.change_gain else GRU(inputs, width)
         case "stacked_gru":
             return StackedGRU(inputs, width, settings.layers)
         case "transformer":

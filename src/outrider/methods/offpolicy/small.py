@@ -10,6 +10,7 @@ from outrider.training.small import network_settings
 
 _LONG_EPISODE = 50
 _REPLAY_BYTES = 10**9
+_CHANGE_GAIN = 5
 _EXPLORING_SHARE = {"dqn": 0.15, "sac": 1.0}
 _HELD_ACTIONS = {
     # A held action lasts 11 steps on average, so that it is started less often.
@@ -41,6 +42,8 @@ def derive(learner: str, config: Any, task: TaskProfile) -> dict[str, Any]:
         settings["dqn.normalise_reward"] = False  # the user has laid the atoms out in the task's units
     if learner == "dqn" and _needs_held_actions(config, task):
         settings |= _HELD_ACTIONS | {"explore.epsilon_steps": round(0.3 * config.steps)}
+    if learner == "sac" and config.net.memory.kind == "gru" and not task.has_images:
+        settings["net.memory.change_gain"] = _CHANGE_GAIN
     if of_pictures:
         settings[f"{learner}.batch_size"] = 32
         settings[f"{learner}.lr"] = 5e-4
