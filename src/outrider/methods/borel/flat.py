@@ -85,9 +85,9 @@ def as_observation(rows: np.ndarray, spec: Spec) -> Arrays:
     return {PLAIN: rows} | ({MASK: rows[..., : spec.action.width] > 0} if spec.masked else {})
 
 
-def hyper_spec(spec: Spec, latent: int) -> Spec:
+def hyper_spec(spec: Spec, shown: int) -> Spec:
     """A flat spec whose observations are followed by a belief."""
-    return replace(spec, obs={PLAIN: ObsSpec("vector", (spec.obs[PLAIN].size + 2 * latent,))})
+    return replace(spec, obs={PLAIN: ObsSpec("vector", (spec.obs[PLAIN].size + shown,))})
 
 
 def _flat_action(own: ActionSpec) -> ActionSpec:

@@ -35,7 +35,7 @@ class BeliefPolicy(Module):
         self._flat = Flat(spec)
         spec = self._flat.spec
         self.encoder = Encoder(spec, config.model)
-        self.spec = hyper_spec(spec, config.model.latent)
+        self.spec = hyper_spec(spec, config.model.shown)
         net = config.net
         self.actor = (
             SquashedPolicy(self.spec, _sac_networks(net))
@@ -47,7 +47,7 @@ class BeliefPolicy(Module):
         )
 
     def initial(self, count: int) -> Carry:
-        sizes = {"memory": self.encoder.gru.hidden_size, "action": self.spec.action.width}
+        sizes = {"memory": self.encoder.width, "action": self.spec.action.width}
         return {name: torch.zeros(count, size, device=self.device) for name, size in sizes.items()}
 
     @torch.no_grad()
@@ -55,7 +55,7 @@ class BeliefPolicy(Module):
         rows = self._flat.rows(step.obs)
         seen = tensors({"obs": rows, "reward": step.reward, "goes_on": ~step.first[:, None]}, self.device)
         memory = self.encoder.advance(carry["memory"], carry["action"], seen["obs"], seen["reward"]) * seen["goes_on"]
-        hyper_state = np.hstack([rows, array(self.encoder.belief(memory))])
+        hyper_state = np.hstack([rows, array(self.encoder.shown(memory, seen["obs"]))])
         decision = self.actor.act({}, replace(step, obs=as_observation(hyper_state, self.spec)), rng)
         action = self._flat.own_actions(decision.action)
         return Decision(action, self.record_action({"memory": memory}, action), {})
@@ -64,7 +64,7 @@ class BeliefPolicy(Module):
         rows = self._flat.rows_traced(step.obs)
         previous_action = self._flat.read_actions_traced(step.previous_action)
         memory = self.encoder.advance(carry["memory"], previous_action, rows, step.reward) * ~step.first[:, None]
-        hyper_state = torch.cat([rows, self.encoder.belief(memory)], dim=1)
+        hyper_state = torch.cat([rows, self.encoder.shown(memory, rows)], dim=1)
         seen = copy.copy(step)
         seen.obs = as_observation(hyper_state, self.spec)  # type: ignore[arg-type, assignment]
         action, _ = self.actor.act_traced({}, seen)

@@ -23,6 +23,7 @@ Remedy = Literal["relabel", "replay", "none"]
 class ModelSettings:
     latent: int = setting(5, "dimensions of the Gaussian belief", least=1)
     memory: int = setting(64, "size of the GRU", least=1)
+    places: int = setting(0, "belief and policy also read which of so many places a trial has visited", least=0)
     action_embedding: int = setting(16, "0 hides the action from the encoder", least=0)
     state_embedding: int = setting(32, "0 hides the observation from it", least=0)
     reward_embedding: int = setting(16, "0 hides the reward from it", least=0)
@@ -48,14 +49,19 @@ class ModelSettings:
             raise InputError("The encoder would see nothing. Give one of model's embeddings a size above 0.")
         if self.reward_decoder == self.task_decoder == "none" and not self.state_decoder:
             raise InputError("Nothing would train the belief. Set model.reward_decoder, state_decoder or task_decoder.")
-        if not self.rescale and (self.harmonics or self.reward_decoder == "factored"):
-            raise InputError("model.harmonics and the factored reward decoder need ranges. Add --model.rescale true.")
+        if not self.rescale and (self.harmonics or self.places or self.reward_decoder == "factored"):
+            raise InputError("model.harmonics, places and the factored decoder need ranges. Add --model.rescale true.")
         if self.rescale and self.reward_decoder == "cells":
             raise InputError("Cells are read off observations as they are. Add --model.rescale false.")
         if self.reward_decoder == "factored" and not self.reward_inputs:
             raise InputError("The factored reward decoder needs at least one of model.reward_inputs.")
         if not self.decoder_hidden:
             raise InputError("model.decoder_hidden needs at least one layer.")
+
+    @property
+    def shown(self) -> int:
+        """The numbers that the policy is shown beside an observation."""
+        return 2 * (self.latent + self.places)
 
 
 @dataclass(frozen=True)
@@ -132,6 +138,9 @@ class MixSettings:
         "auto", "replay: chance of a random action; auto is what the collectors ended with", least=0, most=1
     )
     replays: str = setting("", "replay: a dataset of such trials, if there are no collectors to run", file=True)
+    searched: float = setting(
+        0.0, "share of trials that start as if they had visited some places that never paid", least=0, most=1
+    )
     first_trials: int = setting(0, "use only so many of each task's trials, the earliest; 0 for all", least=0)
     first_tasks: int = setting(0, "use only so many of the logs' tasks, the first; 0 for all", least=0)
     tasks: tuple[int, ...] = setting((), "use only the tasks at these places in the logs' list, from 0", least=0)
@@ -200,9 +209,10 @@ class BorelConfig(BeliefConfig):
             raise InputError("A dataset has no collectors to replay. Add --mix.replays PATH, or choose --mix none.")
 
     def ignored_settings(self) -> dict[str, str]:
-        of_mixing = ("remedy", "share", "attempts", "copies", "policies", "trials", "epsilon", "replays")
+        of_mixing = ("remedy", "share", "attempts", "copies", "policies", "trials", "epsilon", "replays", "searched")
         skipped = ["belief_reward", *(f"mix.{name}" for name in of_mixing)] if self.relabelled else []
-        return super().ignored_settings() | dict.fromkeys(skipped, "the dataset is relabelled already")
+        of_map = {} if self.model.places or self.pretrained else {"mix.searched": "model.places is 0"}
+        return super().ignored_settings() | of_map | dict.fromkeys(skipped, "the dataset is relabelled already")
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,9 @@ _STEPS_PER_POOL = 16_000
 _NUMBERS_KEPT = 100_000_000
 _WIDEST_WITH_HARMONICS = 64
 _LONG_TRIAL = 200
+_WIDEST_SEARCH = 32
+_SHORTEST_SEARCH = 10
+_OF_A_SEARCH = {"model.places": 32, "model.latent": 8, "model.memory": 16, "net.hidden": (192, 96)}
 
 
 def derive_varibad(config: VaribadConfig, task: TaskProfile) -> dict[str, Any]:
@@ -37,6 +40,8 @@ def derive_varibad(config: VaribadConfig, task: TaskProfile) -> dict[str, Any]:
     }
     if not family_class(config.env):
         settings["train_tasks"] = _within(config.steps // (20 * length), 20, 5_000)  # twenty trials of each
+    if _is_search(task):
+        settings |= {"steps": 1_800_000, "eval.every": 200_000, "vae.updates": max(settings["vae.updates"] // 4, 2)}
     return settings
 
 
@@ -48,6 +53,9 @@ def derive_borel(config: BorelConfig, task: TaskProfile) -> dict[str, Any]:
         settings["train_tasks"] = _within(_STEPS_PER_ROUND // task.episode_steps, 8, 128)
     if task.attempts == 1 or (family and not family.has_goal):
         settings["mix.share"] = 0.5  # a mixed trial then keeps nothing of its own collector's play
+    if _is_search(task):
+        settings |= {"steps": 48_000, "eval.every": 6_000, "vae.updates": settings["vae.updates"] // 2}
+        settings |= {"mix.searched": 0.7, "dqn.final_lr": 1e-5}
     return settings
 
 
@@ -63,7 +71,16 @@ def _derive(config: BeliefConfig, task: TaskProfile, updates: int) -> dict[str, 
         settings["model.harmonics"] = 0
     if task.attempts != 1 and not family_class(config.env):
         settings["env.trial.marks"] = False  # what is learnt in one attempt then holds in the others
+    if _is_search(task) and config.model.rescale:
+        # Over a longer horizon, a wasted step costs less than the values' errors, and the policy walks in circles.
+        settings |= _OF_A_SEARCH | {"dqn.gamma": round(1 - 1 / _within(task.attempt_steps * 2 // 5, 5, 100), 3)}
     return settings
+
+
+def _is_search(task: TaskProfile) -> bool:
+    """Whether a trial is several walks through a small world, for rewards that lie in some of its places."""
+    is_small = task.spec.action.kind != "box" and 1 < _width(task) <= _WIDEST_SEARCH
+    return is_small and task.attempts != 1 and task.attempt_steps >= _SHORTEST_SEARCH
 
 
 def _discount(steps: int) -> float:
