@@ -1,3 +1,4 @@
+from .api import dry_run as dry_run
 from .api import evaluate as evaluate
 from .api import export as export
 from .api import find_method as find_method
@@ -5,6 +6,7 @@ from .api import load as load
 from .api import make_envs as make_envs
 from .api import resume as resume
 from .api import train as train
+from .checking import check as check
 from .config import Method as Method
 from .config import TrainConfig as TrainConfig
 from .core.errors import InputError as InputError
@@ -24,6 +26,7 @@ from .envs.states.space import StateSpace as StateSpace
 from .envs.tasks.family import TaskFamily as TaskFamily
 from .envs.worlds.world import World as World
 from .exploration.intrinsic import Bonus as Bonus
+from .exploration.wrapping import with_bonus as with_bonus
 from .methods.subgoals.goals import SubGoal as SubGoal
 from .methods.subgoals.goals import SymbolicMove as SymbolicMove
 from .policies.agent import Agent as Agent

@@ -2,25 +2,29 @@
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
 from outrider import registry
 from outrider.config import Method, TrainConfig
-from outrider.core import imports, notes, secrets, user_modules
+from outrider.core import hub, imports, notes, secrets, user_modules
 from outrider.core.errors import ChangedSoftware, InputError, UntrustedCode
 from outrider.core.imports import name_of, names_of
+from outrider.core.locations import locate
 from outrider.core.protocols import Envs, Split
-from outrider.core.settings import checked, flatten, incidental, overlay
+from outrider.core.settings import checked, flatten, incidental, named_code, overlay
+from outrider.data.new_folders import check_new
 from outrider.envs import make
 from outrider.envs.settings import EnvSettings
 from outrider.evaluation import scoring
 from outrider.evaluation.novelty import stored_novelty
+from outrider.exporting.shared_folder import is_folder_name, write_folder
 from outrider.exporting.write import write_policy
 from outrider.policies import stored
 from outrider.policies.agent import Agent
+from outrider.policies.function import names_function
 from outrider.presets import note_derived
 from outrider.runtime import caller, inputs, relocation
 from outrider.runtime.execution import execute
@@ -28,10 +32,12 @@ from outrider.runtime.folder import RunFolder
 from outrider.runtime.journal import OnRow
 from outrider.runtime.run import Result, Run
 from outrider.runtime.settings import digest
+from outrider.training.cost import expected_cost
 from outrider.training.ignored_settings import note_ignored_settings
 
 Code = Any
 """The user's own code: its name as `file.py:name` or `module:name`, or the function or class itself."""
+_EPISODES_SHARED = 2
 
 
 @caller.undisturbed()
@@ -56,6 +62,18 @@ def train(
         resolved = registry.configure(name, preset, config, settings)
     folder = _folder_for_objects(name, resolved) if out is None else Path(out)
     return _train(name, resolved, folder, quiet, on_row, remarks)
+
+
+@caller.undisturbed()
+def dry_run(
+    method: str | Method, *, preset: str | None = None, config: str | Path | None = None, **settings: Any
+) -> Result:
+    """What `train` would cost here: `wall_seconds`, `cpu_seconds`, `peak_memory_bytes` and `disk_bytes`.
+
+    It sets everything up and times a few stretches of the budget. Nothing is kept.
+    """
+    name = name_of(method)
+    return expected_cost(name, registry.configure(name, preset, config, settings), registry.find(name).train)
 
 
 @caller.undisturbed()
@@ -99,7 +117,7 @@ def resume(
 
 @caller.undisturbed()
 def evaluate(
-    folder: str | Path,
+    folder: str | Path | Callable[[Any], Any],
     *,
     split: Split = "test",
     checkpoint: str | int = "last",
@@ -109,20 +127,18 @@ def evaluate(
     trust: Iterable[Code] = (),
     **settings: Any,
 ) -> Result:
-    """Score a stored policy. `settings` may change `env`, `eval`, `seed`, `device` and `threads`."""
+    """Score a stored policy or a function. `settings` may change `env`, `eval`, `seed`, `device` and `threads`."""
     if split not in get_args(Split):
         raise InputError(f"split must be train, validation or test, not {split!r}.")
-    path = Path(folder).expanduser()
     settings |= {} if episodes is None else {"eval.episodes": episodes}
-    file, config = stored.policy_to_play(path, checkpoint, names_of(trust), settings)
+    file, config = stored.policy_to_play(folder, checkpoint, names_of(trust), settings)
     result: Result = {"method": file.method, "env": config.env.id, "seed": config.seed, "checkpoint": checkpoint}
     shown = config.eval.videos or min(config.eval.episodes, 5)
     if watch:
         scoring.watch(file.policy, file.spec, config, split, shown, file.translator)
     if video:  # first, so that a missing encoder is known at once
-        videos = path.parent if path.is_file() else RunFolder(path).videos
         task = "" if config.env.id == file.config.env.id else f"-{_slug(config.env.id)}"
-        wanted = videos / f"{split}-{checkpoint}{task}.mp4"
+        wanted = _videos_of(folder) / f"{split}-{checkpoint}{task}.mp4"
         result["video"] = str(scoring.film(file.policy, file.spec, config, split, shown, wanted, file.translator))
     with notes.listening(notes.to_stderr) as heard:
         summary = scoring.score(file.policy, file.spec, config, split, config.eval.episodes, file.translator)
@@ -140,8 +156,8 @@ def load(
     device: str = "cpu",
     trust: Iterable[Code] = (),
 ) -> Agent:
-    """The policy of a run folder or a policy file. Unless told, it is greedy if its evaluation was."""
-    path = Path(path).expanduser()
+    """The policy of a run, a policy file or hf://owner/name. Unless told, it is greedy if its evaluation was."""
+    path = locate(path)
     trusted = names_of(trust)
     file = stored.load_policy(path, checkpoint, device, trusted)
     return Agent(file, greedy, seed, partial(stored_novelty, file, path.absolute(), str(checkpoint), trusted))
@@ -153,10 +169,13 @@ def export(
 ) -> Result:
     """Write a run's greedy policy as ONNX (`.onnx`) or for `torch.export.load` (`.pt2`), for `batch` environments.
 
-    Returns the `inputs`, `outputs` and `spaces` that the file's metadata holds.
+    Returns the `inputs`, `outputs` and `spaces` that the file's metadata holds. If `file` has no suffix, it becomes a
+    folder for a model hub, whose `files` are returned.
     """
     target = Path(file).expanduser()
-    return write_policy(Path(path).expanduser(), target, checkpoint, batch, names_of(trust)) | {"file": str(target)}
+    if is_folder_name(target):
+        return _share(locate(path), target, checkpoint, names_of(trust))
+    return write_policy(locate(path), target, checkpoint, batch, names_of(trust)) | {"file": str(target)}
 
 
 @user_modules.kept_current()
@@ -187,6 +206,30 @@ def default_folder(method: str, config: TrainConfig) -> Path:
     task = config.env.id or getattr(config, "dataset", "")
     parts = _slug(method), _slug(task), digest(config), f"s{config.seed}"
     return Path("runs") / "-".join(part for part in parts if part)
+
+
+def _videos_of(policy: Any) -> Path:
+    if names_function(policy) or hub.is_address(policy):
+        return Path()
+    path = locate(policy)
+    return path.parent if path.is_file() else RunFolder(path).videos
+
+
+def _share(path: Path, target: Path, checkpoint: str | int, trusted: set[str]) -> Result:
+    """A finished run has its scores already."""
+    check_new(target)
+    file = stored.load_policy(path, checkpoint, "cpu", trusted)
+    run = RunFolder(path)
+    if checkpoint == "last" and run.is_created() and run.is_finished():
+        result = run.read_result() | {"budget": {"steps": run.read_settings()["steps"]}}
+    else:
+        result = evaluate(path, checkpoint=checkpoint, trust=trusted) if file.config.env.id else {"eval": {}}
+
+    def film(video: Path) -> None:
+        stored.check_trusted(named_code(file.config.env, "env."), trusted)
+        scoring.film(file.policy, file.spec, file.config, "test", _EPISODES_SHARED, video, file.translator)
+
+    return {"method": file.method, "folder": str(target), "files": write_folder(target, file, result, film)}
 
 
 def _folder_for_objects(method: str, config: TrainConfig) -> Path:

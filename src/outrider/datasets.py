@@ -1,7 +1,7 @@
 """What `outrider data` does, as functions. Each returns what `info` says of the dataset."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +27,7 @@ from outrider.evaluation.sharing import play, quotas
 from outrider.exploration.epsilon_greedy import EpsilonGreedy, ExploreSettings
 from outrider.methods.borel import original_vae, vae_file
 from outrider.policies import stored
+from outrider.policies.function import FunctionPolicy, names_function
 from outrider.runtime import caller, process, signals
 
 __all__ = ["export_borel", "export_minari", "import_data", "import_minari", "info", "record"]
@@ -99,7 +100,7 @@ def export_borel(path: str | Path, out: str | Path, time_first: bool = False) ->
 @caller.undisturbed()
 @signals.immediate()
 def record(
-    policy: str | Path | Policy,
+    policy: str | Path | Policy | Callable[[Any], Any],
     out: str | Path,
     *,
     episodes: int = 100,
@@ -110,12 +111,13 @@ def record(
 ) -> dict[str, Any]:
     """Play whole episodes of the training split and keep them, taking a random action with chance `epsilon`.
 
-    `policy` is a run folder, a policy file, "random", or a `Policy` of your own. `settings` are as for `evaluate`.
+    `policy` is a run folder, a policy file, "random", a function from observation to action, or a `Policy`.
+    `settings` are as for `evaluate`.
     """
     settings |= {"eval.episodes": episodes}
     file = None
-    if isinstance(policy, str | Path) and policy != "random":
-        file, config = stored.policy_to_play(Path(policy).expanduser(), checkpoint, names_of(trust), settings)
+    if names_function(policy) or (isinstance(policy, str | Path) and policy != "random"):
+        file, config = stored.policy_to_play(policy, checkpoint, names_of(trust), settings)
     else:
         config = overlay(TrainConfig(), settings)
     noise = overlay(ExploreSettings(random_steps=0), {"epsilon": epsilon, "final_epsilon": epsilon})
@@ -135,13 +137,14 @@ def record(
         recorder = Recorder(writer, envs)
         recorder.quota = quotas(episodes, envs.count)
         explorer = EpsilonGreedy(actor, envs.spec.action, envs.count, noise, config.eval.greedy)
-        collector = Collector(Recording(envs, recorder), explorer, seeds.stream(seed, "acting"))
+        seated = actor.seated_at if isinstance(actor, FunctionPolicy) else lambda envs: envs
+        collector = Collector(seated(Recording(envs, recorder)), explorer, seeds.stream(seed, "acting"))
 
         @contextmanager
         def alone() -> Iterator[Collector]:
             with closing(make_envs(replace(env, count=1), seed, like=translator_of(envs))) as one:
                 noisy = EpsilonGreedy(actor, one.spec.action, 1, noise, config.eval.greedy)
-                yield Collector(one, noisy, seeds.stream(seed, "acting"))
+                yield Collector(seated(one), noisy, seeds.stream(seed, "acting"))
 
         play(collector, episodes, EpisodeLimit.of(config, envs, alone), set_aside=recorder.set_aside)
         recorder.close()

@@ -20,6 +20,7 @@ from outrider.methods.amago.losses import binary_filter, exponential_filter
 from outrider.methods.skipper.learner import EstimatorLearner
 from outrider.nets.cells import Cell
 from outrider.nets.encoders import Encoder, EncoderSettings
+from outrider.nets.frozen import Frozen
 from outrider.nets.layers import tensors
 from outrider.nets.memory import MemorySettings, make_memory
 from outrider.nets.optimiser import Optimiser
@@ -53,6 +54,7 @@ __all__ = [
     "EncoderSettings",
     "EstimatorLearner",
     "Evaluator",
+    "Frozen",
     "InverseDynamics",
     "MemorySettings",
     "NovelD",

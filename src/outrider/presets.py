@@ -11,7 +11,8 @@ from outrider.config import Method, TrainConfig
 from outrider.core import notes
 from outrider.core.errors import InputError
 from outrider.core.settings import checked, flatten, overlay
-from outrider.envs.profile import one_env, profile
+from outrider.envs.profile import TaskProfile, one_env, profile
+from outrider.envs.symptoms import NO_REWARD
 from outrider.runtime import process
 
 Layer = dict[str, Any]
@@ -43,6 +44,7 @@ def derived(method: Method, config: TrainConfig, given: Layer) -> Layer:
     if method.derive and config.env.id:
         with _seeded():
             task = profile(config.env)
+            _note_faults(config, task)
             layer = method.derive(config, task)
             if "steps" in layer and "steps" not in given:  # all else is fitted to the budget that it chose
                 config = replace(config, steps=layer["steps"])
@@ -73,6 +75,15 @@ def note_derived(config: TrainConfig) -> None:
     layer = {name: value for name, value in flatten(config).items() if name in config.derived}
     if changes := {name: value for name, value in layer.items() if value != defaults[name]}:
         notes.note(f"Fitted to the task and to the budget that the run began with: {_listed(changes)}.")
+
+
+def _note_faults(config: TrainConfig, task: TaskProfile) -> None:
+    """A rare reward is a fault only for a learner that does nothing to find it."""
+    settings = flatten(config)
+    is_plain = settings.get("bonus.kind") == settings.get("hindsight.kind", "none") == "none"
+    for fault in task.faults:
+        if fault.kind != NO_REWARD or is_plain:
+            notes.note(f"{fault} See `outrider check`.")
 
 
 def _can_make(defaults: TrainConfig, layer: Layer) -> bool:

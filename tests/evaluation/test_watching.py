@@ -105,7 +105,7 @@ def test_actions_go_by_the_games_own_names(env, names):
 def test_any_text_and_any_number_of_bars_stay_inside_the_panel():
     facts = {"a\0b\n": "x" * 5000, "": "", "nan": float("nan"), "鍵 🔑": 1e30}
     bars = {"many": np.linspace(-5, 5, 300), "illegal": np.full(3, -np.inf), "flat": np.zeros(2)}
-    frame = panel.Panel(["only one"]).beside(np.zeros((10, 10, 3), np.uint8), facts, bars, [7])
+    frame = panel.Panel(["only one"]).beside(np.zeros((10, 10, 3), np.uint8), facts, outrider.Mind(bars=bars), [7])
     assert not frame[:, :10].any() and len(np.unique(frame[:, -8:].reshape(-1, 3), axis=0)) == 1
     assert (frame == panel._CHOSEN).all(-1).any()  # though it is not among the largest
 

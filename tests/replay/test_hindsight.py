@@ -21,7 +21,7 @@ class Equality:
         return self.terminated(achieved, desired, info) - np.float32(1)
 
     def terminated(self, achieved, desired, info):
-        return (achieved == desired).all(1)
+        return (achieved[""] == desired[""]).all(1)
 
 
 def filled(steps=61, count=3, capacity=120):

@@ -46,7 +46,7 @@ class Here:
     def submit(self, job):
         future = Future()
         try:
-            if not job.dry_run:
+            if job.purpose == "train":
                 execute(job.folder, job.method, overlay(Config(), job.settings), train, quiet=True)
             future.set_result(Outcome("finished"))
         except RuntimeError as error:

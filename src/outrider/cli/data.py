@@ -31,7 +31,9 @@ def add_commands(commands: Any) -> None:
         help="play a policy and keep its episodes",
         epilog="Also: --env, --seed, --env.SETTING, and --eval.greedy true|false.",
     )
-    record.add_argument("source", metavar="POLICY", help="a run folder, a policy file, or `random` with --env")
+    record.add_argument(
+        "source", metavar="POLICY", help="a run or a policy file; or with --env, `random` or file.py:function"
+    )
     record.add_argument("--episodes", metavar="N", default=100, help="default: 100")
     record.add_argument("--epsilon", metavar="P", default=0, help="chance of a random action at each step")
     record.add_argument("--checkpoint", metavar="last|best|STEP", default="last")

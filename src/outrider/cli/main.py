@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from outrider.cli import data, listing, runs, studies
+from outrider.cli import check, data, listing, runs, studies
 from outrider.cli.flags import Parser
 from outrider.core.errors import OutriderError
 from outrider.core.ram import reuse_freed_memory
@@ -23,7 +23,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (runs, studies, data, listing):
+    for module in (check, runs, studies, data, listing):
         module.add_commands(commands)
     return parser
 

@@ -5,18 +5,20 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 
-def show(produce: Callable[[], dict[str, Any]], as_json: bool, describe: Callable[[dict[str, Any]], str]) -> None:
+def show(produce: Callable[[], dict[str, Any]], as_json: bool, describe: Callable[[dict[str, Any]], str]) -> Any:
     """With `as_json`, standard output holds the result alone, whatever an environment prints."""
     if not as_json:
-        print(describe(produce()))
-        return
+        print(describe(result := produce()))
+        return result
     with _stdout_to_stderr():
         result = produce()
     print(json.dumps(result, indent=2))
+    return result
 
 
 def describe_result(result: dict[str, Any]) -> str:
@@ -52,7 +54,28 @@ def describe_result(result: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def describe_cost(cost: dict[str, Any]) -> str:
+    """Of a run, or of a study with the `kinds` of its runs."""
+
+    def figures(one: dict[str, Any]) -> str:
+        memory, disk = (_size(one[name]) for name in ("peak_memory_bytes", "disk_bytes"))
+        return f"{timedelta(seconds=round(one['wall_seconds']))}, {memory} of memory at the peak, and {disk} of disk"
+
+    lines = [
+        f"{one['method']} on {one['task']}, {one['runs']} to train: each {figures(one)}"
+        for one in cost.get("kinds", ())
+    ]
+    at_once = f", with {cost['workers']} at a time" if "workers" in cost else ""
+    return "\n".join([*lines, f"Expect about {figures(cost)}{at_once}.", *cost["remarks"], "Nothing was kept."])
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.2f} GB" if count >= 1e8 else f"{count / 1e6:,.1f} MB"
+
+
 def describe_export(result: dict[str, Any]) -> str:
+    if "files" in result:
+        return f"{result['folder']}: {', '.join(result['files'])}"
     lines = [f"{result['file']}: the greedy policy of {result['method']}"]
     for side in ("inputs", "outputs"):
         lines += [f"{side}:", *(f"  {name}: {one['dtype']} {one['shape']}" for name, one in result[side].items())]

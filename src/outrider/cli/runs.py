@@ -11,8 +11,8 @@ from typing import Any
 import outrider
 from outrider import registry
 from outrider.cli.flags import main_settings_help, read_settings, refuse_extra, settings_help
-from outrider.cli.output import describe_export, describe_result, show
-from outrider.cli.studies import add_placement, show_study
+from outrider.cli.output import describe_cost, describe_export, describe_result, show
+from outrider.cli.studies import add_dry_run, add_placement, show_study
 from outrider.core.errors import InputError
 from outrider.core.settings import checked, flatten
 from outrider.runtime import signals
@@ -42,6 +42,7 @@ def add_commands(commands: Any) -> None:
     train.add_argument("--out", metavar="DIR", help="default: runs/METHOD-TASK-DIGEST-sSEED")
     train.add_argument("--trials", metavar="N", help="a study of N runs, with seeds from --seed up, and its report")
     add_placement(train)
+    add_dry_run(train)
     train.set_defaults(command=_train, parser=train)
 
     resume = commands.add_parser(
@@ -63,7 +64,9 @@ def add_commands(commands: Any) -> None:
     evaluate = commands.add_parser(
         "eval", help="score a stored policy", epilog="Also: --seed, --device, --env.SETTING and --eval.SETTING."
     )
-    evaluate.add_argument("folder", metavar="DIR", help="a run folder or a policy file")
+    evaluate.add_argument(
+        "folder", metavar="POLICY", help="a run, a policy file, hf://owner/name, or with --env a file.py:function"
+    )
     evaluate.add_argument("--env", metavar="ID", help=f"{_ENV}; default: the run's")
     evaluate.add_argument("--split", choices=["train", "validation", "test"], default="test")
     evaluate.add_argument("--checkpoint", metavar="last|best|STEP", default="last")
@@ -72,9 +75,9 @@ def add_commands(commands: Any) -> None:
     evaluate.add_argument("--watch", action="store_true", help="show them live; Space pauses and Escape leaves")
     evaluate.set_defaults(command=_evaluate)
 
-    export = commands.add_parser("export", help="write a policy as a file that runs without Outrider")
+    export = commands.add_parser("export", help="write a policy as a file that needs no Outrider, or a folder to share")
     export.add_argument("folder", metavar="DIR", help="a run folder or a policy file")
-    export.add_argument("file", metavar="FILE", help="ending in .onnx, or for torch.export in .pt2")
+    export.add_argument("file", metavar="OUT", help="FILE.onnx, FILE.pt2 for torch.export, or a folder for a model hub")
     export.add_argument("--checkpoint", metavar="last|best|STEP", default="last")
     export.add_argument("--batch", metavar="N", type=int, default=1, help="environments that it acts for at once")
     export.set_defaults(command=_export)
@@ -105,16 +108,21 @@ def _train(options: argparse.Namespace, rest: list[str]) -> int:
         from outrider.study.runner import run_trials
 
         config = registry.configure(options.method, options.preset, options.config, settings)
-        placement = options.out, options.ray, options.workers
+        placement = options.out, options.ray, options.workers, options.dry_run
         return show_study(lambda: run_trials(options.method, config, options.trials, *placement), options.json)
     if _given(options, "ray", "workers"):
         raise InputError("--ray and --workers place several runs, so they need --trials. See also --env.workers.")
 
     def train() -> dict[str, Any]:
         typed = checked(registry.find(options.method).config(), settings)  # no flag may pass for an argument
+        if options.dry_run:
+            return outrider.dry_run(options.method, preset=options.preset, config=options.config, **typed)
         return outrider.train(options.method, preset=options.preset, config=options.config, out=options.out, **typed)
 
-    _show_run(train, options)
+    if options.dry_run:
+        show(train, options.json, describe_cost)
+    else:
+        _show_run(train, options)
     return 0
 
 

@@ -10,11 +10,19 @@ from typing import Any
 
 import outrider
 from outrider.cli.flags import read_settings, refuse_extra
-from outrider.cli.output import show
+from outrider.cli.output import describe_cost, show
 from outrider.core.config_files import parse_value
 from outrider.core.errors import InputError
 from outrider.core.secrets import concealed_command
+from outrider.core.settings import walk
+from outrider.study.figure_settings import FigureSettings
 
+_OF_A_FIGURE: dict[str, tuple[str, Any]] = {
+    "methods": ("NAME", "+"),
+    "tasks": ("NAME", "+"),
+    "size": ("INCHES", 2),
+    "smooth": ("SHARE", None),
+}
 _EXAMPLE = """A study file, in TOML or YAML (docs/studies.md has the rest):
 
   methods = ["ppo", "rnd"]
@@ -68,6 +76,7 @@ def add_commands(commands: Any) -> None:
     study.add_argument(
         "--methods", metavar="METHOD", nargs="+", help="replaces the file's; quote a method together with its flags"
     )
+    add_dry_run(study)
     search.add_argument("--candidates", metavar="N", help="how many to try; replaces the file's")
 
     report = commands.add_parser("report", help="write one HTML page, a table or a figure about runs and studies")
@@ -87,6 +96,10 @@ def add_commands(commands: Any) -> None:
     report.add_argument("--better", choices=["higher", "lower"], default="", help="which way the score is better")
     report.add_argument("--curve", metavar="METRIC", default="", help="what to draw, such as episode/success")
     report.add_argument("--axis", choices=["steps", "time"], default="steps")
+    figure = report.add_argument_group("a figure", "These replace the entries of a study's [figure].")
+    for name, field, _, _ in walk(FigureSettings()):
+        metavar, count = _OF_A_FIGURE.get(name, ("TEXT", None))
+        figure.add_argument(f"--{name}", metavar=metavar, nargs=count, help=field.metadata["help"])
     report.set_defaults(command=_report)
 
     for command in (study, search, report):
@@ -98,11 +111,16 @@ def add_placement(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ray", metavar="ADDRESS", help="train on Ray: HOST:PORT, auto, or local to start it here")
 
 
+def add_dry_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--dry-run", "--dry_run", action="store_true", help="only tell the time, memory and disk that it would take"
+    )
+
+
 def show_study(run: Callable[[], dict[str, Any]], as_json: bool) -> int:
     """The exit status is 1 if a run failed."""
-    result: dict[str, Any] = {}
-    show(lambda: result.update(run()) or result, as_json, _describe)
-    if failed := sum(run["status"] == "failed" for run in result["runs"]):
+    result = show(run, as_json, lambda result: (_describe if "table" in result else describe_cost)(result))
+    if failed := sum(run["status"] == "failed" for run in result.get("runs", ())):
         where = Path(result["folder"], "confirmation" * ("winners" in result), "output")
         print(f"outrider: {failed} runs failed; see {where}. Repeating the command tries them again.", file=sys.stderr)
     return int(bool(failed))
@@ -117,6 +135,7 @@ def _study(options: argparse.Namespace, rest: list[str]) -> int:
     if methods := getattr(options, "methods", None):
         changes["methods"] = list(map(method_with_flags, methods))
     arguments = {name: getattr(options, name) for name in ("out", "ray", "workers")} | changes
+    arguments |= {"dry_run": True} if getattr(options, "dry_run", False) else {}
     settings = read_settings(rest)
     run = getattr(outrider, options.function)
     return show_study(lambda: run(options.file, settings=settings, **arguments), options.json)
@@ -135,6 +154,7 @@ def method_with_flags(text: str) -> dict[str, Any]:
 def _report(options: argparse.Namespace, rest: list[str]) -> None:
     refuse_extra(rest)
     arguments = {name: getattr(options, name) for name in ("out", "score", "curve", "axis", "better")}
+    arguments |= {name: value for name in vars(FigureSettings()) if (value := getattr(options, name)) is not None}
     show(lambda: outrider.report(*options.folders, **arguments), options.json, _describe)
 
 

@@ -5,6 +5,7 @@ does. Nothing else in an environment's own info is read. These entries of `Step.
 
 - `raw_reward`: the game's own reward, where the learner is paid something else.
 - `game_over`: the true end, where `last` also marks lesser ones such as a lost life.
+- `waiting`: the step did nothing but wait for a vector environment to reset, and adds no length.
 - `room`: a byte that names where the agent is.
 - `crafter_achieved`: Crafter's achievements so far.
 - `attempt`: which attempt of a trial the step belongs to, from 0. The episode is then the whole trial.
@@ -22,6 +23,7 @@ import numpy as np
 from outrider.collection.attempts import add_to_attempts, attempt_figures, is_of_attempts, of_attempts
 from outrider.core.protocols import Metrics
 from outrider.core.step import Arrays, Step
+from outrider.envs.backends.vector_steps import WAITING
 from outrider.envs.trials import TASK
 from outrider.envs.worlds.crafter.achievements import ACHIEVED, achievement_rates, crafter_score
 from outrider.envs.wrappers.logged_info import INFO
@@ -57,7 +59,7 @@ class OngoingEpisodes:
         reward = facts.get("raw_reward", step.reward)
         totals["return"] += reward
         totals["discounted_return"] += reward if self._gamma == 1 else reward * self._gamma ** totals["length"]
-        totals["length"] += 1
+        totals["length"] += ~facts[WAITING] if WAITING in facts else 1
         if "success" in step.info:
             totals["success"] = np.logical_or(totals.get("success", False), step.info["success"])
         if "room" in facts:

@@ -3,7 +3,9 @@
 import hashlib
 import json
 import sys
+import zipfile
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -83,9 +85,21 @@ def _read_file(path: Path, with_arrays: bool) -> tuple[dict[str, Any], Arrays]:
             names = file.keys() if with_arrays else []
             return header, {name: file.get_tensor(name) for name in names}
     except (safetensors.SafetensorError, ValueError, TypeError) as error:
+        _refuse_sb3(path)
         raise DamagedFile(f"{path} is damaged: {error}.") from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error}.") from error
+
+
+def _refuse_sb3(path: Path) -> None:
+    """Only the names within it are read."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as packed:
+        if {"data", "policy.pth"} <= set(packed.namelist()):
+            raise InputError(
+                f"{path} is a model of Stable-Baselines3. Opening it would run pickled code, so Outrider does not. "
+                "Load it in a file of your own, with `def act(obs): return model.predict(obs)[0]`. Then "
+                "`outrider data record teacher.py:act DATA --env ID` records it, and `outrider train bc` clones that."
+            )
 
 
 def _digest(skeleton: Any, arrays: Arrays) -> str:

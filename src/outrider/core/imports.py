@@ -12,7 +12,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from outrider.core import user_modules
-from outrider.core.errors import InputError, suggest
+from outrider.core.errors import InputError, missing_extra, suggest
 from outrider.core.locations import locate, moved
 from outrider.core.origins import made_of
 
@@ -29,10 +29,6 @@ def require(module: str, extra: str) -> ModuleType:
     if "." not in module:  # a part of a package may be wanted only for its list of names
         made_of(found)
     return found
-
-
-def missing_extra(module: str, extra: str) -> InputError:
-    return InputError(f"This needs the package {module}. In your copy of Outrider, run: pip install '.[{extra}]'")
 
 
 def names_code(value: object) -> bool:

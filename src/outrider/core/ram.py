@@ -4,6 +4,8 @@ import contextlib
 import ctypes
 import os
 import re
+import resource
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,6 +21,25 @@ def available_bytes() -> int:
         with contextlib.suppress(OSError, ValueError):
             limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
     return min(limits)
+
+
+class Peak:
+    """The most memory that this process holds from now on. Its own record may be that of an earlier run."""
+
+    def __init__(self) -> None:
+        self._earlier = _peak_bytes()
+        self._seen = 0
+
+    def look(self) -> int:
+        if (peak := _peak_bytes()) > self._earlier or sys.platform != "linux":
+            return peak
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        self._seen = max(self._seen, pages * os.sysconf("SC_PAGE_SIZE"))
+        return self._seen
+
+
+def _peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def check_memory(needed: int, what: str, remedy: str) -> None:

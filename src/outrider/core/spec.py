@@ -13,7 +13,7 @@ MASK = "action_mask"
 FEEDBACK = "feedback"
 """The entry of the observation that holds the previous reward, and then the previous action."""
 
-ObsKind = Literal["vector", "image", "categories", "tokens"]
+ObsKind = Literal["vector", "image", "categories", "tokens", "text"]
 ActionKind = Literal["discrete", "multi_discrete", "multi_binary", "box", "mixed"]
 
 
@@ -23,7 +23,8 @@ class ObsSpec:
 
     A `vector` is float32 of any shape. An `image` is uint8 [height, width, frames * channels], oldest frame
     first. `categories` are integers from 0, with `classes[i]` possible values at place i of the last axis.
-    `tokens` are a text: two such integers for each word, and zeros after its end.
+    `tokens` are a text: two such integers for each word, and zeros after its end. A `text` is its UTF-8 bytes,
+    and then zeros.
     """
 
     kind: ObsKind
@@ -36,6 +37,10 @@ class ObsSpec:
         if self.kind == "vector":
             return "float32"
         return "uint8" if max(self.classes, default=0) <= 256 else "int64"
+
+    @property
+    def is_text(self) -> bool:
+        return self.kind in ("tokens", "text")
 
     @property
     def size(self) -> int:
@@ -115,7 +120,7 @@ class Spec:
         is_sound = (
             all(type(count) is int and 0 < count < 2**31 for count in counts)
             and all(
-                entry.kind in get_args(ObsKind) and (entry.kind in ("categories", "tokens")) == bool(entry.classes)
+                entry.kind in get_args(ObsKind) and (entry.kind == "categories" or entry.is_text) == bool(entry.classes)
                 for entry in obs.values()
             )
             and action.kind in get_args(ActionKind)

@@ -8,7 +8,7 @@ from outrider.core.errors import InputError
 from outrider.core.protocols import Envs
 from outrider.core.step import Arrays, stack
 from outrider.envs.backends.gym_envs import GymEnvs
-from outrider.envs.backends.pool_envs import PoolEnvs
+from outrider.envs.backends.replayed import ReplayedEnvs
 from outrider.envs.backends.workers import WorkerEnvs
 from outrider.envs.origins import Origin, may_need_origins, origins_of
 from outrider.envs.spaces import Translator, gymnasium_spaces
@@ -32,7 +32,7 @@ def with_origins(envs: Envs, like: Translator | None) -> Envs:
     simulator = innermost(envs)
     if like is None and isinstance(simulator, Simulator):
         simulator.use_origins(_found_origins(envs, simulator))
-    if like is None or not like.origins or isinstance(simulator, Simulator | PoolEnvs):
+    if like is None or not like.origins or isinstance(simulator, Simulator | ReplayedEnvs):
         return envs
     return FromOrigins(envs, translator_of(envs).like(like))
 

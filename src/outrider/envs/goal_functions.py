@@ -1,47 +1,53 @@
 """A Gymnasium environment's `compute_reward` and `compute_terminated`, as functions of our batches."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from outrider.core.errors import InputError, NonFiniteError, suggest
-from outrider.core.goals import ACHIEVED, DESIRED
+from outrider.core.goals import ACHIEVED, DESIRED, goal_of
 from outrider.core.notes import note, warn
 from outrider.core.protocols import Envs
 from outrider.core.spec import MASK, Spec
-from outrider.core.step import Arrays, Step, concatenate
+from outrider.core.step import Arrays, Step, concatenate, select
 from outrider.envs.backends.gym_envs import GymEnvs
+from outrider.envs.observation_spaces import assembled, space_at
 from outrider.envs.settings import EnvSettings
 from outrider.ops.sampling import uniform_actions
 
 _PROBED_STEPS = 100
 
+Shapes = dict[str, tuple[int, ...]]
+
 
 def check_goal_entries(spec: Spec, name: str) -> None:
-    if not {ACHIEVED, DESIRED} <= spec.obs.keys():
+    achieved, desired = (goal_of(spec.obs, goal) for goal in (ACHIEVED, DESIRED))
+    if not (achieved and desired):
         raise InputError(
-            f"Hindsight needs a Dict observation with the entries {ACHIEVED} and {DESIRED}, each one array. "
+            f"Hindsight needs a Dict observation with the entries {ACHIEVED} and {DESIRED}. "
             f"That of {name} has {', '.join(spec.obs)}. Add them, or use --hindsight none."
         )
-    if spec.obs[ACHIEVED] != spec.obs[DESIRED]:
+    if achieved != desired:
         raise InputError(f"Hindsight puts the {ACHIEVED} in place of the {DESIRED}, so give the two the same space.")
 
 
-def kept_info(step: Step, names: Sequence[str]) -> Arrays:
-    """These entries of a step's info, [N] each. One that is missing is 0."""
-    kept = {name: step.info.get(name, np.zeros(len(step.reward))).astype(np.float32) for name in names}
-    for name, values in kept.items():
-        if values.ndim > 1:
-            raise InputError(f"hindsight.info keeps single numbers, and info[{name!r}] has shape {values.shape[1:]}.")
+def kept_info(step: Step, shapes: Shapes) -> Arrays:
+    """These entries of a step's info. One that is missing is 0."""
+    kept = {}
+    for name, shape in shapes.items():
+        kept[name] = step.info.get(name, np.zeros((len(step.reward), *shape))).astype(np.float32)
+        if (found := kept[name].shape[1:]) != shape:
+            raise InputError(f"info[{name!r}] has the shape {found} here, and had {shape} in the first steps.")
     return kept
 
 
 class RandomSteps(NamedTuple):
     """On which to try the functions."""
 
-    achieved: np.ndarray
-    desired: np.ndarray
+    achieved: Arrays
+    desired: Arrays
     reward: np.ndarray
     info: Arrays
 
@@ -67,13 +73,13 @@ class EnvGoalFunctions:
                 "Anything else that depends on the goal belongs in compute_reward."
             )
 
-    def reward(self, achieved: np.ndarray, desired: np.ndarray, info: Arrays) -> np.ndarray:
+    def reward(self, achieved: Arrays, desired: Arrays, info: Arrays) -> np.ndarray:
         reward = self._reward(achieved, desired, info)
         return np.sign(reward) if self._is_signed else reward
 
-    def terminated(self, achieved: np.ndarray, desired: np.ndarray, info: Arrays) -> np.ndarray:
+    def terminated(self, achieved: Arrays, desired: Arrays, info: Arrays) -> np.ndarray:
         if self._terminated is None:
-            return np.zeros(len(achieved), bool)
+            return np.zeros(_count(achieved), bool)
         return self._terminated(achieved, desired, info) != 0
 
 
@@ -86,67 +92,103 @@ class _Batched:
     """One of the environment's functions, called once for a batch if it answers that as it answers each pair.
 
     The convention leaves this open: Gymnasium-Robotics' own `compute_reward` takes batches, and its
-    `compute_terminated` gives one answer for a whole batch.
+    `compute_terminated` gives one answer for a whole batch. One that is written for SB3 may take only batches.
     """
 
     def __init__(self, simulator: GymEnvs, name: str, played: RandomSteps) -> None:
         self._name = name
         self._function: Callable = simulator.offered(name)
         self._translator = simulator.translator
-        self._dtype = simulator.offered("observation_space")[ACHIEVED].dtype
+        self._space = simulator.offered("observation_space")
         # Goals that were missed, and goals that were met.
-        achieved = self._own(np.concatenate([played.achieved, played.achieved]))
-        desired = self._own(np.concatenate([played.desired, played.achieved]))
-        info = concatenate([played.info, played.info])
-        expected = self._pair_by_pair(achieved, desired, info)
-        try:
-            answers = self._at_once(achieved, desired, info)
-            self._takes_batches = answers.shape == expected.shape and np.allclose(answers, expected)
-        except Exception:  # written for one pair, it may fail on many in any way
-            self._takes_batches = False
+        achieved = concatenate([played.achieved, played.achieved])
+        desired = concatenate([played.desired, played.achieved])
+        self._call = self._way_to_call(achieved, desired, concatenate([played.info, played.info]))
 
-    def __call__(self, achieved: np.ndarray, desired: np.ndarray, info: Arrays) -> np.ndarray:
-        if not len(achieved):
+    def __call__(self, achieved: Arrays, desired: Arrays, info: Arrays) -> np.ndarray:
+        if not _count(achieved):
             return np.zeros(0, np.float32)
-        call = self._at_once if self._takes_batches else self._pair_by_pair
-        answers = call(self._own(achieved), self._own(desired), info)
+        answers = self._call(achieved, desired, info)
         if not np.isfinite(answers).all():
             raise NonFiniteError(f"The environment's {self._name} gave a number that is not finite.")
         return answers
 
-    def _own(self, goals: np.ndarray) -> np.ndarray:
-        return self._translator.own_layout(ACHIEVED, goals).astype(self._dtype)
-
-    def _at_once(self, achieved: np.ndarray, desired: np.ndarray, info: Arrays) -> np.ndarray:
-        return np.asarray(self._function(achieved, desired, _Info(info)), np.float32)
-
-    def _pair_by_pair(self, achieved: np.ndarray, desired: np.ndarray, info: Arrays) -> np.ndarray:
-        infos = [_Info()] * len(achieved)
-        if info:
-            infos = [_Info(zip(info, row, strict=True)) for row in zip(*info.values(), strict=True)]
+    def _way_to_call(self, achieved: Arrays, desired: Arrays, info: Arrays) -> Callable[..., np.ndarray]:
+        of_batches = {}
+        for call in (self._at_once, self._at_once_with_infos):
+            with suppress(Exception):  # written for one pair, it may fail on many in any way
+                of_batches[call] = call(achieved, desired, info)
         try:
-            answers = list(map(self._function, achieved, desired, infos))
+            expected = self._pair_by_pair(achieved, desired, info)
+        except Exception:
+            if not of_batches:
+                raise
+            return next(iter(of_batches))
+        return next((call for call in of_batches if np.allclose(of_batches[call], expected)), self._pair_by_pair)
+
+    def _own(self, goals: Arrays) -> Any:
+        """As the environment shows them, with a first axis on each array."""
+        entries = {}
+        for part, goal in goals.items():
+            path = self._translator.sources[ACHIEVED + part].path
+            entries[path] = self._translator.own_layout(ACHIEVED + part, goal).astype(space_at(self._space, path).dtype)
+        return assembled(entries)[ACHIEVED]
+
+    def _at_once(self, achieved: Arrays, desired: Arrays, info: Arrays) -> np.ndarray:
+        return self._numbers(self._function(self._own(achieved), self._own(desired), _Info(info)), _count(achieved))
+
+    def _at_once_with_infos(self, achieved: Arrays, desired: Arrays, info: Arrays) -> np.ndarray:
+        """As SB3 calls it."""
+        infos = np.array(_for_each_step(info, _count(achieved)), object)
+        return self._numbers(self._function(self._own(achieved), self._own(desired), infos), len(infos))
+
+    def _pair_by_pair(self, achieved: Arrays, desired: Arrays, info: Arrays) -> np.ndarray:
+        infos = _for_each_step(info, _count(achieved))
+        goals = [_unbatched(self._own(goal)) for goal in (achieved, desired)]
+        try:
+            answers = list(map(self._function, *goals, infos))
         except (InputError, TypeError) as error:
             raise InputError(f"Cannot call {self._name}({ACHIEVED}, {DESIRED}, info). {error}") from error
         try:
-            return np.array(answers).reshape(len(achieved)).astype(np.float32, casting="same_kind")
+            return self._numbers(answers, len(infos))
         except (TypeError, ValueError):
             raise InputError(f"{self._name} must give one number for a pair of goals, not {answers[0]!r}.") from None
+
+    @staticmethod
+    def _numbers(answers: Any, count: int) -> np.ndarray:
+        return np.array(answers).reshape(count).astype(np.float32, casting="same_kind")
+
+
+def _count(goals: Arrays) -> int:
+    return len(next(iter(goals.values())))
+
+
+def _for_each_step(info: Arrays, count: int) -> list[_Info]:
+    return [_Info(select(info, row)) for row in range(count)] if info else [_Info()] * count
+
+
+def _unbatched(batch: Any) -> Any:
+    if isinstance(batch, np.ndarray):
+        return batch
+    if isinstance(batch, tuple):
+        return list(zip(*(_unbatched(member) for member in batch), strict=True))
+    return [dict(zip(batch, members, strict=True)) for members in _unbatched(tuple(batch.values()))]
 
 
 def play_at_random(simulator: Envs, info_names: Sequence[str]) -> RandomSteps:
     rng = np.random.default_rng(0)
-    step = simulator.reset()
-    rows = []
-    infos = []
-    reported: set[str] = set()
+    steps = [simulator.reset()]
     for _ in range(max(_PROBED_STEPS // simulator.count, 1)):
-        desired = step.obs[DESIRED]
-        step = simulator.step(uniform_actions(simulator.spec.action, simulator.count, step.obs.get(MASK), rng))
-        rows.append({"achieved": step.next_obs()[ACHIEVED], "desired": desired, "reward": step.reward})
-        infos.append(kept_info(step, info_names))
-        reported |= step.info.keys()
+        mask = steps[-1].obs.get(MASK)
+        steps.append(simulator.step(uniform_actions(simulator.spec.action, simulator.count, mask, rng)))
+    reported = {name: values.shape[1:] for step in steps[1:] for name, values in step.info.items()}
     for name in info_names:
         if name not in reported:
             warn(f"hindsight.info names {name!r}, which is 0 wherever a step lacks it. {suggest(name, reported)}")
-    return RandomSteps(**concatenate(rows), info=concatenate(infos))
+    shapes = {name: reported.get(name, ()) for name in info_names}
+    return RandomSteps(
+        achieved=concatenate([goal_of(step.next_obs(), ACHIEVED) for step in steps[1:]]),
+        desired=concatenate([goal_of(step.obs, DESIRED) for step in steps[:-1]]),
+        reward=np.concatenate([step.reward for step in steps[1:]]),
+        info=concatenate([kept_info(step, shapes) for step in steps[1:]]),
+    )

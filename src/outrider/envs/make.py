@@ -16,11 +16,12 @@ from outrider.core.spec import Spec
 from outrider.envs import tasks
 from outrider.envs.backends import atari, procgen
 from outrider.envs.backends.batched import backend_of, batched_envs
-from outrider.envs.backends.catalogue import gymnasium_factory
+from outrider.envs.backends.catalogue import Vectorised, gymnasium_factory
 from outrider.envs.backends.classic import ENDING_IN_SUCCESS
 from outrider.envs.backends.compiled import CompiledEnvs, CompiledTask
 from outrider.envs.backends.gym_envs import GymEnvs
 from outrider.envs.backends.pool_envs import PoolEnvs
+from outrider.envs.backends.vector_envs import VectorEnvs
 from outrider.envs.backends.workers import WorkerEnvs
 from outrider.envs.calibration import translator_of as translator_of
 from outrider.envs.calibration import with_origins, with_statistics
@@ -187,7 +188,11 @@ def _simulate(settings: EnvSettings, seed: int, split: Split, render: bool, like
     make = gymnasium_factory(settings, render, split)
     if settings.workers:
         return WorkerEnvs(make, settings, seed, like)
-    return Watchdog(GymEnvs(make, settings, seed, range(settings.count), like), settings.timeout)
+    try:
+        return Watchdog(GymEnvs(make, settings, seed, range(settings.count), like), settings.timeout)
+    except Vectorised as found:
+        first, make_vector = found.env, found.make
+    return Watchdog(VectorEnvs(first, make_vector, settings, seed, like), settings.timeout)
 
 
 def _check_batched(settings: EnvSettings, has_no_twin: bool) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -12,11 +13,12 @@ from outrider.core.notes import note
 from outrider.core.spec import MASK, ObsSpec, picture_axes, picture_shape
 from outrider.envs.origins import Origin
 from outrider.envs.settings import EnvSettings
-from outrider.envs.text import Splitting, token_spec
+from outrider.envs.text import Splitting, token_spec, whole_spec
 
 PLAIN = "obs"
 """The name of an observation that is not a dict."""
 MINIGRID_CLASSES = (11, 6, 3)  # object, colour, state
+_BYTES_PER_WORD = 8
 _NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 KeyPath = tuple[str | int, ...]
@@ -61,6 +63,15 @@ def space_at(space: spaces.Space, path: KeyPath) -> spaces.Space:
     return dict(_leaves(space, ()))[path]
 
 
+def assembled(entries: Mapping[KeyPath, Any]) -> Any:
+    """Each entry at its path, within dicts and tuples."""
+    if () in entries:
+        return entries[()]
+    heads = dict.fromkeys(path[0] for path in entries)
+    members = {head: assembled({path[1:]: entries[path] for path in entries if path[0] == head}) for head in heads}
+    return tuple(members[head] for head in sorted(heads)) if all(isinstance(head, int) for head in heads) else members
+
+
 def _leaves(space: spaces.Space, path: KeyPath) -> Iterator[tuple[KeyPath, spaces.Space]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, member in space.spaces.items() if isinstance(space.spaces, Mapping) else enumerate(space.spaces):
@@ -81,6 +92,9 @@ def _entry(key: str, path: KeyPath, space: spaces.Space, settings: EnvSettings) 
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         return ObsSpec("vector", space.shape or (1,)), Source(path, space.shape)
     if isinstance(space, spaces.Text) or space.dtype == np.dtype(str):  # the second is MiniGrid's MissionSpace
+        if settings.text == "whole":
+            entry = whole_spec(_BYTES_PER_WORD * settings.words)
+            return entry, Source(path, entry.shape, text="whole")
         entry = token_spec(min(settings.words, getattr(space, "max_length", settings.words)))
         has_no_spaces = isinstance(space, spaces.Text) and not any(map(str.isspace, space.character_set))
         return entry, Source(path, entry.shape, text="characters" if has_no_spaces else "words")
@@ -119,7 +133,7 @@ def _minigrid_view(space: spaces.Box) -> tuple[ObsSpec, Source]:
 
 def _reads_mission(space: spaces.Space, settings: EnvSettings) -> bool:
     is_numeric = isinstance(space, (*_NUMERIC, spaces.Dict, spaces.Tuple))
-    if settings.mission == "read" or (settings.mission == "auto" and is_numeric):
+    if settings.mission == "read" or (settings.mission == "auto" and (is_numeric or settings.text == "whole")):
         return True
     if "mission" not in settings.drop:
         remedy = " To read it, add --env.mission read." if settings.mission == "auto" else ""

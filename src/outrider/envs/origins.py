@@ -5,7 +5,7 @@ An origin is subtracted from them in their own type, before the cast.
 
 import numpy as np
 
-from outrider.core.goals import ACHIEVED, DESIRED
+from outrider.core.goals import ACHIEVED, DESIRED, goal_of
 from outrider.core.spec import ObsSpec
 from outrider.core.step import Arrays, Step
 
@@ -27,9 +27,10 @@ def is_wide(dtype: np.dtype) -> bool:
 def origins_of(samples: Arrays) -> dict[str, Origin]:
     """For those of the entries [N, ...] that need one. Goals share theirs, since one may replace the other."""
     extremes = {key: _extremes(rows) for key, rows in samples.items()}
-    if {ACHIEVED, DESIRED} <= extremes.keys() and extremes[ACHIEVED].shape == extremes[DESIRED].shape:
-        both = np.concatenate([extremes[ACHIEVED], extremes[DESIRED]])
-        extremes[ACHIEVED] = extremes[DESIRED] = _extremes(both)
+    desired = goal_of(extremes, DESIRED)
+    for part, achieved in goal_of(extremes, ACHIEVED).items():
+        if part in desired and achieved.shape == desired[part].shape:
+            extremes[ACHIEVED + part] = extremes[DESIRED + part] = _extremes(np.concatenate([achieved, desired[part]]))
     origins = {}
     for key, (low, high) in extremes.items():
         distance, spread = _distance_and_spread(low, high)

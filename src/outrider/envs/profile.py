@@ -1,6 +1,6 @@
 """What a task is like, as far as its spaces and a little random play can tell."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -14,6 +14,7 @@ from outrider.core.step import Step
 from outrider.envs.backends.minigrid_batch import is_covered
 from outrider.envs.make import make_envs, time_limit, trial_rules
 from outrider.envs.settings import EnvSettings
+from outrider.envs.symptoms import Fault, Symptoms, declared_space
 from outrider.ops.sampling import uniform_actions
 
 _MOST_STEPS = 2_000
@@ -40,6 +41,8 @@ class TaskProfile:
     """Whether it had rewards, and none above 0."""
     shows_flags: bool = False
     """Whether it has vectors, and those held nothing but 0 and 1."""
+    faults: tuple[Fault, ...] = ()
+    """Those that this play has shown, in an environment that is not our own."""
 
     @property
     def has_images(self) -> bool:
@@ -69,7 +72,10 @@ class TaskProfile:
 def profile(settings: EnvSettings) -> TaskProfile:
     """It plays training tasks from a fixed seed, so every seed of a run gets the same answer."""
     with notes.listening(lambda text: None), closing(one_env(settings)) as envs:
-        lengths, rewards, can_terminate, shows_flags = _play(envs)
+        symptoms = Symptoms(envs, seeds.stream(0, "profile"))
+        lengths, rewards, can_terminate, shows_flags = _play(envs.spec, symptoms.play)
+        is_foreign = declared_space(envs) is not None and not settings.id.startswith("outrider/")
+        faults = symptoms.faults() if is_foreign else []
         attempt_steps = time_limit(envs, settings) or _longest(lengths)
     rules = trial_rules(settings)
     of_attempts = rules.attempts * attempt_steps + max(rules.attempts - 1, 0) * (rules.boundary == "idle")
@@ -85,6 +91,7 @@ def profile(settings: EnvSettings) -> TaskProfile:
         can_terminate=can_terminate,
         only_charges=bool(rewards.any() and rewards.max() <= 0),
         shows_flags=shows_flags,
+        faults=tuple(faults),
     )
 
 
@@ -116,16 +123,15 @@ def _random_steps(envs: Envs) -> Iterator[Step]:
         yield step
 
 
-def _play(envs: Envs) -> tuple[list[int], np.ndarray, bool, bool]:
+def _play(spec: Spec, play: Callable[[], Step]) -> tuple[list[int], np.ndarray, bool, bool]:
     """The attempts' lengths, of which the last is unfinished; every reward; `can_terminate` and `shows_flags`."""
     lengths = [0]
     rewards: list[float] = []
     can_terminate = False
-    vectors = [key for key, entry in envs.spec.obs.items() if entry.kind == "vector" and key != FEEDBACK]
+    vectors = [key for key, entry in spec.obs.items() if entry.kind == "vector" and key != FEEDBACK]
     shows_flags = bool(vectors)
-    steps = _random_steps(envs)
     while len(rewards) < _MOST_STEPS and len(lengths) <= _MOST_ATTEMPTS:
-        step = next(steps)
+        step = play()
         rewards.append(step.reward[0])
         lengths[-1] += 1
         can_terminate |= bool(step.terminal[0])

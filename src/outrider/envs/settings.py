@@ -106,6 +106,9 @@ class EnvSettings:
     )
     minigrid: MiniGridSettings = group(MiniGridSettings(), "MiniGrid's view and layouts")
     words: int = setting(32, "the most words that are read of a text", least=1, most=4096)
+    text: Literal["hashed", "whole"] = setting(
+        "hashed", "a text is read as hashes of its words; or your own encoder gets it whole, up to 8 bytes for a word"
+    )
     drop: tuple[str, ...] = setting((), "entries of the observation to leave out")
     colour_stacks: Literal["image", "vector"] = setting(
         "image", "how a uint8 entry with four axes, such as a stack of colour frames, is read"

@@ -83,7 +83,7 @@ class Translator:
                     entry = entry[part]
                 except (KeyError, IndexError, TypeError):
                     raise InputError(f"The observation lacks {key!r}, which its space declares.") from None
-            picked[key] = _tokens(key, entry, source) if self.spec.obs[key].kind == "tokens" else entry
+            picked[key] = _tokens(key, entry, source) if self.spec.obs[key].is_text else entry
         return picked
 
     def copy(self, observation: Any) -> Arrays:

@@ -20,23 +20,36 @@ _UNSPACED = (
 """The scripts that are written without spaces."""
 _WORD = re.compile(rf"[^\W_{_UNSPACED}]+|\S")
 
-Splitting = Literal["words", "characters", "runs"]
+Splitting = Literal["words", "characters", "runs", "whole"]
 """With `words`, each character of a script without spaces is a word. `characters` also takes apart any text that has
-no space. With `runs`, whatever lies between spaces and punctuation is one word."""
+no space. With `runs`, whatever lies between spaces and punctuation is one word. `whole` keeps the bytes."""
 
 
 def token_spec(words: int) -> ObsSpec:
     return ObsSpec("tokens", (words, 2), (_BUCKETS, _BUCKETS))
 
 
+def whole_spec(size: int) -> ObsSpec:
+    return ObsSpec("text", (size,), (256,))
+
+
 def tokens(text: str, words: int, splitting: Splitting = "words") -> np.ndarray:
-    """uint8 [words, 2]. A punctuation mark counts as a word."""
+    """uint8 [words, 2]. A punctuation mark counts as a word. A `whole` text is so many bytes instead."""
+    if splitting == "whole":
+        return _bytes(text, words)
     hashes = _hashes(text, splitting)
     if len(hashes) > words:
         warn(f"A text of the observation is longer than {words} words, and its end is not read. Raise env.words.")
     padded = np.zeros((words, 2), np.uint8)
     padded[: len(hashes)] = hashes[:words]
     return padded
+
+
+def _bytes(text: str, size: int) -> np.ndarray:
+    encoded = text.encode(errors="replace")
+    if len(encoded) > size:
+        warn(f"A text of the observation is longer than {size} bytes, and its end is not read. Raise env.words.")
+    return np.frombuffer(encoded[:size].ljust(size, b"\0"), np.uint8)
 
 
 @lru_cache(maxsize=4096)

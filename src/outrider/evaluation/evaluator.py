@@ -68,7 +68,10 @@ class Evaluator:
                 return {"env": "", "eval": {}}
             result: Result = {"env": config.env.id, "eval": {}}
             split = config.eval.final
-            result["eval"][split] = score(file.policy, file.spec, config, split, config.eval.episodes, file.translator)
+            with self._run.timer("test"):
+                result["eval"][split] = score(
+                    file.policy, file.spec, config, split, config.eval.episodes, file.translator
+                )
             if config.eval.train_episodes:
                 result["eval"]["train"] = score(
                     file.policy, file.spec, config, "train", config.eval.train_episodes, file.translator

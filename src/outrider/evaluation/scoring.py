@@ -22,6 +22,7 @@ from outrider.envs.spaces import Translator
 from outrider.evaluation import watching
 from outrider.evaluation.episode_limit import EpisodeLimit
 from outrider.evaluation.sharing import play
+from outrider.policies.function import FunctionPolicy
 from outrider.runtime import process
 from outrider.viz.video import check_encoder, write_video
 from outrider.viz.window import Window
@@ -110,7 +111,7 @@ def _playing(
         check_fit(spec, envs.spec, "policy", settings.id)
         if like and not like.statistics.are_gathered and translator_of(envs).statistics.moments:
             warn("The policy has no statistics for NormalizeObservation. They start afresh, so it may score too low.")
-        yield envs
+        yield policy.seated_at(envs) if isinstance(policy, FunctionPolicy) else envs
 
 
 @contextmanager

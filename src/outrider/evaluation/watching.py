@@ -12,14 +12,15 @@ from outrider.core.spec import ActionSpec
 from outrider.core.step import Arrays
 from outrider.envs.make import action_names
 from outrider.evaluation.episode_limit import USUAL_STEPS
-from outrider.viz.mind import Explains, Mind
+from outrider.policies.explaining import Explainer
+from outrider.viz.mind import Mind
 from outrider.viz.panel import Panel, text_of
 from outrider.viz.video import enlarged
 
 
 def frames(collector: Collector, episodes: int, settings: EvalSettings) -> Iterator[np.ndarray]:
     """Each shows a state and the decision taken in it. The collector has one slot."""
-    policy = collector.policy
+    explainer = Explainer(collector.policy)
     spec = collector.envs.spec.action
     names = action_names(collector.envs)
     panel = Panel(names) if settings.panel else None
@@ -28,17 +29,16 @@ def frames(collector: Collector, episodes: int, settings: EvalSettings) -> Itera
         picture = enlarged(picture)
         if panel is None:
             return picture
-        return panel.beside(mind.draw(picture) if mind.draw else picture, {**facts, **mind.facts}, mind.bars, chosen)
+        return panel.beside(mind.draw(picture) if mind.draw else picture, facts, mind, chosen)
 
     for episode in range(1, episodes + 1):
         score = 0.0
         for step in range(USUAL_STEPS if settings.max_steps == "auto" else settings.max_steps):
             picture = _picture(collector)
             carry = collector.carry
-            before, decision, after, ended = collector.move()
-            mind = Mind()
-            if panel and isinstance(policy, Explains):
-                mind = policy.explain(carry, before, decision._replace(carry=collector.carry))
+            with explainer.listening():
+                before, decision, after, ended = collector.move()
+            mind = explainer.explain(carry, before, decision._replace(carry=collector.carry)) if panel else Mind()
             facts = {"episode": episode, **_place(after.facts), "step": step, "return": score}
             chosen = _choices(spec, decision.action[0])
             action = ", ".join([names[place] for place in chosen] or map(text_of, decision.action[0]))

@@ -34,8 +34,8 @@ def write_policy(path: Path, target: Path, checkpoint: str | int, batch: int, tr
     """Returns the description that the file's metadata holds."""
     form = target.suffix.lower()
     if form not in (".onnx", ".pt2"):
-        raise InputError(f"{target} must end in .onnx, or for torch.export in .pt2.")
-    if target.is_dir() or (target.exists() and METADATA.encode() not in target.read_bytes()):
+        raise InputError(f"{target} must end in .onnx, or for torch.export in .pt2. A folder to share has no suffix.")
+    if target.exists() and METADATA.encode() not in target.read_bytes():
         raise InputError(f"{target} exists, and Outrider did not export it. Remove it, or choose another name.")
     if batch < 1:
         raise InputError(f"The batch must be at least 1, not {batch}.")
@@ -76,6 +76,8 @@ def _traceable_policy(path: Path, checkpoint: str | int, trusted: Collection[str
             f"A policy of {file.method} cannot be exported: {why}, which a fixed graph cannot do. "
             "Use outrider.load, or clone it with `outrider data record` and bc."
         )
+    if any(entry.kind == "text" for entry in file.spec.obs.values()):
+        raise InputError("This policy's encoder reads whole texts, which a fixed graph cannot. Use outrider.load.")
     if not file.config.eval.greedy:
         notes.note("The exported policy is greedy, and the run was scored with sampled actions. See --eval.greedy.")
     return file

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from outrider.core.errors import InputError
 from outrider.core.imports import names_code, resolve
+from outrider.core.notes import note
 from outrider.core.own_parts import check_kind, made, own_settings
 from outrider.core.settings import group, setting
 from outrider.core.spec import FEEDBACK, ObsSpec, Spec, float_pictures
@@ -19,11 +20,12 @@ from outrider.nets.bottlenecks import BottleneckSettings, bottleneck
 from outrider.nets.layers import Activation, Bf16, Module, Tensors, flat_features, in_bf16
 from outrider.nets.mlp import MLP
 from outrider.nets.moments import RunningMoments
-from outrider.nets.text import ConditionedGrid, TextEncoder
+from outrider.nets.text import ConditionedGrid, TextEncoder, refuse_whole_text, strings
 
 _PLANS = {"nature": convolutions.NATURE, "rnd": convolutions.RND_POLICY}
 _CONVOLUTIONAL = ("impala", "vpt", *_PLANS)
 _FEWEST_IN_BF16 = 16  # on a CPU, rounding the weights takes longer than the products of fewer observations
+_MUCH_FROZEN = 4e6  # bytes
 _PIXEL_CLIP = 5.0  # standard deviations
 _BUILT_IN = ("auto", "mlp", *_CONVOLUTIONAL, "bottleneck")
 
@@ -104,6 +106,7 @@ class Encoder(Module):
     def __init__(self, spec: Spec, settings: EncoderSettings) -> None:
         super().__init__()
         self._keys = list(spec.obs)
+        self._entries = spec.obs
         self._bf16 = settings.bf16 is True
         self._texts = [key for key, entry in spec.obs.items() if entry.kind == "tokens"]
         self.own: nn.Module | None = None
@@ -114,6 +117,7 @@ class Encoder(Module):
             self.own, width = _own_encoder(settings, spec)
             hidden: tuple[int, ...] = ()
         else:
+            refuse_whole_text(spec.obs)
             built = [
                 _picture_trunk(key, entry, settings)
                 if key in pictures
@@ -156,7 +160,7 @@ class Encoder(Module):
         if self._is_one_row:
             return self.dense.forward(obs[self._keys[0]])
         if self.own is not None:
-            return self.dense(self.own({key: obs[key] for key in self._keys}))
+            return self.dense(self.own(_for_own(obs, self._entries)))
         trunks = dict(zip(self._keys, self.trunks, strict=True))
         texts = {key: trunks[key](obs[key]) for key in self._texts}
         parts = []
@@ -217,8 +221,14 @@ def _own_encoder(settings: EncoderSettings, spec: Spec) -> tuple[nn.Module, int]
         raise InputError(f"{name} returned a {type(module).__name__}, not a torch.nn.Module.")
     blank = {key: torch.zeros(2, *entry.shape, dtype=getattr(torch, entry.dtype)) for key, entry in spec.obs.items()}
     with torch.no_grad():
-        features = module.eval()(blank)
+        features = module.eval()(_for_own(blank, spec.obs))
     if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
         found = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
         raise InputError(f"{name} must map a batch of N observations to a tensor [N, features]; for 2 it gave {found}.")
+    if (fixed := sum(tensor.nbytes for tensor in module.parameters() if not tensor.requires_grad)) > _MUCH_FROZEN:
+        note(f"{name} has {fixed / 1e6:,.0f} MB of frozen weights. In parts.Frozen, no checkpoint would hold them.")
     return module.train(), features.shape[1]
+
+
+def _for_own(obs: Tensors, entries: dict[str, ObsSpec]) -> dict[str, Any]:
+    return {key: strings(obs[key]) if entry.kind == "text" else obs[key] for key, entry in entries.items()}

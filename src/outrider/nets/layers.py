@@ -124,7 +124,7 @@ def flat_features(entry: ObsSpec) -> tuple[nn.Module, int]:
     if entry.kind == "categories":
         one_hot = OneHot(entry.classes, entry.size)
         return one_hot, one_hot.width
-    if entry.kind == "tokens":
+    if entry.is_text:
         counts = WordCounts(entry.classes[0])
         return counts, counts.width
     return nn.Flatten(), entry.size

@@ -65,6 +65,18 @@ class LinearAttention(Module):
             x, next_carry[state], next_carry[previous] = block(x, first, carry[state], carry[previous])
         return functional.silu(self.output(torch.cat([self.norm(x), embedded], dim=-1))), next_carry
 
+    def reading_weights(self, x: Tensor) -> Tensor:
+        """[layers, heads, T]: how much of each step's value the last of an episode's inputs [T, inputs] reads."""
+        x = self.embedding(x[:, None])
+        first = torch.zeros(len(x), 1, dtype=torch.bool, device=x.device)
+        blank = self.initial(1)
+        weights = []
+        for block in self.blocks:
+            projected = block.project(x, first, blank["previous0"])[0]  # type: ignore[operator]
+            weights.append(_weights_of_last(projected, first, blank["state0"], block.turns))  # type: ignore[arg-type]
+            x = block(x, first, blank["state0"], blank["previous0"])[0]
+        return torch.stack(weights)
+
 
 class _Block(nn.Module):
     turns: Tensor
@@ -87,17 +99,20 @@ class _Block(nn.Module):
         self.register_buffer("turns", torch.stack([angles.cos(), angles.sin()]).float(), persistent=False)
         self.register_buffer("turn", self.turns[:, :, 1].contiguous(), persistent=False)
 
-    def forward(self, x: Tensor, first: Tensor, state: Tensor, previous: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def project(self, x: Tensor, first: Tensor, previous: Tensor) -> tuple[Tensor, Tensor]:
         """Queries, keys, values and gates read the present input and the one before it."""
         present = self.norm(x)
         before = previous[None] if len(x) == 1 else torch.cat([previous[None], present[:-1]])
-        projected = self.projection(torch.cat([present, before * ~first[..., None]], dim=-1)).float()
+        return self.projection(torch.cat([present, before * ~first[..., None]], dim=-1)).float(), present[-1]
+
+    def forward(self, x: Tensor, first: Tensor, state: Tensor, previous: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        projected, previous = self.project(x, first, previous)
         if linear_scan.suits(projected, state):
             reads, state = linear_scan.scan(projected, first, state, self.turn)
         else:
             reads, state = attend(projected, first, state, self.turns)
         x = x + self.mix(reads)
-        return x + self.mlp(x), state, present[-1]
+        return x + self.mlp(x), state, previous
 
 
 def attend(projected: Tensor, first: Tensor, state: Tensor, turns: Tensor) -> tuple[Tensor, Tensor]:
@@ -142,6 +157,16 @@ def attend_chunk(
     read = (query @ key.mT * decay) @ value + (of_state * query) @ state
     state = of_state[:, :, -1:] * state + key.mT @ (decay[:, :, -1, :, None] * value)
     return read, _aged(state, turns[:, :, steps : steps + 1])
+
+
+@torch.enable_grad()
+def _weights_of_last(projected: Tensor, first: Tensor, state: Tensor, turns: Tensor) -> Tensor:
+    """[H, T]. A read is linear in the values, so its weights are its gradient."""
+    heads = state.shape[1]
+    projected = projected.detach().requires_grad_()
+    reads = attend(projected, first, state, turns)[0][-1, 0].view(heads, -1)
+    (gradient,) = torch.autograd.grad(reads[:, 0].sum(), projected)
+    return gradient[:, 0, :-heads].unflatten(-1, (3, heads, -1))[:, 2, :, 0].T
 
 
 def _aged(state: Tensor, turn: Tensor) -> Tensor:

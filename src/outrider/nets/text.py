@@ -1,8 +1,11 @@
 """Reading the tokens of a text, [N, words, 2 * frames], and reading a grid in the light of that text."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 
+from outrider.core.errors import InputError
 from outrider.core.spec import ObsSpec
 from outrider.nets.layers import OneHot, orthogonal
 
@@ -41,3 +44,14 @@ class ConditionedGrid(nn.Module):
         cells = self.cells(self.one_hot(grid.flatten(0, 2))).unflatten(0, (len(grid), -1))
         scale, shift = self.film(text)[:, None].chunk(2, dim=-1)
         return torch.addcmul(shift, cells, 1 + scale).relu().flatten(1)
+
+
+def refuse_whole_text(entries: Mapping[str, ObsSpec]) -> None:
+    if any(entry.kind == "text" for entry in entries.values()):
+        raise InputError("Only an encoder of your own can read a whole text. Name one, or leave env.text as hashed.")
+
+
+def strings(rows: Tensor) -> list[str]:
+    """Of an entry of the kind `text`. The texts of stacked frames follow each other."""
+    parts = (filter(None, row.tobytes().split(b"\0")) for row in rows.numpy(force=True))
+    return [b" ".join(texts).decode(errors="ignore") for texts in parts]

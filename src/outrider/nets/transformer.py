@@ -151,6 +151,22 @@ class Transformer(Module):
         positions = (steps + skipped).flatten()
         return self._encode(x.flatten(0, 1), positions, attend).unflatten(0, first.shape), next_carry
 
+    def reading_weights(self, x: Tensor) -> Tensor:
+        """[layers, heads, T]: the attention that the last of an episode's inputs [T, inputs] pays to each."""
+        steps = torch.arange(len(x), device=x.device)[-len(self.layers) * self._context :]  # no others reach it
+        age = steps[:, None] - steps
+        is_hidden = (age < 0) | (age >= self._context)
+        weights = []
+
+        def attend(index: int, projected: Tensor) -> Tensor:
+            query, key, value = projected.permute(1, 2, 0, 3)
+            shares = (query @ key.mT / query.shape[-1] ** 0.5).masked_fill(is_hidden, -torch.inf).softmax(-1)
+            weights.append(shares[:, -1])
+            return (shares @ value).transpose(0, 1)
+
+        self._encode(x[steps], steps, attend)
+        return functional.pad(torch.stack(weights), (len(x) - len(steps), 0))
+
     def _check_cache(self, count: int) -> None:
         if count * self._cache_bytes > 1 << 28:  # asking costs more than a small `initial` does
             what = f"A transformer's memory with a context of {self._context:,} steps"

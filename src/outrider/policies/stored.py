@@ -1,9 +1,12 @@
 """Opening runs and policies. Code that a stored file names is run only if the caller has named it too."""
 
 from collections.abc import Collection, Mapping
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from outrider import registry
 from outrider.config import Method, TrainConfig
@@ -14,11 +17,14 @@ from outrider.core.migrations.settings import restored
 from outrider.core.protocols import StatefulPolicy
 from outrider.core.settings import checked, named_code, overlay
 from outrider.core.spec import Spec
+from outrider.envs.make import translator_of
+from outrider.envs.profile import one_env
 from outrider.envs.spaces import Translator
+from outrider.policies.function import FunctionPolicy, names_function
 from outrider.policies.policy_file import PolicyFile, load_weights, read_policy_state
 from outrider.runtime import process
 from outrider.runtime.checkpoints import Checkpoints
-from outrider.runtime.folder import RunFolder
+from outrider.runtime.folder import RunFolder, shared_policy
 
 
 def stored_config(method: str, settings: Mapping[str, Any], trusted: Collection[str], needs_env: bool) -> TrainConfig:
@@ -45,6 +51,7 @@ def load_policy(path: Path, checkpoint: str | int, device: str, trusted: Collect
 
 
 def policy_state(path: Path, checkpoint: str | int) -> dict[str, Any]:
+    path = shared_policy(path)
     return read_policy_state(path) if path.is_file() else _read_checkpoint(RunFolder(path), str(checkpoint))
 
 
@@ -56,10 +63,12 @@ def policy_of(state: dict[str, Any], device: str, trusted: Collection[str]) -> P
 
 
 def policy_to_play(
-    path: Path, checkpoint: str | int, trusted: Collection[str], settings: Mapping[str, Any]
+    policy: Any, checkpoint: str | int, trusted: Collection[str], settings: Mapping[str, Any]
 ) -> tuple[PolicyFile, TrainConfig]:
-    """A stored policy, and its settings with the changes that say where and how it is to play."""
-    file = load_policy(path, checkpoint, settings.get("device", "auto"), trusted)
+    """A stored policy or a function, and its settings with the changes that say where and how it is to play."""
+    if names_function(policy):
+        return _function_to_play(policy, settings)
+    file = load_policy(locations.locate(policy), checkpoint, settings.get("device", "auto"), trusted)
     method = registry.find(file.method)
     free = ("env", "eval", *method.acting, "seed", "device", "threads")
     changes = {"device": "auto"} | checked(file.config, settings)  # not the device that it was trained on
@@ -72,6 +81,16 @@ def policy_to_play(
     if any(name.partition(".")[0] in method.acting for name in changes):
         file = replace(file, policy=_build(method, config, file.spec, file.policy.state_dict(), config.device))
     return file, config
+
+
+def _function_to_play(function: Any, settings: Mapping[str, Any]) -> tuple[PolicyFile, TrainConfig]:
+    """It is given the observations themselves, so they are made in this process."""
+    config = overlay(TrainConfig(), {"eval.greedy": True}, settings, {"env.workers": 0})
+    if not config.env.id:
+        raise InputError("A function has no environment of its own. Name one with --env.")
+    policy: Any = FunctionPolicy(function)
+    with process.isolated(0, torch.device("cpu")), closing(one_env(config.env)) as envs:
+        return PolicyFile(policy.name, config, envs.spec, translator_of(envs), policy), config
 
 
 def _build(method: Method, config: TrainConfig, spec: Spec, weights: Any, device: str) -> StatefulPolicy:

@@ -33,6 +33,10 @@ class ColumnRing:
         self.added += count
         return count
 
+    def foresee(self, factor: float) -> tuple[float, float]:
+        more = (min(self.added * factor, self.rows) - self.size) * sum(one.itemsize for one in self.columns.values())
+        return more, 2 * more  # each of two checkpoints holds it whole
+
     def state_dict(self) -> dict[str, Any]:
         return {"added": self.added, "columns": select(self.columns, slice(self.size))}
 

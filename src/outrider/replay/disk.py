@@ -81,6 +81,11 @@ class DiskReplay:
                 "Lower --replay.gigabytes, or choose an --out on a larger disk."
             )
 
+    def foresee(self, factor: float) -> tuple[float, float]:
+        on_disk = min(self.size * factor, self._settings.gigabytes * 1e9)
+        in_memory = min(on_disk, self._settings.memory_gigabytes * 1e9)
+        return max(in_memory - self.size, 0), max(on_disk - self.size, 0)
+
     def add(self, content: dict[str, Any]) -> None:
         """Takes trajectories as `shards.pack` lays them out."""
         if not len(content["index"]["length"]):

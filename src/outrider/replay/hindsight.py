@@ -7,13 +7,15 @@ from typing import Literal
 
 import numpy as np
 
-from outrider.core.goals import ACHIEVED, DESIRED, GoalFunctions
+from outrider.core.goals import ACHIEVED, DESIRED, GoalFunctions, goal_of
 from outrider.core.settings import setting
-from outrider.core.step import Arrays, concatenate
+from outrider.core.step import Arrays, concatenate, select
 from outrider.ops.reward_unit import RewardUnit
 from outrider.replay.batches import Batch, Rewards, batch_of, discounted_sums, steps_back
 from outrider.replay.goal_rule import GoalEvidence
 from outrider.replay.store import Store
+
+_INFO = "info."
 
 
 @dataclass(frozen=True)
@@ -22,17 +24,22 @@ class HindsightSettings:
         "none", "the new goal is what a step from this one on achieved, or the episode's last, or any of its steps"
     )
     share: float = setting(0.8, "share of the drawn steps that get a new goal", least=0, most=1)
-    info: tuple[str, ...] = setting((), "the numbers in a step's info that compute_reward and compute_terminated read")
+    info: tuple[str, ...] = setting((), "the entries of a step's info that compute_reward and compute_terminated read")
 
 
 def info_column(name: str) -> str:
     """The column of the store that keeps this entry of the info."""
-    return f"info.{name}"
+    return _INFO + name
+
+
+def info_shapes(store: Store) -> dict[str, tuple[int, ...]]:
+    """Of the entries that it keeps."""
+    return {name.removeprefix(_INFO): rows.shape[1:] for name, rows in store.columns.items() if name.startswith(_INFO)}
 
 
 def with_achieved_goals(obs: Arrays) -> Arrays:
     """The observations twice: with their own goals, and with what they achieved. A learner meets both kinds."""
-    return concatenate([obs, obs | {DESIRED: obs[ACHIEVED]}])
+    return concatenate([obs, obs | {DESIRED + part: goal for part, goal in goal_of(obs, ACHIEVED).items()}])
 
 
 class Hindsight:
@@ -60,7 +67,7 @@ class Hindsight:
         """As `n_step_batch`. All the steps of one sum get the same goal, and keep what `rewards` adds to their own."""
         store = self._store
         chosen = np.flatnonzero(self._rng.random(len(index)) < self._settings.share)
-        goals = store.next_observations(self._goal_steps(index[chosen]))[ACHIEVED]
+        goals = goal_of(store.next_observations(self._goal_steps(index[chosen])), ACHIEVED)
 
         steps, real = store.windows(index, max(horizons))
         reward = store.columns["reward"][steps].astype(np.float32)
@@ -68,14 +75,15 @@ class Hindsight:
         time, which = np.nonzero(real[:, chosen])
         if len(which):
             place = time, chosen[which]
-            reward[place], terminal[place] = self._outcomes(steps[place], goals[which])
+            reward[place], terminal[place] = self._outcomes(steps[place], select(goals, which))
             self._unit.observe(reward[place])
         bonus = 0.0 if rewards is None else rewards(steps.ravel()).reshape(steps.shape) - store.columns["reward"][steps]
 
         batch = batch_of(store, index, discounted_sums(steps, real, reward + bonus, terminal, gamma, horizons))
 
         def with_new_goals(obs: Arrays) -> Arrays:
-            obs[DESIRED][chosen] = goals
+            for part, goal in goals.items():
+                obs[DESIRED + part][chosen] = goal
             return obs
 
         return batch.with_observations(with_new_goals)
@@ -89,17 +97,17 @@ class Hindsight:
         ahead = remaining if self._settings.kind == "final" else self._rng.integers(remaining + 1)
         return store.index(store.rank(index) + ahead * store.stride)
 
-    def _outcomes(self, steps: np.ndarray, goals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _outcomes(self, steps: np.ndarray, goals: Arrays) -> tuple[np.ndarray, np.ndarray]:
         """The reward of each step under a new goal, and whether it is terminal.
 
         What the real goal does not explain, such as a crash and its penalty, would have come under any goal.
         """
         store = self._store
-        achieved = store.next_observations(steps)[ACHIEVED]
+        achieved = goal_of(store.next_observations(steps), ACHIEVED)
         info = {name: store.columns[info_column(name)][steps] for name in self._settings.info}
         real, new = (
             (self._functions.reward(achieved, desired, info), self._functions.terminated(achieved, desired, info))
-            for desired in (store.observations(steps)[DESIRED], goals)
+            for desired in (goal_of(store.observations(steps), DESIRED), goals)
         )
         paid, terminal = store.columns["reward"][steps], store.columns["terminal"][steps]
         played = {"index": steps, "action": store.actions(steps), "paid": paid, "terminal": terminal}

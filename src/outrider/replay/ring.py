@@ -58,6 +58,10 @@ class Ring(Store):
     def rank(self, index: np.ndarray) -> np.ndarray:
         return (index - (self.added * self.stride - self.size)) % self.rows
 
+    def add_column(self, name: str, shape: tuple[int, ...]) -> None:
+        """A further float32 one. Call it before any step is added."""
+        self.columns[name] = np.zeros((self.rows, *shape), np.float32)
+
     def add(self, before: Step, action: np.ndarray, after: Step, **extras: np.ndarray) -> None:
         """One step of every environment. `extras` fills the further columns, and may replace `reward`."""
         columns = self.columns
@@ -114,6 +118,12 @@ class Ring(Store):
             self._keep_finals(start + np.flatnonzero(self.columns["last"][rows]), content["finals"])
             if rows == self._chunk_at(start) and not start % self._chunk_rows:
                 self._chunks[start] = Chunk(partial(self._read_chunk, start), chunk.name)
+
+    def foresee(self, factor: float) -> tuple[float, float]:
+        row_bytes = sum(array[0].nbytes for part in (self.obs, self.columns) for array in part.values())
+        rows = min(self.added * factor, self.times) * self.stride
+        saved = -(-self.size // self._chunk_rows) * self._chunk_rows
+        return (rows - self.size) * row_bytes, max(rows - saved, 0) * row_bytes
 
     def finals(self, index: np.ndarray) -> Arrays:
         return stack([self._final_obs[row] for row in index.tolist()])

@@ -17,7 +17,7 @@ from outrider.core.migrations.runs import parent_id
 from outrider.core.protocols import Stateful
 from outrider.runtime import entries
 from outrider.runtime.checkpoints import Checkpoints
-from outrider.runtime.folder import RunFolder
+from outrider.runtime.folder import RunFolder, shared_policy
 from outrider.runtime.inputs import parent_file
 from outrider.runtime.settings import InitSettings
 
@@ -97,7 +97,7 @@ def _parent_record(init: InitSettings) -> dict[str, Any]:
 def inherit_stages(init: InitSettings, method: str, child: RunFolder) -> None:
     """A pipeline then reuses those of the parent's stages whose settings it shares. They arrive all or none."""
     parent_file(init)
-    parent = RunFolder(locate(init.path))
+    parent = RunFolder(shared_policy(locate(init.path)))
     if parent.path.resolve() == child.path.resolve():
         raise InputError("A run cannot branch from itself. Choose another --out.")
     if parent.path.is_file() or parent.read_record()["method"] != method or (child.path / "stages").exists():

@@ -214,3 +214,9 @@ class RunFolder:
         aside.mkdir(parents=True, exist_ok=True)
         entries.remove_partial_files(aside)
         return aside
+
+
+def shared_policy(path: Path) -> Path:
+    """The policy file of a folder that holds one and is no run, such as an exported one. Otherwise `path` itself."""
+    folder = RunFolder(path)
+    return folder.policy if folder.policy.is_file() and not folder.record.exists() else path

@@ -28,7 +28,7 @@ from outrider.core.source_digests import (
     short_digest,
 )
 from outrider.runtime import software
-from outrider.runtime.folder import RunFolder
+from outrider.runtime.folder import RunFolder, shared_policy
 from outrider.runtime.settings import InitSettings, RunConfig
 
 Digests = dict[str, dict[str, str]]
@@ -48,7 +48,7 @@ of_shipped_objects: dict[str, dict[str, str]] = {}
 
 def parent_file(init: InitSettings) -> Path:
     """The policy or checkpoint that a run starts from."""
-    path = locate(init.path)
+    path = shared_policy(locate(init.path))
     return path if path.is_file() else RunFolder(path).checkpoint_file(init.checkpoint, init.state == "all")
 
 

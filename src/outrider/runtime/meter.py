@@ -7,7 +7,7 @@ from typing import Any, SupportsFloat
 
 import torch
 
-from outrider.core import clock
+from outrider.core import clock, ram
 from outrider.core.errors import NonFiniteError
 from outrider.runtime.logs import Row
 
@@ -20,6 +20,7 @@ class Meter:
     def __init__(self) -> None:
         self.counts = dict.fromkeys(COUNTERS, 0)
         self.timer = clock.Stopwatch()
+        self.peak = ram.Peak()
         self.latest: Row = {}
         self._sums: dict[str, list[float]] = {}
         self._unread: list[tuple[str, torch.Tensor, bool]] = []
@@ -44,6 +45,7 @@ class Meter:
         self._read()
         row = self.counts | {name: total / count for name, (total, count) in sorted(self._sums.items())}
         self._sums = {}
+        self.peak.look()
         wall = self.seconds("wall")
         phases = dict.fromkeys(_PHASES, 0.0) | self.timer.seconds
         times = {"cpu": self.seconds("cpu"), "wall": wall, **phases, "other": max(wall - sum(phases.values()), 0)}

@@ -27,6 +27,7 @@ class Stages:
         self._quiet = quiet
         self._on_row = on_row
         self._totals: Counter[str] = Counter()
+        self._peak = 0
 
     def run(self, name: str, config: RunConfig, work: Callable, parent: RunConfig) -> tuple[dict[str, Any], Path]:
         folder = RunFolder(self._whole.folder.path / "stages" / name)
@@ -45,14 +46,16 @@ class Stages:
         for kind, seconds in before.items():
             self._own.seconds_in_stages[kind] += meter.seconds(kind) - seconds
         self._totals.update({key: result[key] for key in (*meter.counts, "cpu_seconds", "wall_seconds")})
+        self._peak = max(self._peak, result.get("peak_memory_bytes", 0))
         return result, folder.path
 
     def totals(self) -> dict[str, float]:
-        """Of the whole run: its own counts and seconds, and those of its stages."""
+        """Of the whole run: its own counts, seconds and peak of memory, and those of its stages."""
         meter = self._own.meter
         cpu, wall = (meter.seconds(kind) - self._own.seconds_in_stages[kind] for kind in ("cpu", "wall"))
         own = {**meter.counts, "cpu_seconds": sum(ranks.exchange(cpu)), "wall_seconds": wall}
-        return {name: round(value + self._totals[name], 2) for name, value in own.items()}
+        totals = {name: round(value + self._totals[name], 2) for name, value in own.items()}
+        return totals | {"peak_memory_bytes": max(self._peak, meter.peak.look())}
 
 
 def _on_row_of_stage(on_row: OnRow, stage: str, row: dict[str, Any]) -> None:

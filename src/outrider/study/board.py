@@ -1,9 +1,10 @@
 """What the user sees while a study runs: a live table on a terminal, a line for each event in a pipe."""
 
 import json
+import statistics
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -14,25 +15,33 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from outrider.core.errors import InputError
 from outrider.runtime import progress, signals
 from outrider.runtime.logs import Row
+from outrider.study.cost import makespan
 from outrider.study.folder import Member, StudyFolder
 
 _TAIL_BYTES = 1 << 16
 _LINE_SECONDS = 60
+_SHARE_THAT_TELLS = 0.1  # of a run's budget; before it, its start-up would pass for its speed
 
 
 class LiveTable:
     """It reads the runs' folders, and so is the same whichever machine trains them."""
 
-    def __init__(self, study: StudyFolder, members: Sequence[Member], waiting: Collection[Member], quiet: bool) -> None:
+    def __init__(
+        self, study: StudyFolder, members: Sequence[Member], waiting: Collection[Member], quiet: bool, workers: int = 1
+    ) -> None:
+        self._workers = workers
         self._study = study
         self._members = members
         self._states = {member: "waiting" if member in waiting else "finished" for member in members}
         self._stamps = {member: self._stamp(member) for member in waiting}
         self._rows = {member: _last_row(study.run(member).metrics) for member in members}
         self._started = self._printed = time.monotonic()
-        self._share_before = self._share(members)
+        self._took: dict[Member, float] = {}
+        for member in set(members) - set(waiting):
+            self._note_duration(member)
         self._lines = progress.SilentDisplay() if quiet else progress.LineDisplay()
         self._live = Live(auto_refresh=False, transient=True) if sys.stdout.isatty() and not quiet else None
         self._bar = progress.NotebookBar() if progress.is_in_notebook() and not quiet else None
@@ -47,6 +56,7 @@ class LiveTable:
     def end(self, member: Member, failure: str | None) -> None:
         self._states[member] = "finished" if failure is None else "failed"
         self._rows[member] = _last_row(self._study.run(member).metrics)
+        self._note_duration(member)
         if failure is not None:
             self.say(member, f"failed. {failure}")
         elif not (self._live or self._bar):
@@ -107,10 +117,35 @@ class LiveTable:
         counts = [f"{n} {state}" for state in ("finished", "running", "waiting", "failed") if (n := self._count(state))]
         elapsed = time.monotonic() - self._started
         share = self._share(self._members)
-        text = f"{', '.join(counts)}; {share:.0%} after {timedelta(seconds=round(elapsed))}"
-        if (gained := share - self._share_before) > 0.02:
-            text += f", about {timedelta(seconds=round(elapsed * (1 - share) / gained))} left"
-        return text
+        return f"{', '.join(counts)}; {share:.0%} after {timedelta(seconds=round(elapsed))}{self._time_left()}"
+
+    def _time_left(self) -> str:
+        """A run takes as long as the others of its method and task. Of a kind that has not begun, nothing is known."""
+        running, waiting = (
+            [one for one in self._members if self._states[one] == state] for state in ("running", "waiting")
+        )
+        durations = defaultdict(list)
+        for member, seconds in self._took.items():
+            durations[member.arm, member.task].append(seconds)
+        for member in running:
+            share = self._share([member])
+            is_pipeline = (self._study.run(member).path / "stages").exists()
+            if share >= _SHARE_THAT_TELLS and not (is_pipeline or durations[member.arm, member.task]):
+                durations[member.arm, member.task].append(self._rows[member].get("time/wall_seconds", 0) / share)
+        left = [
+            statistics.fmean(of_kind) * (1 - self._share([member]))
+            for member in running + waiting
+            if (of_kind := durations[member.arm, member.task])
+        ]
+        if not any(left):
+            return ""
+        bound = "about" if len(left) == len(running + waiting) else "at least"
+        return f", {bound} {timedelta(seconds=round(makespan(left, self._workers)))} left"
+
+    def _note_duration(self, member: Member) -> None:
+        with suppress(InputError):
+            if self._states[member] == "finished":
+                self._took[member] = self._study.run(member).read_result()["wall_seconds"]
 
     def _count(self, state: str) -> int:
         return sum(found == state for found in self._states.values())

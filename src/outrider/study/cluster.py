@@ -29,6 +29,7 @@ class RayPool:
         self._ray = ray = _connect(address, (workers or 0) * cpus)
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         room = sum(int(min(node.get("CPU", 0) / cpus, node.get("GPU", 0) / gpus if gpus else 1e9)) for node in nodes)
+        self.size = room
         self.description = f"Training {room} at a time on {len(nodes)} Ray node{'s' * (len(nodes) > 1)}."
         if not room:
             lack = f"No Ray node has the {cpus} CPUs and {gpus:g} GPUs that a run asks for."

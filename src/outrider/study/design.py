@@ -8,8 +8,9 @@ from typing import Any
 
 from outrider.core.errors import InputError, suggest
 from outrider.core.imports import name_of
-from outrider.core.settings import overlay, setting
+from outrider.core.settings import group, overlay, setting
 from outrider.study.baselines import check_baselines
+from outrider.study.figure_settings import FigureSettings, as_lists
 from outrider.study.scores import direction
 
 MAX_RUNS = 10_000
@@ -30,6 +31,7 @@ class Options:
     baselines: str = setting("", "the suite whose stored and published scores the report shows beside these")
     cpus: int = setting(0, "cores for each run; 0 takes the runs' threads", least=0)
     gpus: float = setting(0.0, "GPUs for each run; a fraction shares one", least=0)
+    figure: FigureSettings = group(FigureSettings(), "what curves.pdf shows")
 
     def __post_init__(self) -> None:
         direction(self.score, self.better)
@@ -99,6 +101,7 @@ def read_design(table: Mapping[str, Any], home: Path) -> Design:
             parts[key] = value
     if not parts.get("methods"):
         raise InputError('A study needs methods, such as methods = ["ppo", "rnd"].')
+    parts["figure"] = as_lists(parts.get("figure", {}))
     steps = {"steps": parts["steps"]} if "steps" in parts else {}
     return Design(
         arms=[_arm(name, entry, home) for name, entry in _named(parts["methods"], "methods", "method")],

@@ -9,6 +9,7 @@ from typing import Any
 from outrider.core import files
 from outrider.core.errors import DamagedFile, InputError
 from outrider.core.migrations.studies import upgrade_study
+from outrider.core.settings import overlay
 from outrider.runtime.folder import RunFolder
 from outrider.runtime.locking import claimed
 from outrider.study.design import Options
@@ -86,8 +87,10 @@ class StudyFolder:
             runs = [Member(**member) for member in stored["runs"]]
             outside = [OutsideRun(**run) for run in stored["outside"]]
             grids = dict(stored["grids"])
-            return Manifest(Options(**stored["options"]), tasks, runs, dict(stored["failures"]), grids, outside)
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            return Manifest(
+                overlay(Options(), stored["options"]), tasks, runs, dict(stored["failures"]), grids, outside
+            )
+        except (KeyError, TypeError, ValueError, AttributeError, InputError) as error:
             raise DamagedFile(f"{self.manifest} is damaged ({error}). Repeat the study to write it again.") from error
 
     def locked(self) -> AbstractContextManager[None]:

@@ -66,11 +66,11 @@ def job_of(study: StudyFolder, planned: PlannedRun, splits: Sequence[str] = ()) 
     )
 
 
-def dry_run(pool: Pool, study: StudyFolder, waiting: list[PlannedRun]) -> None:
+def set_up(pool: Pool, study: StudyFolder, waiting: list[PlannedRun]) -> None:
     """Sets one run of each kind up where it will train, so that a wrong environment or dataset is known at once."""
     kinds = {(planned.member.arm, planned.member.task): planned for planned in reversed(waiting)}
     jobs = {
-        planned.member: replace(job_of(study, planned), dry_run=True, output=os.devnull)
+        planned.member: replace(job_of(study, planned), purpose="set up", output=os.devnull)
         for planned in reversed(kinds.values())
         if not study.run(planned.member).is_created()
     }

@@ -19,7 +19,17 @@ from outrider.study.design import Arm, Design, Options, Table, Task
 from outrider.study.folder import Member, TaskNotes, shown
 from outrider.study.scores import direction
 
-RUN_ENTRIES = ("seed", "env_steps", "frames", "updates", "cpu_seconds", "wall_seconds", "eval", "best_validation")
+RUN_ENTRIES = (
+    "seed",
+    "env_steps",
+    "frames",
+    "updates",
+    "cpu_seconds",
+    "wall_seconds",
+    "eval",
+    "best_validation",
+    "peak_memory_bytes",
+)
 _ID = re.compile(r"-v[0-9]+$|^\S+[:/]\S+$|\.py:")
 
 

@@ -31,8 +31,8 @@ class Job:
     command: list[str]
     splits: list[str]
     """Those on which the final policy is scored besides its own."""
-    dry_run: bool = False
-    """Only set the run up, to find out whether its settings can be used."""
+    purpose: Literal["train", "set up", "rehearse"] = "train"
+    """Setting a run up shows whether its settings can be used, and a rehearsal what it would cost."""
     group: str = ""
     """The study's name, for Weights & Biases."""
     objects: str = ""
@@ -42,10 +42,13 @@ class Job:
 class Outcome(NamedTuple):
     status: Literal["finished", "failed", "refused", "interrupted", "lost"]
     reason: str = ""
+    cost: dict[str, Any] | None = None
 
 
 class Pool(Protocol):
     description: str
+    size: int
+    """How many jobs run at a time."""
 
     def submit(self, job: Job) -> Future[Outcome]: ...
 
@@ -117,6 +120,7 @@ class LocalPool:
         if gpus and not places:
             raise InputError(f"The study asks for {gpus:g} GPUs a run, and this machine has none. Use --gpus 0.")
         count = min(workers or min(max(available_cores() // cpus, 1), len(places) if gpus else jobs), jobs)
+        self.size = count
         self.description = f"Training {count} at a time on this machine."
         self._workers = [Worker(places[index % len(places)] if places else None) for index in range(count)]
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()

@@ -18,9 +18,11 @@ from outrider.runtime.lifecycle import Lifecycle
 from outrider.study import schedule
 from outrider.study.baselines import suites
 from outrider.study.board import LiveTable
+from outrider.study.cost import expected_cost
 from outrider.study.design import Arm, Design, read_design, read_seeds
+from outrider.study.figure_settings import labels
 from outrider.study.folder import Manifest, Member, StudyFolder, shown
-from outrider.study.jobs import Placement, dry_run, job_of, open_pool
+from outrider.study.jobs import Placement, job_of, open_pool, set_up
 from outrider.study.outside import read_outside
 from outrider.study.plan import PlannedRun, check_score, plan
 from outrider.study.pool import Pool
@@ -39,29 +41,34 @@ def run_study(
     workers: int | None = None,
     settings: Mapping[str, Any] | None = None,
     quiet: bool = False,
+    dry_run: bool = False,
     **changes: Any,
 ) -> dict[str, Any]:
     """Train what a study still lacks, write its report, and return what `report` returns, with `folder` added.
 
     `study` is a file, the table that one would hold, or the name of a suite. `changes` replace its entries, such as
     `seeds=10`, and `settings` are set in every run. In a table, an environment may be a function or a class.
+    With `dry_run`, it returns what the runs that the study lacks would cost, as `outrider.dry_run` does for one.
     """
     design, name = _load_design(study, changes)
     design = replace(design, overrides=dict(settings or {}))
     if design.options.baselines:
         design = _named_with_overrides(design)
-    return run_design(design, StudyFolder(Path("runs") / name if out is None else out), Placement(ray, workers), quiet)
+    folder = StudyFolder(Path("runs") / name if out is None else out)
+    return (cost_of_design if dry_run else run_design)(design, folder, Placement(ray, workers), quiet)
 
 
 def run_trials(
-    method: str, config: TrainConfig, trials: str, out: str | None, ray: str | None, workers: int | None
+    method: str, config: TrainConfig, trials: str, out: str | None, ray: str | None, workers: int | None, dry_run: bool
 ) -> dict[str, Any]:
     """The study of one method and its settings, with seeds that count up from its own."""
     seeds = [config.seed + offset for offset in read_seeds(trials, "--trials")]
     settings = {name: value for name, value in as_table(config).items() if name != "seed"} | per_process(config)
     folder = out or f"{str(default_folder(method, config)).rpartition('-')[0]}-trials"
     design = Design([Arm(method, method)], seeds, settings=settings)
-    return run_design(design, StudyFolder(folder), Placement(ray, workers), quiet=False)
+    return (cost_of_design if dry_run else run_design)(
+        design, StudyFolder(folder), Placement(ray, workers), quiet=False
+    )
 
 
 def _load_design(study: str | Path | Mapping[str, Any], changes: Mapping[str, Any]) -> tuple[Design, str]:
@@ -104,6 +111,9 @@ def run_design(design: Design, study: StudyFolder, placement: Placement, quiet: 
     runs, tasks = plan(design)
     check_score(runs, design.options)
     outside = [run for file in design.outside for run in read_outside(file, design.outside)]
+    members: list[Any] = [*(planned.member for planned in runs), *outside]
+    labels(design.options.figure.methods, {member.arm for member in members}, "method")
+    labels(design.options.figure.tasks, {member.task for member in members}, "task")
     say = (progress.SilentDisplay() if quiet else progress.LineDisplay()).say
     with study.locked():
         runs = [_at_own_budget(study, planned) for planned in runs]
@@ -118,13 +128,24 @@ def run_design(design: Design, study: StudyFolder, placement: Placement, quiet: 
         if waiting:
             threads = max(planned.config.threads for planned in runs)
             with open_pool(placement, design.options, threads, len(waiting), say) as pool:
-                dry_run(pool, study, waiting)
+                set_up(pool, study, waiting)
                 study.write(manifest)
                 _train(pool, study, manifest, waiting, quiet)
         else:
             study.write(manifest)
         _check_scored(study, manifest, manifest.runs)
         return write_study_files(study.path)
+
+
+def cost_of_design(design: Design, study: StudyFolder, placement: Placement, quiet: bool) -> dict[str, Any]:
+    placement.check()
+    runs, _ = plan(design)
+    check_score(runs, design.options)
+    if not (waiting := [planned for planned in runs if not is_finished(study, _at_own_budget(study, planned), [])]):
+        raise InputError(f"All the runs of {study.path} have finished, so there is nothing to rehearse.")
+    threads = max(planned.config.threads for planned in runs)
+    with open_pool(placement, design.options, threads, len(waiting), say=lambda text: None) as pool:
+        return expected_cost(pool, waiting)
 
 
 def _splits(manifest: Manifest, planned: PlannedRun) -> list[str]:
@@ -171,7 +192,7 @@ def _check_scored(study: StudyFolder, manifest: Manifest, ended: Collection[Memb
 def _train(pool: Pool, study: StudyFolder, manifest: Manifest, waiting: list[PlannedRun], quiet: bool) -> None:
     jobs = {planned.member: job_of(study, planned, _splits(manifest, planned)) for planned in waiting}
     first_finished: dict[tuple[str, str], Member] = {}
-    with closing(LiveTable(study, manifest.runs, jobs, quiet)) as board:
+    with closing(LiveTable(study, manifest.runs, jobs, quiet, pool.size)) as board:
         for member, outcome in schedule.outcomes(pool, jobs, board.refresh, board.say):
             if outcome.status != "finished":
                 manifest.failures[member.folder] = outcome.reason

@@ -27,12 +27,13 @@ from outrider.core.settings import named_code, overlay
 from outrider.evaluation import scoring
 from outrider.policies import stored
 from outrider.runtime import caller
-from outrider.runtime.execution import dry_run, execute
+from outrider.runtime.execution import execute, set_up
 from outrider.runtime.folder import RunFolder
 from outrider.runtime.locking import Busy
 from outrider.runtime.run import Result, Run
 from outrider.study import shipping
 from outrider.study.pool import Job, Outcome
+from outrider.training.cost import expected_cost
 
 _PATIENCE_SECONDS = 120
 
@@ -44,8 +45,10 @@ def perform(job: Job) -> Outcome:
             _enter(job)
             method = registry.find(job.method)
             config = overlay(method.config(), job.settings)
-            if job.dry_run:
-                dry_run(job.method, config, method.train)
+            if job.purpose == "rehearse":
+                return Outcome("finished", cost=expected_cost(job.method, config, method.train))
+            if job.purpose == "set up":
+                set_up(job.method, config, method.train)
             else:
                 _train(job, config, method.train)
     except Interrupted as error:

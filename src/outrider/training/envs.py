@@ -14,6 +14,7 @@ from outrider.data.dataset_writer import DatasetWriter
 from outrider.data.recording import Recorder, Recording, description
 from outrider.envs.backends.catalogue import takes_split
 from outrider.envs.backends.gym_envs import GymEnvs
+from outrider.envs.backends.vector_envs import VectorEnvs
 from outrider.envs.calibration import Simulator
 from outrider.envs.make import make_envs, translator_of
 from outrider.envs.spaces import Translator
@@ -35,6 +36,8 @@ def training_envs(config: TrainConfig, run: Run, seed: int | None = None, base: 
     settings = replace(config.env, action_masks=False) if resumed and not resumed.spec.masked else config.env
     learns = not (base and base.statistics.are_gathered)
     envs = run.closing_after_training(make_envs(settings, seed, logged=config.log.info, like=like, learns=learns))
+    if isinstance(simulator := innermost(envs), VectorEnvs):
+        simulator.describe()
     _agree_on_origins(envs)
     _check_second_copy(config, run, envs)
     _check_test_split(config, run, envs)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import cast
 
 from outrider.core.errors import InputError
-from outrider.core.goals import DESIRED
+from outrider.core.goals import DESIRED, goal_of
 from outrider.core.protocols import Envs
 from outrider.data.dataset import Dataset
 from outrider.envs.backends.gym_envs import GymEnvs
@@ -14,7 +14,8 @@ from outrider.envs.settings import EnvSettings
 from outrider.envs.trials import Rules
 from outrider.envs.wrappers.common import innermost
 from outrider.ops.reward_unit import RewardUnit
-from outrider.replay.hindsight import Hindsight, HindsightSettings
+from outrider.replay.hindsight import Hindsight, HindsightSettings, info_column
+from outrider.replay.ring import Ring
 from outrider.replay.store import Store
 from outrider.runtime.run import Run
 
@@ -53,10 +54,12 @@ def make_hindsight(
         local = run.closing_after_training(make_envs(replace(env, count=1, workers=0), run.config.seed, like=like))
     simulator = innermost(local)
     if not isinstance(simulator, GymEnvs):
-        raise InputError("Hindsight needs a Gymnasium environment with compute_reward, on the gymnasium back end.")
-    if store.spec.obs[DESIRED] != simulator.spec.obs[DESIRED]:
+        raise InputError("Hindsight needs a single gymnasium.Env with compute_reward, on the gymnasium back end.")
+    if goal_of(store.spec.obs, DESIRED) != goal_of(simulator.spec.obs, DESIRED):
         raise InputError("Hindsight cannot replace a goal that is stacked with earlier ones. Use --env.frames 1.")
     played = play_at_random(innermost(envs or local), settings.info)
+    for name, values in played.info.items():
+        cast(Ring, store).add_column(info_column(name), values.shape[1:])
     hindsight = Hindsight(store, EnvGoalFunctions(simulator, env, played), settings, run.rng("hindsight"), unit)
     run.track(goal_rule=hindsight.evidence)
     return hindsight

@@ -1,6 +1,5 @@
 """An online run's ring, with the sampler and the bonus that must hear of every step put into it."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from outrider.envs.goal_functions import kept_info
 from outrider.envs.settings import EnvSettings
 from outrider.exploration.intrinsic import EPISODIC, make_intrinsic_reward
 from outrider.exploration.settings import BonusSettings
-from outrider.replay.hindsight import info_column
+from outrider.replay.hindsight import info_column, info_shapes
 from outrider.replay.ring import Ring
 from outrider.replay.samplers import ReplaySettings, make_sampler
 from outrider.runtime.run import Run
@@ -19,25 +18,12 @@ from outrider.training.replay_trainer import ReplayTrainer
 
 
 class Replay:
-    """Its state is the ring's and the sampler's. Track `intrinsic` apart, since it outlives a discarded ring.
+    """Its state is the ring's and the sampler's. Track `intrinsic` apart, since it outlives a discarded ring."""
 
-    `info` names the entries of the steps' info that the ring keeps.
-    """
-
-    def __init__(
-        self,
-        run: Run,
-        spec: Spec,
-        env: EnvSettings,
-        settings: ReplaySettings,
-        bonus: BonusSettings,
-        info: Sequence[str] = (),
-    ) -> None:
+    def __init__(self, run: Run, spec: Spec, env: EnvSettings, settings: ReplaySettings, bonus: BonusSettings) -> None:
         self._run = run
-        self._info = info
         has_bonus = bonus.kind != "none"
-        extras = (EPISODIC,) * has_bonus + tuple(map(info_column, info))
-        self.ring = Ring(spec, env.count, settings.capacity, env.padding, extras)
+        self.ring = Ring(spec, env.count, settings.capacity, env.padding, (EPISODIC,) * has_bonus)
         self.sampler = make_sampler(self.ring, settings, run.rng("replay"))
         self.intrinsic = make_intrinsic_reward(spec, bonus, run.device, run.rng("bonus")) if has_bonus else None
         self.bonus = self._bonus if has_bonus else None
@@ -52,8 +38,9 @@ class Replay:
             extras = [{EPISODIC: row} for row in episodic]
             if not is_warm_up:
                 self._run.log(intrinsic.fresh_rewards(rollout, episodic)[1])
+        shapes = info_shapes(self.ring)
         for move, columns in zip(moves, extras, strict=True):
-            info = {info_column(name): values for name, values in kept_info(move.after, self._info).items()}
+            info = {info_column(name): values for name, values in kept_info(move.after, shapes).items()}
             self.ring.add(move.before, move.decision.action, move.after, **columns, **info)
             self.sampler.admit(self.ring.stride)
 
@@ -63,6 +50,9 @@ class Replay:
             if self.intrinsic:
                 self._run.log(self.intrinsic.learn(self.ring.transitions(index)))
         self._run.count(updates=updates)
+
+    def foresee(self, factor: float) -> tuple[float, float]:
+        return self.ring.foresee(factor)
 
     def state_dict(self) -> dict[str, Any]:
         return {"ring": self.ring.state_dict(), "sampler": self.sampler.state_dict()}

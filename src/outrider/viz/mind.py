@@ -21,11 +21,15 @@ class Mind:
 
     The picture may have been enlarged, so place things by its shape.
     """
+    belief: np.ndarray | None = None
+    """[2, dimensions]: the means of a Gaussian belief about the task, and then its standard deviations."""
+    attention: np.ndarray | None = None
+    """[layers, heads, steps]: the weight with which a memory reads each step of the episode, the present one last."""
 
 
 @runtime_checkable
 class Explains(Protocol):
-    """Optional for a policy. It is asked only while it is filmed or watched, and then there is one slot."""
+    """Optional for a policy. It is asked only by a viewer or by `Agent.explain`, and then there is one slot."""
 
     def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:
         """Of the `decision` that `act(carry, step, ...)` has just returned. This changes nothing."""

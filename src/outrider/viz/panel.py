@@ -1,9 +1,10 @@
-"""The side panel of a video: named facts, then bar charts over the actions."""
+"""The side panel of a video: named facts, a belief, a memory's attention, and bar charts over the actions."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from outrider.viz.mind import Mind
 from outrider.viz.video import load_pygame
 
 WIDTH = 264
@@ -13,10 +14,12 @@ _LINE = 16
 _LABEL = 96
 _NUMBER = 56
 _FEWEST_BARS = 3
+_STRIP = 48
 _PAPER = (24, 26, 32)
 _INK = (235, 235, 235)
 _FAINT = (160, 165, 175)
 _BAR = (85, 120, 170)
+_UNREAD = (40, 48, 66)
 _CHOSEN = (250, 190, 60)
 
 
@@ -31,23 +34,59 @@ class Panel:
         self._ranges: dict[str, tuple[float, float]] = {}
 
     def beside(
-        self, picture: np.ndarray, facts: Mapping[str, str | float], bars: Mapping[str, np.ndarray], chosen: list[int]
+        self, picture: np.ndarray, facts: Mapping[str, str | float], mind: Mind, chosen: list[int]
     ) -> np.ndarray:
         """The picture with the panel to its right. The bars at the places `chosen` stand out."""
         height = max(len(picture), LEAST_HEIGHT)
         self._surface = self._pygame.Surface((WIDTH, height))
         self._surface.fill(_PAPER)
         top = _MARGIN
-        for name, value in facts.items():
+        for name, value in {**facts, **mind.facts}.items():
             used = self._write(name, _MARGIN, top, WIDTH // 2, _FAINT) + _MARGIN
             self._write(text_of(value), WIDTH - _MARGIN, top, WIDTH - 2 * _MARGIN - used, _INK, from_right=True)
             top += _LINE
+        if mind.belief is not None:
+            top = self._belief(mind.belief[0], mind.belief[1], top + _LINE // 2)
+        if mind.attention is not None:
+            top = self._attention(mind.attention, top + _LINE // 2)
+        bars = mind.bars
         for done, (title, values) in enumerate(bars.items()):
             lines = (height - _MARGIN - top) // _LINE // (len(bars) - done)
             top = self._chart(title, np.ravel(values), chosen, top + _LINE // 2, max(lines - 2, _FEWEST_BARS))
         above = (height - len(picture)) // 2
         picture = np.pad(picture, ((above, height - len(picture) - above), (0, 0), (0, 0)))
         return np.concatenate([picture, self._pygame.surfarray.array3d(self._surface).swapaxes(0, 1)], axis=1)
+
+    def _belief(self, means: np.ndarray, deviations: np.ndarray, top: int) -> int:
+        """A mark for each dimension's mean, on a bar of one deviation each way."""
+        _, reach = self._ranges.get("belief", (0, 1e-6))
+        _, reach = self._ranges["belief"] = 0, max(reach, float((np.abs(means) + deviations).max()))
+        self._write(f"belief: mean and deviation, to ±{text_of(reach)}", _MARGIN, top, WIDTH - 2 * _MARGIN, _INK)
+        middle = top + _LINE + _STRIP / 2
+        scale = _STRIP / 2 / reach
+        pitch = (WIDTH - 2 * _MARGIN) / len(means)
+        self._surface.fill(_FAINT, (_MARGIN, middle, WIDTH - 2 * _MARGIN, 1))
+        for place, (mean, deviation) in enumerate(zip(scale * means, scale * deviations, strict=True)):
+            left, width = _MARGIN + (place + 0.2) * pitch, max(0.6 * pitch, 1)
+            self._surface.fill(_BAR, (left, int(middle - mean - deviation), width, int(2 * deviation) + 1))
+            self._surface.fill(_CHOSEN, (left, int(middle - mean) - 1, width, 2))
+        return top + _LINE + _STRIP
+
+    def _attention(self, weights: np.ndarray, top: int) -> int:
+        """A row for each head, in which the step that it reads most is the brightest."""
+        width = WIDTH - 2 * _MARGIN
+        self._write("steps read, by head", _MARGIN, top, width, _INK)
+        sizes = np.abs(weights).reshape(-1, weights.shape[-1])
+        heads, steps = sizes.shape
+        columns = np.maximum.reduceat(sizes, np.arange(width) * steps // width, axis=1)  # no single step is lost
+        shares = columns / np.maximum(sizes.max(1, keepdims=True), 1e-12)
+        rows = shares[np.arange(_STRIP) * heads // _STRIP].T[..., None]
+        pixels = (rows * _CHOSEN + (1 - rows) * _UNREAD).astype(np.uint8)
+        self._surface.blit(self._pygame.surfarray.make_surface(pixels), (_MARGIN, top + _LINE))
+        below = top + _LINE + _STRIP + 2
+        self._write("step 0", _MARGIN, below, width, _FAINT)
+        self._write("now", WIDTH - _MARGIN, below, width, _FAINT, from_right=True)
+        return below + _LINE
 
     def _chart(self, title: str, values: np.ndarray, chosen: list[int], top: int, room: int) -> int:
         """Of more bars than there is `room` for, the chosen and the largest. One that is not finite is left out."""

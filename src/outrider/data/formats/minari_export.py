@@ -37,7 +37,7 @@ def export_minari(dataset: Dataset, out: str | Path) -> Path:
     origin = dict(dataset.header.get("minari", {}))
     rows_beyond = origin.pop("info_rows_beyond_steps", {})
     stored_spaces = [origin.pop(key) for key in ("observation_space", "action_space") if key in origin]
-    if stored_spaces and not any(entry.kind == "tokens" for entry in dataset.spec.obs.values()):
+    if stored_spaces and not any(entry.is_text for entry in dataset.spec.obs.values()):
         both = [serialization.deserialize_space(space) for space in stored_spaces]
     else:  # text cannot be had back from its tokens
         both = [

@@ -17,7 +17,7 @@ USUAL_NAMES = {
     "reward": ("reward", "rew", "next_reward"),
     "terminal": ("next_terminated", "terminal", "terminated", "termination"),
     "timeout": ("next_truncated", "timeout", "truncated", "truncation"),
-    "done": ("next_done", "done"),
+    "done": ("next_done", "done", "episode_terminal"),
     "first": ("episode_start",),
     "episode": ("episode", "episode_id", "episode_index", "eps_id", "ep", "trajectory", "trajectory_id", "traj_id"),
     "slot": ("env_id", "env_index", "env_idx"),

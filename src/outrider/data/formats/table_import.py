@@ -156,7 +156,7 @@ def _arrays(table: Table, columns: Columns, part: str, origin: Origin | None) ->
 
 def _text_sources(translator: Translator) -> dict[str, Source]:
     entries = translator.spec.obs
-    return {plain_name(key): source for key, source in translator.sources.items() if entries[key].kind == "tokens"}
+    return {plain_name(key): source for key, source in translator.sources.items() if entries[key].is_text}
 
 
 def _with_final_observation(log: Log, steps: int) -> Log:

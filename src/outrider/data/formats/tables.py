@@ -102,7 +102,9 @@ def open_table(
         with _reading(path, "HDF5"):
             file = h5py.File(path, "r")
         with file:
-            yield _Arrays(path, "HDF5", _datasets_in(path, file))
+            arrays = _datasets_in(path, file)
+            is_d3rlpy = {"num_episodes", "actions_0", "terminated_0"} <= arrays.keys()
+            yield _Arrays(path, "HDF5", _episodes_joined(path, arrays) if is_d3rlpy else arrays)
     elif format == "npz":
         with _reading(path, "NPZ"):
             archive = np.lib.npyio.NpzFile(path, allow_pickle=False)  # type: ignore[arg-type]
@@ -126,6 +128,22 @@ def _datasets_in(path: Path, file: Any) -> dict[str, Any]:
     with _reading(path, "HDF5"):
         file.visit(names.append)
         return {name: file[name] for name in names if isinstance(name, str) and hasattr(file[name], "shape")}
+
+
+def _episodes_joined(path: Path, arrays: dict[str, Any]) -> dict[str, np.ndarray]:
+    """d3rlpy has `actions_3` for each episode, and `observations_3_0` for a part of a tuple."""
+    with _reading(path, "a replay of d3rlpy"):
+        episodes = range(int(arrays["num_episodes"][()]))
+        columns = [found.groups("") for name in arrays if (found := re.fullmatch(r"(\D+)_0(_\d+)?", name))]
+        joined = {
+            name + part: np.concatenate([arrays[f"{name}_{episode}{part}"] for episode in episodes])
+            for name, part in columns
+            if name != "terminated"
+        }
+        ends = np.cumsum([len(arrays[f"actions_{episode}"]) for episode in episodes]) - 1
+        is_terminal = np.array([arrays[f"terminated_{episode}"][()] for episode in episodes], bool)
+    steps = np.arange(len(joined["actions"]))
+    return joined | {"terminals": np.isin(steps, ends[is_terminal]), "timeouts": np.isin(steps, ends[~is_terminal])}
 
 
 class _Arrays(Table):

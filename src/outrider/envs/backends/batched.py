@@ -29,6 +29,7 @@ def backend_of(settings: EnvSettings) -> Literal["gymnasium", "envpool", "batche
     needs_gymnasium = (
         settings.wrappers,
         settings.drop,
+        settings.text == "whole",
         settings.task.spec,
         Rules().changed(settings.trial).is_trial,
         settings.minigrid != MiniGridSettings(),

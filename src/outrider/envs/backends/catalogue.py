@@ -13,9 +13,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
 
 from outrider.core import imports
-from outrider.core.errors import InputError, suggest
+from outrider.core.errors import InputError, missing_extra, suggest
 from outrider.core.origins import made_of
 from outrider.core.own_parts import located
 from outrider.core.protocols import Split
@@ -40,6 +41,15 @@ _PACKAGES = {
     ),
 }
 """How the ids of a package begin, the module that registers them, and our extra that installs it."""
+
+
+class Vectorised(Exception):
+    """The factory has made `env`, which is a whole batch. `make` makes another."""
+
+    def __init__(self, env: VectorEnv, make: Callable[[], VectorEnv]) -> None:
+        super().__init__()
+        self.env = env
+        self.make = make
 
 
 def gymnasium_factory(settings: EnvSettings, render: bool, split: Split = "train") -> Callable[[], gymnasium.Env]:
@@ -122,14 +132,17 @@ def registered(name: str) -> EnvSpec:
 def _from_registry(spec: EnvSpec, settings: EnvSettings, render: bool) -> gymnasium.Env:
     if imports.names_code(settings.id):
         imports.import_source(settings.id.rpartition(":")[0])
-    kwargs = located(settings.kwargs) | ({"render_mode": "rgb_array"} if render else {})
+    kwargs: dict[str, Any] = located(settings.kwargs) | ({"render_mode": "rgb_array"} if render else {})
+    if spec.entry_point is None:
+        make = partial(gymnasium.make_vec, spec, settings.count, "vector_entry_point", **kwargs)
+        raise _vectorised(make(), make, settings)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # an old version may be asked for on purpose
             env = gymnasium.make(spec, settings.max_episode_steps or None, disable_env_checker=True, **kwargs)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         if "mujoco" in str(error).lower() and "mujoco" not in sys.modules and spec.version not in (2, 3):
-            raise imports.missing_extra("mujoco", "mujoco") from error
+            raise missing_extra("mujoco", "mujoco") from error
         raise InputError(f"Cannot make {spec.id}: {error}") from error
     except TypeError as error:
         if "unexpected keyword argument" not in str(error) and "multiple values" not in str(error):
@@ -154,16 +167,35 @@ def _from_factory(factory: Any, settings: EnvSettings, render: bool, split: Spli
         kwargs["render_mode"] = "rgb_array"
     if "split" in parameters:
         kwargs.setdefault("split", split)
+    if "num_envs" in parameters:
+        kwargs.setdefault("num_envs", settings.count)
     try:
         signature.bind(**kwargs)
     except TypeError as error:
         raise InputError(f"Cannot call {settings.id}: {error}. Its arguments come from env.kwargs.") from error
     made = factory(**kwargs)
+    if isinstance(made, VectorEnv):
+        raise _vectorised(made, partial(factory, **kwargs), settings)
     if not isinstance(made, Mapping):
         return _checked(made, settings, render)
     family = Family({str(name): _checked(env, settings, render) for name, env in made.items()})
     check_task_names(settings, list(family.members))
     return family
+
+
+def _vectorised(env: VectorEnv, make: Callable[[], VectorEnv], settings: EnvSettings) -> Exception:
+    made_of(env.unwrapped)
+    for_single_ones = {
+        "env.workers": settings.workers,
+        "env.wrappers": settings.wrappers,
+        "env.max_episode_steps": settings.max_episode_steps,
+        "env.task": settings.task.spec,
+        "env.trial": Rules().changed(settings.trial).is_trial,
+    }
+    for name in filter(for_single_ones.get, for_single_ones):
+        env.close()
+        return InputError(f"{name} is for single environments, and {settings.id} makes a VectorEnv. Leave it out.")
+    return Vectorised(env, make)
 
 
 def _checked(env: Any, settings: EnvSettings, render: bool) -> gymnasium.Env:

@@ -57,6 +57,8 @@ class GymEnvs:
         self._episodes = [-1] * self.count
         self._actions: list[list[Any]] = [[] for _ in slots]
         self._rows: list[Arrays] = [{} for _ in slots]
+        self.observations: list[Any] = [None] * self.count
+        """As the environments gave them. They are not copies."""
         self._starts: list[np.ndarray | None] = [None] * self.count
         self._next_start: np.ndarray | None = None
         self._tasks: list[int] = []
@@ -329,6 +331,7 @@ class GymEnvs:
         return result if len(result) == 5 and type(result[4]) is dict else as_five(result)
 
     def _observe(self, slot: int, observation: Any, info: Mapping[str, Any], ended: bool = False) -> None:
+        self.observations[slot] = observation
         row = self._rows[slot] = self.translator.copy(observation)
         if self.spec.masked:
             row[MASK] = self.translator.mask(self._find_mask(slot, observation, info), is_final=ended)

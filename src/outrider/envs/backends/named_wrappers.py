@@ -2,11 +2,13 @@
 
 import ast
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from outrider.core import imports
 from outrider.core.errors import InputError, suggest
@@ -38,12 +40,15 @@ def _wrapped(make: Callable[[], gymnasium.Env], call: str, wrapper: Any) -> gymn
     wrapper = _found(wrapper) if isinstance(wrapper, str) else wrapper
     arguments, keywords = _arguments(call)
     try:
-        inspect.signature(wrapper).bind(None, *arguments, **keywords)
+        bound = inspect.signature(wrapper).bind(None, *arguments, **keywords)
     except TypeError as error:
         raise InputError(f"env.wrappers: cannot call {call}: {error}. Write 'Name(argument=value)'.") from error
+    for name, value in bound.arguments.items():
+        if isinstance(value, list | tuple) and _wants_array(bound.signature.parameters[name]):
+            bound.arguments[name] = np.array(value)
     inner = make()
     try:
-        env = wrapper(inner, *arguments, **keywords)
+        env = wrapper(inner, *bound.args[1:], **bound.kwargs)
     except (AssertionError, ValueError, TypeError) as error:
         if imports.names_code(call):
             raise
@@ -53,10 +58,22 @@ def _wrapped(make: Callable[[], gymnasium.Env], call: str, wrapper: Any) -> gymn
     return env
 
 
+def _wants_array(parameter: inspect.Parameter) -> bool:
+    """By its annotation, which may be text."""
+    annotation = str(parameter.annotation).lower()
+    return "ndarray" in annotation and not re.search("list|sequence|tuple", annotation.partition("ndarray")[0])
+
+
+def _value(node: ast.expr) -> Any:
+    if isinstance(node, ast.Call) and ast.unparse(node.func) in ("array", "np.array") and not node.keywords:
+        return np.array(*map(ast.literal_eval, node.args))
+    return ast.literal_eval(node)
+
+
 def _arguments(call: str) -> tuple[list[Any], dict[str, Any]]:
     try:
         parsed: Any = ast.parse("f" + (call.removeprefix(imports.callee(call)) or "()"), mode="eval").body
-        keywords = {keyword.arg: ast.literal_eval(keyword.value) for keyword in parsed.keywords}
-        return list(map(ast.literal_eval, parsed.args)), keywords
-    except (SyntaxError, ValueError, AttributeError):
-        raise InputError(f"env.wrappers: the arguments of {call} must be plain Python values.") from None
+        keywords = {keyword.arg: _value(keyword.value) for keyword in parsed.keywords}
+        return list(map(_value, parsed.args)), keywords
+    except (SyntaxError, ValueError, AttributeError, TypeError):
+        raise InputError(f"env.wrappers: the arguments of {call} must be plain values, or array([...]).") from None

@@ -1,53 +1,47 @@
 """EnvPool as a back end: simulators in C++, made to keep our episode contract."""
 
-import time
 import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from outrider.core import notes
-from outrider.core.errors import InexactResume, InputError, suggest
+from outrider.core.errors import InputError, suggest
 from outrider.core.imports import require
 from outrider.core.seeds import derive
 from outrider.core.step import Arrays, Step, select
 from outrider.envs.backends import atari
-from outrider.envs.backends.gym_envs import digest
+from outrider.envs.backends.replayed import ReplayedEnvs
 from outrider.envs.settings import EnvSettings
 from outrider.envs.spaces import Translator
 
 
-class PoolEnvs:
-    """A pool can be neither saved nor reseeded, so a resume replays every action since its creation."""
+class PoolEnvs(ReplayedEnvs):
+    name = "EnvPool"
 
     def __init__(self, settings: EnvSettings, seed: int, like: Translator | None = None) -> None:
-        self.count = settings.count
-        self._settings = settings
-        self._seed = seed
         self._game = atari.game_of(settings.id)
-        self._generation = 0
-        self._create()
+        super().__init__(settings, seed)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # about the precision of its own spaces
             # Its MiniGrid's mission is text too, as an array of bytes.
             reading = replace(settings, mission="drop")
             self.observation_space = self._pool.observation_space
             own = Translator.of(self.observation_space, self._pool.action_space, settings=reading)
-        self.translator = own.like(like) if like else own
-        self.spec = self.translator.spec
-        small = self.spec.action.kind != "box" and max(self.spec.action.sizes) <= 256
-        self._log_dtype = np.dtype(np.uint8 if small else self.spec.action.dtype)
+        self.use(own, like)
 
-    def reset(self) -> Step:
-        self._resets.append(self._steps)
+    def render(self) -> None:
+        return None
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _reset(self) -> Step:
         observation, info = self._pool.reset()
-        self._obs = self._translate(observation)
-        return Step.start(self._obs, _arrays(info))
+        return Step.start(self._translate(observation), _arrays(info))
 
-    def step(self, actions: np.ndarray) -> Step:
+    def _step(self, actions: np.ndarray) -> Step:
         self._check(actions)
-        started = time.perf_counter()
         observation, reward, terminal, truncated, info = self._pool.step(self.translator.actions(actions))
         obs = self._translate(observation)
         info = _arrays(info)
@@ -67,60 +61,11 @@ class PoolEnvs:
             fresh = self._translate(self._pool.reset(np.flatnonzero(last).astype(np.int32))[0])
             for key, array in obs.items():
                 array[last] = fresh[key]
-        self._obs = obs
-        self._steps += 1
-        self._seconds += time.perf_counter() - started
-        if self._seconds <= self._settings.resume_seconds:
-            self._log += actions.astype(self._log_dtype).tobytes()
-        else:
-            self._log.clear()
         return Step(obs, reward.astype(np.float32), last, last, terminal, info, final_obs, facts)
-
-    def render(self) -> None:
-        return None
-
-    def close(self) -> None:
-        self._pool.close()
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "generation": self._generation,
-            "steps": self._steps,
-            "resets": list(self._resets),
-            "actions": np.frombuffer(bytes(self._log), self._log_dtype),
-            "digest": digest(self._obs),
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        actions = state["actions"].reshape(-1, self.count, *self.spec.action.shape)
-        problem = "replaying EnvPool from its start would take longer than env.resume_seconds"
-        if len(actions) == state["steps"]:
-            self._recreate(state["generation"])
-            advance = notes.progress("Replaying EnvPool from its start", len(actions))
-            for index in range(len(actions) + 1):
-                for _ in range(state["resets"].count(index)):
-                    self.reset()
-                if index < len(actions):
-                    self.step(actions[index].astype(self.spec.action.dtype))
-                    advance()
-            if digest(self._obs) == state["digest"]:
-                return
-            problem = "EnvPool did not repeat its episodes from the same seeds and actions"
-        self._recreate(state["generation"] + 1)
-        raise InexactResume(problem)
-
-    def _recreate(self, generation: int) -> None:
-        self.close()
-        self._generation = generation
-        self._create()
 
     def _create(self) -> None:
         seeds = [derive(self._seed, slot, self._generation) >> 32 for slot in range(self.count)]
         self._pool = _make_pool(self._settings, self._game, seeds)
-        self._log = bytearray()
-        self._steps = 0
-        self._seconds = 0.0
-        self._resets: list[int] = []
 
     def _translate(self, observation: Any) -> Arrays:
         return self.translator.observations(self.translator.pick(observation))

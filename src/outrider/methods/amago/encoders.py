@@ -21,7 +21,7 @@ from outrider.nets.encoders import Encoder, EncoderSettings
 from outrider.nets.layers import OneHot, Tensors, flat_features, orthogonal
 from outrider.nets.mlp import MLP
 from outrider.nets.products import Linear
-from outrider.nets.text import TextEncoder
+from outrider.nets.text import TextEncoder, refuse_whole_text
 from outrider.nets.windows import Windows
 from outrider.ops.symlog import symlog
 
@@ -39,6 +39,7 @@ def make_encoder(spec: Spec, settings: StepEncoderSettings) -> nn.Module:
     entries = {key: entry for key, entry in spec.obs.items() if key in (*(settings.keys or spec.obs), FEEDBACK)}
     if names_code(settings.kind):
         return OwnEncoder(replace(spec, obs=entries), settings)
+    refuse_whole_text(entries)
     maps = ("image",) if settings.kind == "auto" else ("image", "categories")
     images = [key for key, entry in entries.items() if entry.kind in maps and len(entry.shape) == 3]
     if settings.kind == "mlp" or (settings.kind == "auto" and not images):

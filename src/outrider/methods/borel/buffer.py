@@ -36,6 +36,11 @@ class TrialBuffer:
         while self._chunks[0][0] <= self.added - self.capacity:
             self._chunks.popleft()
 
+    def foresee(self, factor: float) -> tuple[float, float]:
+        trials = min(self.added * factor, self.capacity) - min(self.added, self.capacity)
+        more = trials and trials * sum(part[0].nbytes for part in vars(self.logs).values())
+        return more, more
+
     def state_dict(self) -> dict[str, Any]:
         return {"chunks": [list(entry) for entry in self._chunks]}
 

@@ -12,6 +12,7 @@ from outrider.core.spec import MASK, ActionSpec, ObsSpec, Spec
 from outrider.core.step import Arrays
 from outrider.envs.spaces import PLAIN
 from outrider.nets.layers import Tensors, WordCounts
+from outrider.nets.text import refuse_whole_text
 from outrider.nets.tracing import constant, one_hots
 from outrider.policies.sac_networks import SACNetworkSettings, finite_bounds
 
@@ -26,6 +27,7 @@ class Flat:
     """
 
     def __init__(self, own: Spec) -> None:
+        refuse_whole_text(own.obs)
         self.own = own
         action = _flat_action(own.action)
         self._widths = {MASK: action.width} if own.masked else {}

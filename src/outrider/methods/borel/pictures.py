@@ -55,7 +55,9 @@ def _draw_maps(figure: Any, logs: TrialLogs, beliefs: torch.Tensor, family: Task
     for axes, moment, expected in zip(figure.subplots(1, len(moments), squeeze=False)[0], moments, maps, strict=True):
         if expected is not None:
             image = axes.pcolormesh(side, side, expected.reshape(len(side), -1), cmap="Blues")
-            figure.colorbar(image, ax=axes, location="bottom", shrink=0.8).ax.tick_params(labelsize=7)
+            ends_of_bar = [expected.min(), expected.max()]
+            bar = figure.colorbar(image, ax=axes, location="bottom", shrink=0.7)
+            bar.set_ticks(ends_of_bar, labels=[f"{end:.2g}" for end in ends_of_bar])
         for start, end in zip([0, *ends], ends.clip(max=moment), strict=False):
             if start < end:  # a later attempt's first row is the end of the one before
                 axes.plot(*obs[start + (start > 0) : end + 1, :2].T, color=_PATH, lw=1.5, ls=":" if start else "-")

@@ -25,10 +25,13 @@ from outrider.policies.sac_networks import SACNetworkSettings, SquashedPolicy
 from outrider.runtime.run import Run
 from outrider.training.agents import OffPolicyAgent, sac_agent
 from outrider.training.learners import compiler_for, learner_factory
+from outrider.viz.mind import Mind
 
 
 class BeliefPolicy(Module):
     """The carry is the encoder's memory and the last action."""
+
+    reads_reward = True
 
     def __init__(self, config: BeliefConfig, spec: Spec) -> None:
         super().__init__()
@@ -55,10 +58,18 @@ class BeliefPolicy(Module):
         rows = self._flat.rows(step.obs)
         seen = tensors({"obs": rows, "reward": step.reward, "goes_on": ~step.first[:, None]}, self.device)
         memory = self.encoder.advance(carry["memory"], carry["action"], seen["obs"], seen["reward"]) * seen["goes_on"]
-        hyper_state = np.hstack([rows, array(self.encoder.shown(memory, seen["obs"]))])
-        decision = self.actor.act({}, replace(step, obs=as_observation(hyper_state, self.spec)), rng)
+        decision = self.actor.act({}, self._with_belief(step, rows, memory), rng)
         action = self._flat.own_actions(decision.action)
         return Decision(action, self.record_action({"memory": memory}, action), {})
+
+    @torch.no_grad()
+    def explain(self, carry: Carry, step: Step, decision: Decision) -> Mind:
+        memory = decision.carry["memory"]
+        seen = self._with_belief(step, self._flat.rows(step.obs), memory)
+        mind = self.actor.explain({}, seen, decision._replace(action=self._flat.actions(decision.action)))
+        mean, log_variance = array(self.encoder.belief(memory)).reshape(2, -1)
+        bars = mind.bars if len(self._flat.own.action.sizes) < 2 else {}  # its choices are then combinations
+        return replace(mind, bars=bars, belief=np.stack([mean, np.exp(log_variance / 2)]))
 
     def act_traced(self, carry: Carry, step: TracedStep) -> tuple[Tensor, Carry]:
         rows = self._flat.rows_traced(step.obs)
@@ -74,6 +85,10 @@ class BeliefPolicy(Module):
         """The carry, had this action been taken."""
         read = as_read(self._flat.actions(action), self.spec.action)
         return carry | {"action": on_device(read, self.device)}
+
+    def _with_belief(self, step: Step, rows: np.ndarray, memory: Tensor) -> Step:
+        shown = self.encoder.shown(memory, on_device(rows, self.device))
+        return replace(step, obs=as_observation(np.hstack([rows, array(shown)]), self.spec))
 
 
 def make_agent(config: BeliefConfig, run: Run, method: Method, policy: BeliefPolicy, updates: int) -> OffPolicyAgent:

@@ -156,7 +156,7 @@ class SeededFamily:
             return "only whole attempts with env.trial.boundary idle show where every step led"
         if env.reward != "raw" or env.reward_scales:
             return f"env.reward or env.reward_scales changes what {REWARD_FUNCTION} would pay"
-        if any(entry.kind == "tokens" for entry in self.own_spec.obs.values()):
+        if any(entry.is_text for entry in self.own_spec.obs.values()):
             return f"the logs do not keep the text that {REWARD_FUNCTION} would be shown"
         return ""
 

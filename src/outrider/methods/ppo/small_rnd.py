@@ -25,7 +25,7 @@ def derive(config: PPOConfig, task: TaskProfile) -> dict[str, Any]:
     if task.shows_flags:
         settings["net.normalise"] = False  # a rare flag would be blown up, and decide the policy at once
         settings["net.shared"] = True  # there are usually many, and one trunk is then twice as fast
-    if config.env.mission == "auto" and {"direction", "image"} <= task.spec.obs.keys():
+    if config.env.mission == "auto" and config.env.text == "hashed" and {"direction", "image"} <= task.spec.obs.keys():
         settings["env.mission"] = "read" if mission_tells_something(config.env) else "drop"
     return settings
 

@@ -170,6 +170,9 @@ class HindsightReplay:
             target_obs=self._space.draw(self.contexts.values[row["target_context"]], target),
         )
 
+    def foresee(self, factor: float) -> tuple[float, float]:
+        return self.ring.foresee(factor)
+
     def state_dict(self) -> dict[str, Any]:
         return self.ring.state_dict() | {"contexts": self.contexts.state_dict(), "sampler": self.sampler.state_dict()}
 

@@ -60,11 +60,11 @@ class Panel:
     def metrics(self) -> set[str]:
         return {name for runs in self.runs.values() for run in runs for name in run.columns} - {self.unit, _TIME}
 
-    def lines(self, metric: str, axis: Axis) -> list[Line]:
+    def lines(self, metric: str, axis: Axis, smooth: float = 0) -> list[Line]:
         x = _TIME if axis == "time" else self.unit
         limits = (0, 1) if is_success(metric) else self.limits.get(metric)
         lines = (
-            _line(arm, [run for run in runs if {metric, x} <= run.columns.keys()], x, metric, limits)
+            _line(arm, [run for run in runs if {metric, x} <= run.columns.keys()], x, metric, limits, smooth)
             for arm, runs in self.runs.items()
         )
         return [line for line in lines if line]
@@ -166,13 +166,13 @@ def _by_attempt(record: Record, name: str) -> np.ndarray:
     return np.array([number(value) for value in figures] if isinstance(figures, list) else [], float)
 
 
-def _line(arm: str, runs: list[RunCurves], x: str, y: str, limits: Limits) -> Line | None:
+def _line(arm: str, runs: list[RunCurves], x: str, y: str, limits: Limits, smooth: float = 0) -> Line | None:
     """No run leaves it on the way, or it would dip where a good one ends. A finished run keeps its last value."""
     series = []
     finished = []
     for columns, is_finished in runs:
         if (known := np.isfinite(columns[x]) & np.isfinite(columns[y])).any():
-            series.append((columns[x][known], columns[y][known]))
+            series.append((columns[x][known], _smoothed(columns[x][known], columns[y][known], smooth)))
             finished.append(is_finished)
     if not series:
         return None
@@ -192,6 +192,15 @@ def _line(arm: str, runs: list[RunCurves], x: str, y: str, limits: Limits) -> Li
     begun = band[3] >= min(counted.sum() / 2, band[3].max())
     drawn = values if 1 < len(values) <= _DRAWN_RUNS else values[:0]
     return Line(arm, grid[begun], band[:, begun], drawn[:, begun])
+
+
+def _smoothed(x: np.ndarray, y: np.ndarray, share: float) -> np.ndarray:
+    """The window is centred, and narrows towards the ends, so that a curve neither lags nor ends too low."""
+    if not share:
+        return y
+    reach = np.minimum(share * np.ptp(x) / 2, np.minimum(x - x.min(), x.max() - x))
+    is_near = np.abs(x[:, None] - x) <= reach[:, None] * (1 + 1e-9)
+    return is_near @ y / is_near.sum(1)
 
 
 def _counted(ends: np.ndarray, is_finished: np.ndarray) -> tuple[np.ndarray, float]:

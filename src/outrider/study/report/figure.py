@@ -34,12 +34,14 @@ class Chart(NamedTuple):
     title: str
     x: str
     """A key of `style.AXES`."""
-    y: str
+    xlabel: str
+    ylabel: str
     lines: list[Line]
     references: dict[str, float]
 
 
-def draw(charts: Sequence[Chart], arms: list[str], kind: str) -> bytes:
+def draw(charts: Sequence[Chart], arms: dict[str, str], kind: str, size: Any = ()) -> bytes:
+    """`arms` has the label of each, in the order of the legend."""
     with require("matplotlib", "plot").rc_context(_SETTINGS), warnings.catch_warnings():
         from matplotlib.figure import Figure
 
@@ -47,13 +49,15 @@ def draw(charts: Sequence[Chart], arms: list[str], kind: str) -> bytes:
         columns = 2 if len(charts) == 4 else min(len(charts), 3)
         rows = math.ceil(len(charts) / columns)
         legend_columns = columns + 1
-        size = max(3.3 * columns, 5), 2.7 * rows + 0.2 * math.ceil(len(arms) / legend_columns) + 0.2
-        figure: Any = Figure(size, layout="constrained")
+        usual = max(3.3 * columns, 5), 2.7 * rows + 0.2 * math.ceil(len(arms) / legend_columns) + 0.2
+        figure: Any = Figure(size or usual, layout="constrained")
         handles: dict[str, Any] = {}
         for index, chart in enumerate(charts):
-            handles |= _plot(figure.add_subplot(rows, columns, index + 1), chart, arms)
-        labels = [textwrap.fill(f" {arm}", 36) for arm in handles]  # a label that starts with _ would be hidden
-        figure.legend(list(handles.values()), labels, loc="outside lower center", ncols=legend_columns, frameon=False)
+            handles |= _plot(figure.add_subplot(rows, columns, index + 1), chart, list(arms))
+        drawn = [arm for arm in arms if arm in handles]
+        labels = [textwrap.fill(f" {arms[arm]}", 36) for arm in drawn]  # a label that starts with _ would be hidden
+        legend = {"loc": "outside lower center", "ncols": legend_columns, "frameon": False, "handlelength": 3}
+        figure.legend([handles[arm] for arm in drawn], labels, **legend)
         content = io.BytesIO()
         figure.savefig(content, format=kind, dpi=200, metadata=_METADATA[kind])
         return content.getvalue()
@@ -63,7 +67,7 @@ def _plot(axes: Any, chart: Chart, arms: list[str]) -> dict[str, Any]:
     from matplotlib.ticker import EngFormatter, MaxNLocator
 
     handles = {}
-    for line in chart.lines:
+    for line in sorted(chart.lines, key=lambda line: arms.index(line.arm)):
         colour, dashes = style.stroke(arms.index(line.arm))
         marker = "o" if len(line.x) <= 12 else None
         for run in line.runs:
@@ -78,7 +82,7 @@ def _plot(axes: Any, chart: Chart, arms: list[str]) -> dict[str, Any]:
     for line in chart.lines:
         colour, _ = style.stroke(arms.index(line.arm))
         axes.fill_between(line.x, line.band[1], line.band[2], color=colour, alpha=0.12, linewidth=0)
-    axes.set(title=textwrap.fill(chart.title, 38), xlabel=style.AXES[chart.x], ylabel=chart.y)
+    axes.set(title=textwrap.fill(chart.title, 38), xlabel=chart.xlabel, ylabel=chart.ylabel)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=chart.x != "time"))
     if chart.x != "time":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -167,14 +167,17 @@ def _pooled(
 
 
 def _comparisons(arms: list[str], scores: dict[tuple[str, str], np.ndarray]) -> list[Comparison]:
-    """Every pair of a few arms; of many, each against the first."""
+    """Every pair of a few arms; of many, each against the first. The stronger of a pair is named first."""
     pairs = itertools.combinations(arms, 2) if len(arms) <= _EVERY_PAIR_UP_TO else ((arms[0], arm) for arm in arms[1:])
     scored = {cell: values for cell, values in scores.items() if len(values)}
     comparisons = []
     for over, arm in pairs:
         if shared := [task for task, name in scored if name == arm and (task, over) in scored]:
             ours, theirs = ([scored[task, name] for task in shared] for name in (arm, over))
-            comparisons.append(Comparison(arm, over, len(shared), statistics.probability_of_improvement(ours, theirs)))
+            chance = statistics.probability_of_improvement(ours, theirs)
+            if chance.value < 0.5:
+                arm, over, chance = over, arm, statistics.probability_of_improvement(theirs, ours)
+            comparisons.append(Comparison(arm, over, len(shared), chance))
     return comparisons
 
 

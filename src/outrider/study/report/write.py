@@ -10,14 +10,17 @@ from typing import Any, get_args
 
 from outrider.core import files
 from outrider.core.errors import InputError
-from outrider.study.report import curves, figure, page, tables
+from outrider.core.settings import overlay
+from outrider.study.figure_settings import FigureSettings, as_lists, labels
+from outrider.study.report import curves, figure, page, style, tables
 from outrider.study.report.collecting import collect
 from outrider.study.report.signatures import is_replaceable
 from outrider.study.report.summary import check_score, summarise
 from outrider.study.scores import direction
 
 _TABLES = {"csv": tables.results_csv, "md": tables.markdown, "tex": tables.latex}
-_FORMS = ("html", *_TABLES, "pdf", "svg", "png")
+_FIGURES = ("pdf", "svg", "png")
+_FORMS = ("html", *_TABLES, *_FIGURES)
 
 
 class Reported(dict):
@@ -31,10 +34,16 @@ class Reported(dict):
 
 
 class Report:
-    """`score`, `curve` and `better`, where given, replace those that a study chose."""
+    """`score`, `curve`, `better` and what is `chosen` of the figure, where given, replace a study's own."""
 
     def __init__(
-        self, folders: Sequence[Path], score: str = "", curve: str = "", axis: curves.Axis = "steps", better: str = ""
+        self,
+        folders: Sequence[Path],
+        score: str = "",
+        curve: str = "",
+        axis: curves.Axis = "steps",
+        better: str = "",
+        **chosen: Any,
     ) -> None:
         self.collection = collect(folders)
         studies = self.collection.options or [search.options for search in self.collection.searches]
@@ -53,6 +62,7 @@ class Report:
             self._title = studies[0].title or self._title
         self._curve = curve
         self._axis = axis
+        self._figure = overlay(studies[0].figure if len(studies) == 1 else FigureSettings(), as_lists(chosen))
 
     @cached_property
     def panels(self) -> list[curves.Panel]:
@@ -64,18 +74,31 @@ class Report:
         chosen = (study.curve for study in self.collection.options if study.curve in known)
         return curves.choose_metric(known, self._curve or next(chosen, ""))
 
+    @cached_property
+    def _arms(self) -> dict[str, str]:
+        return labels(self._figure.methods, self.collection.arms(), "method")
+
     def charts(self) -> list[figure.Chart]:
+        chosen = self._figure
+        tasks = labels(chosen.tasks, dict.fromkeys(record.task for record in self.collection.records), "task")
         charts = []
-        for panel in self.panels:
-            if lines := panel.lines(self.metric, self._axis):
-                title = f"{panel.task}: {panel.stage}" if panel.stage else panel.task
+        for task, label in tasks.items():
+            for panel in (panel for panel in self.panels if panel.task == task):
+                title = f"{label}: {panel.stage}" if panel.stage else label
                 references = panel.references if self.metric in curves.RETURNS else {}
                 x = "time" if self._axis == "time" else panel.unit
-                charts.append(figure.Chart(title, x, self.metric, lines, references))
+                axes = chosen.xlabel or style.AXES[x], chosen.ylabel or style.in_words(self.metric)
+                charts.append(
+                    figure.Chart(title, x, *axes, panel.lines(self.metric, self._axis, chosen.smooth), references)
+                )
         for name in curves.BY_ATTEMPT:
-            attempts = curves.attempts(self.collection, name).items()
-            charts += [figure.Chart(task, "attempt", f"test {name}", lines, {}) for task, lines in attempts]
-        return charts
+            attempts = curves.attempts(self.collection, name)
+            axes = "attempt", f"test {style.in_words(name)}"
+            charts += [
+                figure.Chart(label, "attempt", *axes, attempts.get(task, []), {}) for task, label in tasks.items()
+            ]
+        charts = [chart._replace(lines=[line for line in chart.lines if line.arm in self._arms]) for chart in charts]
+        return [chart for chart in charts if chart.lines]
 
     def content(self, form: str) -> bytes:
         if form == "html":
@@ -83,7 +106,7 @@ class Report:
         elif form in _TABLES:
             text = _TABLES[form](self.summary)
         elif charts := self.charts():
-            return figure.draw(charts, self.collection.arms(), form)
+            return figure.draw(charts, self._arms, form, self._figure.size)
         else:
             raise InputError("No run has logged anything yet, so there are no curves to draw.")
         return text.encode(errors="replace")
@@ -123,12 +146,14 @@ def report(
     curve: str = "",
     axis: curves.Axis = "steps",
     better: str = "",
+    **figure: Any,
 ) -> dict[str, Any]:
     """Write a report on runs, studies, searches and CSV files of outside scores.
 
     It returns the `table`, `comparisons`, `warnings`, `runs` and `files`.
 
-    Each file in `out` takes the form of its suffix. Without any, the page is report.html.
+    Each file in `out` takes the form of its suffix. Without any, the page is report.html. `figure` chooses what
+    the curves show: `methods`, `tasks`, `xlabel`, `ylabel`, `size` and `smooth`.
     """
     paths = [Path(folder).expanduser() for folder in folders]
     if not paths:
@@ -143,7 +168,9 @@ def report(
             raise InputError(f"{target} must end in one of: {', '.join(f'.{form}' for form in _FORMS)}.")
         if not is_replaceable(target):
             raise InputError(f"{target} exists, and is no report of Outrider's. Remove it, or choose another --out.")
-    made = Report(paths, score, curve, axis, better)
+    if figure and not any(_form(target) in _FIGURES for target in targets):
+        raise InputError(f"{next(iter(figure))} is for a figure. Add one, such as --out curves.pdf.")
+    made = Report(paths, score, curve, axis, better, **figure)
     return made.save({target: made.content(_form(target)) for target in targets})
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from outrider.core import files
 from outrider.core.errors import DamagedFile, InputError
 from outrider.core.migrations.studies import upgrade_search
+from outrider.core.settings import overlay
 from outrider.runtime.locking import claimed
 from outrider.study.design import Options
 from outrider.study.folder import StudyFolder
@@ -71,7 +72,7 @@ class SearchFolder(StudyFolder):
         try:
             stored = upgrade_search(stored)
             candidates = [Candidate(**candidate) for candidate in stored["candidates"]]
-            options = Options(**stored["options"])
+            options = overlay(Options(), stored["options"])
             return Ledger(dict(stored["identity"]), options, dict(stored["starts"]), candidates, stored["importance"])
         except (KeyError, TypeError, ValueError) as error:
             raise DamagedFile(f"{self.manifest} is damaged ({error}).") from error

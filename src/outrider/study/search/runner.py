@@ -16,7 +16,7 @@ from outrider.core.settings import as_table, flatten, incidental
 from outrider.runtime import caller, progress
 from outrider.runtime.settings import identity
 from outrider.study.design import Arm, Design
-from outrider.study.jobs import Placement, dry_run, open_pool
+from outrider.study.jobs import Placement, open_pool, set_up
 from outrider.study.plan import PlannedRun, check_score, plan
 from outrider.study.report.write import write_study_files
 from outrider.study.runner import design_table, is_finished, run_design
@@ -59,7 +59,7 @@ def search(
         if _lacks_candidates(asked, ledger):
             threads = max(run.config.threads for run in untuned)
             with open_pool(placement, asked.design.options, threads, asked.schedule.batch * len(untuned), say) as pool:
-                dry_run(pool, folder, [] if ledger.candidates else untuned)
+                set_up(pool, folder, [] if ledger.candidates else untuned)
                 _tune(asked, folder, ledger, Rounds(asked, folder, ledger, pool, say))
         winners = {arm.name: _winner(ledger, arm, folder) for arm in asked.design.arms if asked.ranges[arm.name]}
         written = _write_winners(asked, winners, folder)
