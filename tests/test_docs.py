@@ -114,6 +114,15 @@ def test_the_exported_policy_plays_as_the_manual_says():
     assert names["done"] and any(value.any() for name, value in names["inputs"].items() if name.startswith("state."))
 
 
+def test_the_examples_beside_other_libraries_run():
+    bonus, scored, teacher = blocks("other-libraries.md", "python")
+    exec(bonus, {})
+    exec(scored, {})
+    Path("teacher.py").write_text(teacher)
+    for command in commands(ROOT / "docs/other-libraries.md"):
+        assert main([*command[1:], "--episodes=2"]) == 0
+
+
 def test_the_page_of_settings_is_that_of_the_code():
     assert reference.SETTINGS.read_text() == reference.settings_page(), "python -m tests.reference"
 

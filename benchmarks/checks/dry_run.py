@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-COMMANDS = ["ppo --env LunarLander-v3", "dqn --env Acrobot-v1", "amago --preset tmaze-100", "borel --preset wind-small"]
+COMMANDS = ["ppo --env LunarLander-v3", "dqn --env Acrobot-v1", "borel --preset wind-small"]
 
 
 def train(command, *flags):

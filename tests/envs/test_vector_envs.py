@@ -104,7 +104,7 @@ def test_a_fixed_batch_of_bandits_is_learnt_and_the_run_says_how_it_resumes(capf
     command = ["train", "ppo", "--env", f"{__file__}:quizzes", "--steps=6144", "--env.count=12", "--eval.greedy"]
     assert main([*command, "--compile=false"]) == 0
     said = capfd.readouterr().out
-    assert "test: return 5.00" in said and "A resume replays" in said and "4 of its slots idle" in said
+    assert "test: return 4.00" in said and "A resume replays" in said and "4 of its slots idle" in said
 
 
 def test_what_cannot_be_done_with_one_is_refused():

@@ -1,5 +1,6 @@
 """Replay: one [time, environment] ring of named arrays, with each frame stored once."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -122,8 +123,9 @@ class Ring(Store):
     def foresee(self, factor: float) -> tuple[float, float]:
         row_bytes = sum(array[0].nbytes for part in (self.obs, self.columns) for array in part.values())
         rows = min(self.added * factor, self.times) * self.stride
-        saved = -(-self.size // self._chunk_rows) * self._chunk_rows
-        return (rows - self.size) * row_bytes, max(rows - saved, 0) * row_bytes
+        chunks = math.ceil(rows / self._chunk_rows) + 1  # the checkpoint before the last has its own newest
+        more_chunks = chunks - math.ceil(self.size / self._chunk_rows)
+        return (rows - self.size) * row_bytes, more_chunks * self._chunk_rows * row_bytes
 
     def finals(self, index: np.ndarray) -> Arrays:
         return stack([self._final_obs[row] for row in index.tolist()])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from outrider.runtime.checkpoints import Checkpoints
 from outrider.runtime.run import Run, Unit
 
 _STARTS = (0.02, 0.06, 0.15, 0.4, 0.7)
@@ -89,8 +90,18 @@ class Rehearsal(Run):
         parts = [part for part in self._saver.parts.values() if hasattr(part, "foresee")]
         growth = [part.foresee(self._factor or 1.0) for part in parts]
         skipped.memory = max(skipped.memory, sum(memory for memory, _ in growth), more_data * (self._factor is None))
-        skipped.disk += more_data + sum(disk for _, disk in growth)
+        skipped.disk += more_data + sum(disk for _, disk in growth) + self._unwritten_bytes()
         skipped.phases = dict(self.timer.seconds)
+
+    def _unwritten_bytes(self) -> float:
+        """Of the rows that it has jumped over, and of a second checkpoint."""
+        folder = self.folder
+        saved = Checkpoints(folder.checkpoints).newest_first()
+        if not (saved and folder.metrics.exists()):
+            return 0
+        logs = folder.metrics.stat().st_size + folder_bytes(folder.path / "tensorboard")
+        rows = self.steps / self.config.log.every / max(folder.metrics.read_bytes().count(b"\n"), 1)
+        return logs * max(rows - 1, 0) + saved[0][1].stat().st_size * (len(saved) == 1)
 
     def _mark(self) -> _Mark:
         aside = sum(self.timer.seconds.get(phase, 0) for phase in _NOT_BY_THE_STEP)

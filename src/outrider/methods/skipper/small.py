@@ -28,7 +28,7 @@ def _of_graph(config: SkipperConfig, states: int) -> dict[str, Any]:
     if config.plan.graph == "sparse":
         vertices = min(round(2 * math.sqrt(states)), 40)
         sizes = {"plan.candidates": 2 * vertices, "plan.vertices": vertices, "plan.sweeps": vertices // 2}
-        return sizes | {"generator.bits": bits, "plan.max_edge": 5}
+        return sizes | {"generator.bits": bits, "plan.max_edge": 5, "net.distance_atoms": 10}
     vertices = min(states + 2, _MOST_VERTICES)
     edge = round(_SHORT_EDGE * math.sqrt(max(states / vertices, 1)))
     return {
