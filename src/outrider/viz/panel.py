@@ -61,7 +61,7 @@ class Panel:
         """A mark for each dimension's mean, on a bar of one deviation each way."""
         _, reach = self._ranges.get("belief", (0, 1e-6))
         _, reach = self._ranges["belief"] = 0, max(reach, float((np.abs(means) + deviations).max()))
-        self._write(f"belief: mean and deviation, to ±{text_of(reach)}", _MARGIN, top, WIDTH - 2 * _MARGIN, _INK)
+        self._write(f"belief, from -{text_of(reach)} to {text_of(reach)}", _MARGIN, top, WIDTH - 2 * _MARGIN, _INK)
         middle = top + _LINE + _STRIP / 2
         scale = _STRIP / 2 / reach
         pitch = (WIDTH - 2 * _MARGIN) / len(means)

@@ -16,12 +16,14 @@ from outrider.study.report.curves import Line
 _SETTINGS = {
     "text.parse_math": False,  # a dollar sign in a name is only that
     "font.size": 9,
+    "axes.titlesize": 9,
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "svg.hashsalt": "outrider",
     "axes.axisbelow": True,
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
+_LETTERS_PER_INCH = 13
 CREATOR = "Outrider's report"
 _METADATA: dict[str, dict] = {
     "pdf": {"CreationDate": None, "Creator": CREATOR},
@@ -51,9 +53,11 @@ def draw(charts: Sequence[Chart], arms: dict[str, str], kind: str, size: Any = (
         legend_columns = columns + 1
         usual = max(3.3 * columns, 5), 2.7 * rows + 0.2 * math.ceil(len(arms) / legend_columns) + 0.2
         figure: Any = Figure(size or usual, layout="constrained")
+        letters = max(round(_LETTERS_PER_INCH * (figure.get_figwidth() / columns - 0.4)), 8)
         handles: dict[str, Any] = {}
         for index, chart in enumerate(charts):
-            handles |= _plot(figure.add_subplot(rows, columns, index + 1), chart, list(arms))
+            titled = chart._replace(title=textwrap.fill(chart.title, letters))
+            handles |= _plot(figure.add_subplot(rows, columns, index + 1), titled, list(arms))
         drawn = [arm for arm in arms if arm in handles]
         labels = [textwrap.fill(f" {arms[arm]}", 36) for arm in drawn]  # a label that starts with _ would be hidden
         legend = {"loc": "outside lower center", "ncols": legend_columns, "frameon": False, "handlelength": 3}
@@ -82,7 +86,7 @@ def _plot(axes: Any, chart: Chart, arms: list[str]) -> dict[str, Any]:
     for line in chart.lines:
         colour, _ = style.stroke(arms.index(line.arm))
         axes.fill_between(line.x, line.band[1], line.band[2], color=colour, alpha=0.12, linewidth=0)
-    axes.set(title=textwrap.fill(chart.title, 38), xlabel=chart.xlabel, ylabel=chart.ylabel)
+    axes.set(title=chart.title, xlabel=chart.xlabel, ylabel=chart.ylabel)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=chart.x != "time"))
     if chart.x != "time":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
