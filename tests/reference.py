@@ -1,4 +1,4 @@
-"""docs/settings.md, from the settings' own declarations, and what docs/metrics.md lists.
+"""docs/settings.md and the main settings on each method's page, from the settings' own declarations.
 
 After changing a setting: python -m tests.reference
 """
@@ -63,6 +63,17 @@ def settings_page():
     return "\n".join(parts)
 
 
+def main_settings(found):
+    method = registry.find(found[2])
+    helps = {name: field.metadata["help"] for name, field, _, _ in walk(method.config())}
+    rows = [f"| `--{name}` | {helps[name]} |" for name in method.main_settings]
+    return "\n".join([found[1], f"| Of `{found[2]}` | Meaning |", "|---|---|", *rows, found[3]])
+
+
+def with_main_settings(page):
+    return re.sub(r"(<!-- settings: (\w+) -->).*?(<!-- end -->)", main_settings, page.read_text(), flags=re.DOTALL)
+
+
 def unexplained(metrics):
     page = (DOCS / "metrics.md").read_text()
     patterns = re.findall(r"`([^`]+)`", "".join(re.findall(r"^\|[^|]*", page, re.MULTILINE)))
@@ -72,3 +83,5 @@ def unexplained(metrics):
 
 if __name__ == "__main__":
     SETTINGS.write_text(settings_page())
+    for page in DOCS.glob("methods/*.md"):
+        page.write_text(with_main_settings(page))

@@ -125,6 +125,8 @@ def test_the_examples_beside_other_libraries_run():
 
 def test_the_page_of_settings_is_that_of_the_code():
     assert reference.SETTINGS.read_text() == reference.settings_page(), "python -m tests.reference"
+    for page in ROOT.glob("docs/methods/*.md"):
+        assert page.read_text() == reference.with_main_settings(page), "python -m tests.reference"
 
 
 def test_a_metric_that_the_manual_lacks_is_noticed():

@@ -52,7 +52,7 @@ def test_a_lead_is_counted_level_by_level_so_that_the_levels_own_spread_drops_ou
 
 
 def test_every_preset_says_where_it_stands_and_a_measured_one_has_the_figures_of_its_study(capsys):
-    scores, page = RESULTS["preset_scores"], RESULTS["PAGES"][0].read_text()
+    scores, page = RESULTS["preset_scores"], RESULTS["all_text"]()
     for file in scores.FILES:
         assert scores.filled(file.read_text(), page) == file.read_text(), f"make results has not written {file}"
     assert main(["list", "presets"]) == 0
@@ -71,7 +71,7 @@ def test_a_presets_figures_are_the_mean_and_the_middle_cost_of_its_row():
 
 
 def test_every_figure_that_a_page_asks_for_is_there_and_has_a_study():
-    text = "".join(page.read_text() for page in RESULTS["PAGES"])
+    text = RESULTS["all_text"]()
     tables = {found[2]: found[0] for found in RESULTS["TABLE"].finditer(text)}
     for name, table in tables.items():
         assert ((ROOT / f"studies/{name}.toml").exists() or name in suites()) and "|" in table, name

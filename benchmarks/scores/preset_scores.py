@@ -1,4 +1,4 @@
-"""Copies each measured preset's score and cost from docs/results.md into its file, for `outrider list presets`.
+"""Copies each measured preset's score and cost from docs/results/ into its file, for `outrider list presets`.
 
 The second line of such a file is `# measured as ROW in STUDY: FIGURES`. ROW is a method of that study's table, and
 the figures are written here.
@@ -35,7 +35,7 @@ def figures(page, study, label):
         steps, minutes = re.search(r"([\d,]+) steps and (\d+) CPU-minutes", note).groups()
         return f"return {rows[-1]['Trained']} with one seed, {cost(middle(steps), 60 * int(minutes))}"
     [row] = [row for row in rows if row["Method"] == label]
-    heading = next(name for name in row if name != "Method")
+    heading = next(name for name in row if name not in ("Task", "Method"))
     seeds = len(row[heading].split(", "))
     score = f"{row['Mean']} over {seeds} seeds" if seeds > 1 else f"{row[heading]} with one seed"
     name = heading.removesuffix(" by seed").lower()

@@ -1,4 +1,4 @@
-"""`make results`: runs the studies that docs/results.md names, and writes their tables and curves into the docs.
+"""`make results`: runs the studies that docs/results/ names, and writes their tables and curves into the docs.
 
 A page asks for a table with the lines `<!-- study: NAME -->` and `<!-- end -->`, and for one mean score with
 `<!--NAME: METHOD-->` and `<!---->`. NAME is a file of studies/ without its suffix. Where the study has several tasks,
@@ -25,9 +25,10 @@ import suite_scores
 import outrider
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = (ROOT / "docs/results.md", ROOT / "README.md")
+PAGES = (*sorted(ROOT.glob("docs/results/*.md")), ROOT / "docs/results.md", ROOT / "README.md")
 TABLE = re.compile(r"(<!-- (?:study|margins|discovery|suite|seeds): (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 HEADINGS = {"success_rate": "Success", "return_mean": "Return", "crafter_score": "Score"}
+HEADINGS["achievements.make_stone_pickaxe"] = "Stone pickaxe"
 MEAN = re.compile(r"(<!--(\S+): (.+?)-->).*?(<!---->)")
 
 
@@ -100,6 +101,7 @@ def row(runs, score, better):
         "Mean": mean_of(scores),
         "Worst": figure((max if better == "lower" else min)(scores)) if scores else "",
         "Mean success": "" if score == "Success" else mean_of([test.get("success_rate") for test in tests]),
+        "In training tasks": mean_of([result["eval"].get("train", {}).get("success_rate") for result in results]),
         "Success of the base": "" if None in bases else ", ".join(map(figure, bases)),
         "By attempt": by_attempt(tests) if score in ("Return", "Success") else "",
         "Success by attempt": by_attempt(tests, "success"),
@@ -181,15 +183,19 @@ def filled(page, name, report):
     return MEAN.sub(lambda found: found[1] + mean(found[3], report) + found[4] if found[2] == name else found[0], page)
 
 
+def all_text():
+    return "".join(page.read_text() for page in PAGES)
+
+
 def main():
-    named = list(dict.fromkeys(found[2] for found in TABLE.finditer(PAGES[0].read_text())))
+    named = list(dict.fromkeys(found[2] for found in TABLE.finditer(all_text())))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", default=named, metavar="NAME", help="default: all")
     parser.add_argument("--out", type=Path, default=Path("runs/results"))
     parser.add_argument("--no-training", action="store_true", help="write what has finished, and train nothing")
     options = parser.parse_args()
     if unknown := set(options.studies) - set(named):
-        parser.error(f"docs/results.md has no table for {min(unknown)}. It has: {', '.join(named)}.")
+        parser.error(f"docs/results/ has no table for {min(unknown)}. It has: {', '.join(named)}.")
     for name in options.studies:
         if name in suite_scores.ADDITIONS:
             if not options.no_training:
@@ -202,7 +208,7 @@ def main():
         report = outrider.report(options.out / name, out=ROOT / "docs" / curve if is_shown else None)
         for page in PAGES:
             page.write_text(filled(page.read_text(), name, report))
-    preset_scores.store(PAGES[0].read_text())
+    preset_scores.store(all_text())
 
 
 if __name__ == "__main__":

@@ -52,18 +52,18 @@ class ProcgenSettings:
 class MiniGridSettings:
     navigation: bool = setting(False, "show the whole grid, and keep only the three actions that move the agent")
     layouts: int = setting(
-        0, "train on this many, and validate and test on others; 0 plays all in every split", least=0, most=100_000
+        0, "layouts to train on, with others for validation and test; 0 plays all in every split", least=0, most=100_000
     )
-    layout_seed: int = setting(0, "which training layouts those are, whatever the run's seed", least=0)
+    layout_seed: int = setting(0, "chooses the training layouts, whatever the run's seed", least=0)
 
 
 @dataclass(frozen=True)
 class TaskSettings:
     spec: str = setting("", "an item to collect, or a task file; empty keeps the world's own reward", file=True)
-    enough: int = setting(0, "for an item: holding this many ends the episode; 0 for never", least=0)
-    steps: int = setting(1_000, "for an item: the time limit", least=1)
+    enough: int = setting(0, "holding this many of the task's item ends the episode; 0 for never", least=0)
+    steps: int = setting(1_000, "the time limit of an episode in which an item is sought", least=1)
     scorer: str = setting("", "a video-text model that shapes the reward: mineclip, or file.py:factory", code=True)
-    scorer_weights: str = setting("", "for mineclip: its checkpoint, such as attn.pth", file=True)
+    scorer_weights: str = setting("", "MineCLIP's checkpoint, such as attn.pth, if it is the scorer", file=True)
 
     def __post_init__(self) -> None:
         if self.scorer not in ("", "mineclip") and ":" not in self.scorer:
@@ -78,7 +78,7 @@ class EnvSettings:
     count: int = setting(8, "environments stepped together", least=1, most=65_536)
     backend: Literal["auto", "gymnasium", "envpool", "batched"] = setting(
         "gymnasium",
-        "what simulates them; batched has classic control and MiniGrid's mazes, and auto takes it if it can",
+        "the simulator; batched has classic control and MiniGrid's mazes, and auto takes it if it can",
     )
     workers: int = setting(0, "worker processes (EnvPool: threads); 0 steps in this process", least=0)
     kwargs: dict[str, Any] = setting({}, "arguments for the environment: --env.kwargs.NAME VALUE", file=True)
@@ -88,7 +88,9 @@ class EnvSettings:
     feedback: bool = setting(False, "show the previous reward and action with each observation")
     clock: int = setting(0, "also show the step of the episode divided by this; 0 for no clock", least=0)
     frames: int = setting(1, "steps whose observations are stacked; Atari has its own setting", least=1)
-    padding: Literal["zeros", "repeat"] = setting("zeros", "older frames of a stack when an episode starts")
+    padding: Literal["zeros", "repeat"] = setting(
+        "zeros", "what fills the older frames of a stack when an episode starts"
+    )
     action_masks: bool = setting(True, "obey the environment's action mask, if it has one")
     timeout: float = setting(300.0, "seconds after which a silent environment counts as hung", above=0)
     resume_seconds: float = setting(

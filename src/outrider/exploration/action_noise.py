@@ -25,18 +25,20 @@ _MULTIPLIER = "noise_multiplier"
 
 @dataclass(frozen=True)
 class NoiseSettings:
-    kind: Literal["egreedy", "bilevel"] = setting("egreedy", "bilevel also lowers the noise within each trial")
+    kind: Literal["egreedy", "bilevel"] = setting(
+        "egreedy", "how the noise on actions falls; bilevel also lowers it within each trial"
+    )
     start: float = setting(1.0, "noise at first: the chance of a random action, or a box's spread", least=0, most=1)
     end: float = setting(0.05, "noise after anneal_steps", least=0, most=1)
-    anneal_steps: int = setting(12_000_000, "steps, of all environments together, over which it falls", least=0)
+    anneal_steps: int = setting(12_000_000, "steps, of all environments together, over which the noise falls", least=0)
     late_start: float = setting(0.8, "bilevel: noise at a trial's end, at first", least=0, most=1)
-    late_end: float = setting(0.01, "bilevel: the same after anneal_steps", least=0, most=1)
+    late_end: float = setting(0.01, "bilevel: noise at a trial's end, after anneal_steps", least=0, most=1)
     horizon: int = setting(0, "bilevel: steps of a trial; 0 is memory.context", least=0)
     vary: bool = setting(True, "multiply each trial's noise by a uniform draw")
     greedy: bool = setting(False, "add the noise to the best action, not to a sampled one")
     fixed_steps: tuple[int, ...] = setting((), "first and last step of a trial's stretch with fixed noise", least=0)
-    fixed: float = setting(0.0, "the noise in that stretch", least=0, most=1)
-    fixed_after: int = setting(0, "steps, of all environments together, until which that stretch is like any", least=0)
+    fixed: float = setting(0.0, "the noise within a trial's fixed_steps", least=0, most=1)
+    fixed_after: int = setting(0, "steps, of all environments together, after which fixed_steps take effect", least=0)
 
     def __post_init__(self) -> None:
         if len(self.fixed_steps) not in (0, 2):

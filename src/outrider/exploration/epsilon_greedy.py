@@ -18,15 +18,21 @@ Slots = slice | list[int]
 @dataclass(frozen=True)
 class ExploreSettings:
     random_steps: int = setting(1_000, "steps of random play before learning starts", least=0)
-    epsilon: float = setting(1.0, "chance of a random action after those", least=0, most=1)
-    final_epsilon: float = setting(0.05, "where that chance ends", least=0, most=1)
-    schedule: Literal["linear", "episodes"] = setting("linear", "it falls over steps, or by a factor each episode")
-    epsilon_steps: int = setting(50_000, "linear: steps over which it falls", least=0)
-    episode_decay: float = setting(0.95, "episodes: the factor", least=0, most=1)
+    epsilon: float = setting(1.0, "chance of a random action when learning starts", least=0, most=1)
+    final_epsilon: float = setting(0.05, "chance of a random action once it has stopped falling", least=0, most=1)
+    schedule: Literal["linear", "episodes"] = setting(
+        "linear", "whether epsilon falls over steps, or by a factor after each episode"
+    )
+    epsilon_steps: int = setting(50_000, "steps over which epsilon falls, on the linear schedule", least=0)
+    episode_decay: float = setting(
+        0.95, "what epsilon is multiplied by after each episode, on the schedule episodes", least=0, most=1
+    )
     max_hold: int = setting(
         1, "a random action lasts n steps, n drawn from a Zipf law up to this", least=1, most=10_000
     )
-    hold_exponent: float = setting(2.0, "the chance of n falls as n to the minus this", least=0)
+    hold_exponent: float = setting(
+        2.0, "the chance that a random action lasts n steps falls as n to the minus this", least=0
+    )
 
 
 def override(policy: Policy, decision: Decision, is_replaced: np.ndarray, replacement: np.ndarray) -> Decision:

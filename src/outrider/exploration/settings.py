@@ -26,8 +26,10 @@ class BonusSettings:
     )
     kwargs: dict[str, Any] = own_settings("bonus")
     weight: float = setting(1.0, "weight of the bonus beside the task's reward", least=0)
-    final_weight: float = setting(0.0, "PPO: that weight after anneal_steps", least=0)
-    anneal_steps: int = setting(0, "PPO: steps over which weight falls to final_weight; 0 keeps it constant", least=0)
+    final_weight: float = setting(0.0, "PPO: the bonus's weight after anneal_steps", least=0)
+    anneal_steps: int = setting(
+        0, "PPO: steps over which the bonus's weight falls to final_weight; 0 keeps it constant", least=0
+    )
     gamma: float = setting(0.99, "discount of the bonus, and of the sums that scale it", least=0, most=1)
     scale_steps: int = setting(
         0, "scale the bonus by about so many recent steps, so that it never fades; 0 for all", least=0
@@ -41,9 +43,13 @@ class BonusSettings:
     width: int = setting(512, "size of the embedding and of the predictor's dense layers", least=2)
     lr: float = setting(1e-4, "Adam's step size for the predictors", above=0)
     train_share: float = setting(0.25, "chance that a sample trains a predictor, in each pass", least=0, most=1)
-    whiten: Literal["rollout", "step", "never"] = setting("rollout", "when the inputs' statistics are updated")
-    pool_whitening: bool = setting(True, "share those statistics between the ranks of one run")
-    warmup_steps: int = setting(0, "random steps of each environment that start the statistics; not counted", least=0)
+    whiten: Literal["rollout", "step", "never"] = setting(
+        "rollout", "when the statistics that standardise the bonus's inputs are updated"
+    )
+    pool_whitening: bool = setting(True, "share the statistics of the bonus's inputs between the ranks of one run")
+    warmup_steps: int = setting(
+        0, "uncounted random steps of each environment that start the statistics of the bonus's inputs", least=0
+    )
     bf16: Bf16 = setting(
         False, "the convolutions of rnd and dynamics compute in bfloat16; auto is yes where that is fast"
     )

@@ -23,7 +23,7 @@ class BCSettings:
     lr: float = setting(1e-3, "Adam's step size", above=0)
     final_lr: float = final_lr_setting()
     anneal_updates: int = anneal_setting("updates")
-    weight_decay: float = setting(0.0, "AdamW's decay", least=0)
+    weight_decay: float = setting(0.0, "AdamW's weight decay", least=0)
     max_grad_norm: float = setting(1.0, "gradients are clipped to this norm; 0 for no clipping", least=0)
 
     def lr_at(self, updates: int) -> float:

@@ -22,7 +22,7 @@ from outrider.replay.batches import Batch, NStepTarget, Observations
 @dataclass(frozen=True)
 class DQNSettings(ValueSettings):
     double: bool = setting(True, "the online network picks the next action, and the target network values it")
-    loss: Literal["squared", "huber"] = setting("squared", "of plain values; histograms use the KL divergence")
+    loss: Literal["squared", "huber"] = setting("squared", "the loss of plain values; histograms use the KL divergence")
 
 
 class DQN:

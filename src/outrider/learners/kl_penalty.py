@@ -20,7 +20,7 @@ from outrider.policies.adapters.policy import AdaptedPolicy
 @dataclass(frozen=True)
 class KLSettings:
     coef: float = setting(0.1, "weight of the divergence from the base in the loss", least=0)
-    decay: float = setting(0.999, "the weight is multiplied by this after every rollout", above=0, most=1)
+    decay: float = setting(0.999, "kl.coef is multiplied by this after every rollout", above=0, most=1)
     step: float = setting(
         0.0, "the step size is held down so that one rollout moves the policy this far; 0 for no limit", least=0
     )

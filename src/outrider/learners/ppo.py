@@ -31,7 +31,9 @@ class PPOSettings:
     epochs: int = setting(4, "passes over a rollout", least=1)
     minibatches: int = setting(4, "gradient steps in a pass", least=1)
     shuffle: bool = setting(True, "draw minibatches at random; otherwise fixed blocks of environments")
-    optimiser: Literal["adam", "soap"] = setting("adam", "soap learns more from each step, which is dearer")
+    optimiser: Literal["adam", "soap"] = setting(
+        "adam", "the optimiser; soap learns more from each gradient step, and takes longer for it"
+    )
     lr: float = setting(3e-4, "Adam's step size", above=0)
     final_lr: float = final_lr_setting()
     anneal_steps: int = anneal_setting("environment steps")

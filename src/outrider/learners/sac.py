@@ -25,8 +25,12 @@ class SACSettings(ValueSettings):
     actor_every: int = setting(1, "updates of the critics for each of the actor", least=1)
     temperature: float = setting(1.0, "weight of the entropy; the starting value, if it is learnt", above=0)
     learn_temperature: bool = setting(True, "adapt the temperature to hold the target entropy")
-    target_entropy: Literal["auto"] | float = setting("auto", "auto is minus the number of action axes")
-    cql_samples: int = setting(10, "uniform actions, and as many of the policy's, in the penalty", least=1)
+    target_entropy: Literal["auto"] | float = setting(
+        "auto", "the entropy that the temperature aims for; auto is minus the number of action axes"
+    )
+    cql_samples: int = setting(
+        10, "uniform actions, and as many of the policy's, that the conservative penalty compares", least=1
+    )
 
 
 class SAC:

@@ -16,7 +16,7 @@ from outrider.replay.batches import Batch
 @dataclass(frozen=True)
 class ValueSettings:
     batch_size: int = setting(256, "transitions in an update", least=1)
-    gamma: float = setting(0.99, "discount", least=0, most=1)
+    gamma: float = setting(0.99, "discount of future rewards", least=0, most=1)
     n_step: tuple[int, ...] = setting((1,), "rewards summed before bootstrapping; several add their losses", least=1)
     lr: float = setting(3e-4, "Adam's step size", above=0)
     final_lr: float = final_lr_setting()
@@ -24,7 +24,7 @@ class ValueSettings:
     adam_eps: float = setting(1e-8, "Adam's epsilon", above=0)
     max_grad_norm: float = setting(0.0, "gradients are clipped to this norm; 0 for no clipping", least=0)
     tau: float = setting(0.005, "share of the way that the target network moves; 1 copies", above=0, most=1)
-    target_every: int = setting(1, "updates between those moves", least=1)
+    target_every: int = setting(1, "updates between moves of the target network", least=1)
     cql: float = setting(0.0, "weight of the conservative penalty, for offline data; 0 for none", least=0)
     normalise_reward: bool = setting(False, "divide rewards by the root mean square of those that are not 0")
 

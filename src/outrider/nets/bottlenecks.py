@@ -24,15 +24,15 @@ class BottleneckSettings:
     kind: Literal["local", "glimpse", "flatten"] = setting(
         "local", "attention over convolved fields; the same over raw fields, at a fraction of the cost; or none"
     )
-    embedding: int = setting(16, "numbers for each cell", least=1)
-    width: int = setting(128, "numbers that come out", least=1)
-    kernel: int = setting(8, "side of a field", least=1)
+    embedding: int = setting(16, "size of each grid cell's embedding", least=1)
+    width: int = setting(128, "size of the bottleneck's output", least=1)
+    kernel: int = setting(8, "side of a field, the square of cells that attention chooses", least=1)
     heads: int = setting(1, "attention heads", least=1)
     top_k: int = setting(4, "fields that each head attends to; 0 for all", least=0)
     layer_norm: bool = setting(True, "normalise the fields and the result")
-    positions: bool = setting(False, "a cell also shows its x and y")
+    positions: bool = setting(False, "also show the bottleneck each cell's x and y")
     census: bool = setting(False, "a glimpse also tells which values occur anywhere, such as whether a key is left")
-    activation: Activation = setting("relu", "of the residual block")
+    activation: Activation = setting("relu", "activation of the bottleneck's residual block")
     rectify: bool = setting(True, "attention's result ends in a ReLU")
 
     def __post_init__(self) -> None:

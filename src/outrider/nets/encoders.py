@@ -35,9 +35,13 @@ class EncoderSettings:
     encoder: str = setting("auto", f"{', '.join(_BUILT_IN)} (for grids), or your own file.py:factory", code=True)
     kwargs: dict[str, Any] = own_settings("encoder")
     hidden: Literal["auto"] | tuple[int, ...] = setting(
-        "auto", "dense layers after it; auto is 64,64, or 512 for images, or none for vpt and your own", least=1
+        "auto",
+        "sizes of the dense layers after the encoder; auto is 64,64, or 512 for images, or none for vpt and your own",
+        least=1,
     )
-    activation: Literal["auto"] | Activation = setting("auto", "of the dense layers; auto is tanh, or relu for images")
+    activation: Literal["auto"] | Activation = setting(
+        "auto", "activation of the dense layers; auto is tanh, or relu for images"
+    )
     vpt_width: float = setting(1.0, "the vpt encoder has this many times 16, 32 and 32 channels", least=1 / 16)
     normalise: bool = setting(False, "standardise vector observations by their running moments")
     whiten_images: bool = setting(False, "standardise each pixel by its running moments, so that what moves stands out")

@@ -38,7 +38,7 @@ class MemorySettings:
         "none", "what remembers earlier steps: one of ours, or as text your own file.py:Cell", code=True
     )
     kwargs: dict[str, Any] = own_settings("memory")
-    width: int = setting(256, "size of its output", least=1)
+    width: int = setting(256, "size of the memory's output", least=1)
     layers: int = setting(3, "layers of any built-in memory but gru", least=1)
     context: int = setting(
         64, "steps that a transformer attends to; in amago, also those of a training window", least=1

@@ -29,9 +29,11 @@ Attend = Callable[[int, Tensor], Tensor]
 class TransformerSettings:
     heads: int = setting(8, "attention heads", least=1)
     expansion: int = setting(4, "width of the feed-forward layers, in multiples of the memory's", least=1)
-    dropout: float = setting(0.05, "after the input and each feed-forward layer; PPO never uses it", least=0, most=0.9)
+    dropout: float = setting(
+        0.05, "dropout after the input and each feed-forward layer; PPO never uses it", least=0, most=0.9
+    )
     position: Literal["sinusoid", "learned", "rotary"] = setting("sinusoid", "how an episode's step is encoded")
-    positions: int = setting(10_000, "rows of the learned table; later steps share the last", least=1)
+    positions: int = setting(10_000, "rows of the table of learned positions; later steps share the last", least=1)
     extra_norms: bool = setting(True, "layer norms after attention and inside the feed-forward layers")
     head_scales: bool = setting(True, "a learnt scale for each head")
     spectral: bool = setting(True, "divide weights by their spectral norm (sigma-reparam)")

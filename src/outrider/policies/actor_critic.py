@@ -24,7 +24,9 @@ from outrider.viz.mind import Mind
 class ActorCriticSettings(EncoderSettings):
     shared: Literal["auto"] | bool = setting("auto", "one network for actor and critic; auto is yes for images")
     memory: MemorySettings = group(MemorySettings(), "memory after the encoder")
-    normalise_action: bool = setting(True, "normalise covers the previous action too, if env.feedback shows that")
+    normalise_action: bool = setting(
+        True, "net.normalise also standardises the previous action, if env.feedback shows it"
+    )
     residual_heads: bool = setting(False, "a residual layer before each head, as in RND")
     log_std: float = setting(0.0, "initial log standard deviation of continuous actions, in half ranges")
 

@@ -29,12 +29,14 @@ from outrider.viz.mind import Mind
 
 @dataclass(frozen=True)
 class QNetworkSettings(EncoderSettings):
-    dueling: bool = setting(True, "Q = V + A - mean over actions of A")
+    dueling: bool = setting(True, "learn a value and advantages apart: Q = V + A - mean over actions of A")
     streams: tuple[int, ...] = setting((), "further hidden layers, apart for V and A if dueling", least=1)
     atoms: int = setting(0, "values are two-hot histograms over this many atoms; 0 for plain numbers", least=0)
-    value_min: float = setting(-10.0, "the lowest atom")
-    value_max: float = setting(10.0, "the highest atom")
-    init: Literal["orthogonal", "uniform"] = setting("orthogonal", "of the dense layers; uniform is torch's default")
+    value_min: float = setting(-10.0, "the lowest value that a histogram of values can hold")
+    value_max: float = setting(10.0, "the highest value that a histogram of values can hold")
+    init: Literal["orthogonal", "uniform"] = setting(
+        "orthogonal", "initial weights of the dense layers; uniform is torch's default"
+    )
     epsilon: float = setting(0.05, "chance of a random action when evaluated with eval.greedy off", least=0, most=1)
 
     def __post_init__(self) -> None:

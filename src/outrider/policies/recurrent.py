@@ -20,7 +20,7 @@ from outrider.replay.batches import Histories, Observations
 
 @dataclass(frozen=True)
 class ReplayedMemorySettings(MemorySettings):
-    width: int = setting(128, "size of its output", least=1)
+    width: int = setting(128, "size of the memory's output", least=1)
     layers: int = setting(2, "layers of any built-in memory but gru", least=1)
     context: int = setting(16, "steps that a transformer attends to", least=1)
     transformer: TransformerSettings = group(

@@ -32,7 +32,7 @@ LOG_STD_RANGE = (-20.0, 2.0)
 
 @dataclass(frozen=True)
 class FeedForwardSACSettings(EncoderSettings):
-    critics: int = setting(2, "size of the ensemble, whose minimum is used", least=1)
+    critics: int = setting(2, "number of critics, whose minimum is used", least=1)
     critic_hidden: tuple[int, ...] = setting((256, 256), "hidden layers of each critic", least=1)
     reach: float = setting(10.0, "half the range given to an action whose bound is infinite", above=0)
 

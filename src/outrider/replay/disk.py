@@ -20,16 +20,16 @@ Rewrite = Callable[[Trajectory, np.random.Generator], Trajectory]
 
 @dataclass(frozen=True)
 class DiskSettings:
-    gigabytes: float = setting(20.0, "size on disk, beyond which the oldest experience goes", above=0)
-    memory_gigabytes: float = setting(1.0, "this much of the newest is also kept in memory", least=0)
+    gigabytes: float = setting(20.0, "the replay's size on disk, beyond which the oldest experience goes", above=0)
+    memory_gigabytes: float = setting(1.0, "so much of the newest experience is also kept in memory", least=0)
     piece: int = setting(0, "steps after which a long trial is cut into another piece; 0 is four windows", least=0)
     overhang: Literal["both", "left", "right", "none"] = setting(
         "both", "ends of a piece that a window may hang over; with both, every step is drawn equally often"
     )
-    keep: bool = setting(True, "keep it when the run has finished, so that an extension can go on from it")
+    keep: bool = setting(True, "keep the replay when the run has finished, so that an extension can go on from it")
     demonstrations: tuple[str, ...] = setting((), "datasets that are drawn from too, and never dropped", file=True)
     demonstration_share: Literal["auto"] | float = setting(
-        "auto", "their share of each batch; auto is their share of the steps", least=0, most=1
+        "auto", "the demonstrations' share of each batch; auto is their share of the steps", least=0, most=1
     )
 
 

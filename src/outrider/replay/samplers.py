@@ -18,7 +18,7 @@ class ReplaySettings:
     keep: bool = setting(True, "keep the replay in the last checkpoint, so that the run can be extended exactly")
     prioritised: bool = setting(False, "draw steps in proportion to their error")
     alpha: float = setting(0.6, "exponent of the priorities; 0 is uniform", least=0)
-    epsilon: float = setting(1e-6, "added to every error, so that no step is starved", above=0)
+    epsilon: float = setting(1e-6, "added to every priority, so that each step can still be drawn", above=0)
     beta: float = setting(0.4, "exponent of the importance weights at the start", least=0, most=1)
     beta_steps: int = setting(500_000, "steps over which beta rises to 1; 0 keeps it constant", least=0)
     weight_scale: Literal["largest", "mean"] = setting(

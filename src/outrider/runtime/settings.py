@@ -16,7 +16,7 @@ class LogSettings:
     tensorboard: bool = setting(True, "write TensorBoard events too", incidental=True)
     wandb: str = setting("", "Weights & Biases project to log to; empty for none", incidental=True)
     wandb_mode: Literal["online", "offline"] = setting(
-        "online", "offline keeps its files in the run folder", incidental=True
+        "online", "whether Weights & Biases uploads; offline keeps its files in the run folder", incidental=True
     )
     source: bool = setting(False, "keep your code, and in git any uncommitted diff, as source.zip", incidental=True)
     info: tuple[str, ...] = setting((), "entries of the environment's info whose last value, mean and sum are kept")
@@ -39,9 +39,9 @@ class CheckpointSettings:
 @dataclass(frozen=True)
 class InitSettings:
     path: str = setting("", "start from this run, or policy file, in place of random weights", file=True)
-    checkpoint: str = setting("last", "which of that run's: last, best or a step")
+    checkpoint: str = setting("last", "which checkpoint of init.path to start from: last, best or a step")
     state: Literal["policy", "all"] = setting(
-        "policy", "take its policy alone, or also its optimiser, replay and count of steps"
+        "policy", "take only the policy of init.path, or also its optimiser, replay and count of steps"
     )
 
 
@@ -50,9 +50,9 @@ class RunConfig:
     revisable: ClassVar[tuple[str, ...]] = ()
     """A pipeline's settings and groups that may change on one folder. The stages that they do not touch are reused."""
 
-    seed: int = setting(0, "every random stream derives from it", least=0)
+    seed: int = setting(0, "the seed from which every random stream derives", least=0)
     steps: int = setting(1_000_000, "the budget; training stops at the first iteration that reaches it", least=1)
-    device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps")
+    device: str = setting("auto", "where the networks compute: auto, cpu, cuda, cuda:N or mps")
     threads: int = setting(1, "torch's CPU threads; more pay only for convolutions", least=1, most=1024)
     compile: Literal["auto", "native"] | bool = setting(
         "auto",

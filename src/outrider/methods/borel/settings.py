@@ -24,11 +24,11 @@ class ModelSettings:
     latent: int = setting(5, "dimensions of the Gaussian belief", least=1)
     memory: int = setting(64, "size of the GRU", least=1)
     places: int = setting(0, "belief and policy also read which of so many places a trial has visited", least=0)
-    action_embedding: int = setting(16, "0 hides the action from the encoder", least=0)
-    state_embedding: int = setting(32, "0 hides the observation from it", least=0)
-    reward_embedding: int = setting(16, "0 hides the reward from it", least=0)
+    action_embedding: int = setting(16, "size of the action's embedding; 0 hides the action from the encoder", least=0)
+    state_embedding: int = setting(32, "size of the observation's embedding; 0 hides it from the encoder", least=0)
+    reward_embedding: int = setting(16, "size of the reward's embedding; 0 hides it from the encoder", least=0)
     waves: int = setting(0, "an observation is embedded from so many random Fourier features; 0 from itself", least=0)
-    wave_scale: float = setting(1.0, "the distance beyond which those features tell observations apart", above=0)
+    wave_scale: float = setting(1.0, "the distance beyond which the Fourier features tell observations apart", above=0)
     rescale: bool = setting(False, "observations and rewards are read as shares of the range seen so far")
     harmonics: int = setting(0, "each number of an observation is also read as so many cosines", least=0, most=64)
     reward_gain: float = setting(0.0, "the encoder scales a step's embedding by 1 + this times its reward", least=0)
@@ -66,7 +66,7 @@ class ModelSettings:
 
 @dataclass(frozen=True)
 class VAESettings:
-    updates: int = setting(4_000, "borel: in all; varibad: in each iteration", least=1)
+    updates: int = setting(4_000, "updates of the VAE: in borel altogether, and in varibad in each iteration", least=1)
     batch_size: int = setting(32, "trials in an update", least=1)
     lr: float = setting(3e-3, "Adam's step size", above=0)
     anneal_share: float = setting(0.5, "borel: the last share of updates, over which lr falls to 0", least=0, most=1)
@@ -89,7 +89,7 @@ class VAESettings:
 @dataclass(frozen=True)
 class NetSettings:
     hidden: tuple[int, ...] = setting((64, 64), "hidden layers of the Q-network, or the actor and each critic", least=1)
-    dueling: bool = setting(False, "of the Q-network")
+    dueling: bool = setting(False, "the Q-network learns a value and advantages apart")
     normalise: bool = setting(True, "standardise the observation and the belief")
 
 
@@ -98,26 +98,30 @@ class BeliefRewardSettings:
     source: Literal["none", "decoder", "oracle"] = setting(
         "none", "learn from the reward that the belief expects; oracle is GridNavi's exact belief, an ablation"
     )
-    samples: int = setting(20, "of the latent, over which the decoder's prediction is averaged", least=1)
-    belief: Literal["before", "after"] = setting("after", "the belief before the step, or after it")
+    samples: int = setting(20, "samples of the latent, over which the decoder's prediction is averaged", least=1)
+    belief: Literal["before", "after"] = setting(
+        "after", "whose expected reward is paid: the belief's before the step, or after it"
+    )
 
 
 @dataclass(frozen=True)
 class CollectSettings:
     env: str = setting("", "collect in this family instead, such as a dense twin; rewards are recomputed", code=True)
     starts: Starts = setting("spread", "where the collectors' attempts start")
-    random_trials: int = setting(10, "of each task, before learning starts", least=0)
+    random_trials: int = setting(10, "random trials of each task, before its collector starts to learn", least=0)
     iterations: int = setting(100, "rounds of playing and learning", least=1)
-    trials: int = setting(5, "of each task, in each of them", least=1)
-    updates: int = setting(60, "in each of them", least=1)
+    trials: int = setting(5, "trials of each task in each of the collectors' iterations", least=1)
+    updates: int = setting(60, "updates in each of the collectors' iterations", least=1)
     batch_size: int = setting(64, "transitions of each task in an update", least=1)
     hidden: tuple[int, ...] = setting((32, 32), "hidden layers of each agent's networks", least=1)
     lr: float = setting(1e-3, "Adam's step size", above=0)
-    gamma: float = setting(0.99, "discount", least=0, most=1)
+    gamma: float = setting(0.99, "discount of future rewards", least=0, most=1)
     tau: float = setting(0.02, "share of the way that the target networks move", above=0, most=1)
     temperature: float = setting(0.01, "SAC: weight of the entropy", above=0)
-    epsilon_iterations: int = setting(50, "DQN: over which the chance of a random action falls to its end", least=1)
-    final_epsilon: float = setting(0.0, "DQN: that end", least=0, most=1)
+    epsilon_iterations: int = setting(50, "DQN: iterations over which the chance of a random action falls", least=1)
+    final_epsilon: float = setting(
+        0.0, "DQN: the chance of a random action once it has stopped falling", least=0, most=1
+    )
     normalise: bool = setting(False, "each agent standardises its observations by their running moments")
     normalise_reward: bool = setting(False, "divide rewards by the root mean square of those that are not 0")
 
@@ -127,17 +131,17 @@ class MixSettings:
     remedy: Remedy = setting(
         "relabel", "put other tasks' behaviour into a trial: by relabelling its rewards, or by replaying their policies"
     )
-    share: float = setting(0.63, "of the trials that are mixed", least=0, most=1)
+    share: float = setting(0.63, "share of the trials that are mixed", least=0, most=1)
     attempts: Literal["auto", "until_found"] | int = setting(
         "auto", "leading attempts that are replaced: half, or those until one reaches the goal, or so many", least=1
     )
-    copies: int = setting(1, "of each trial, each mixed anew", least=1, most=1_000)
+    copies: int = setting(1, "copies of each trial, each mixed anew", least=1, most=1_000)
     policies: int = setting(20, "replay: collectors that are run in each task", least=1)
-    trials: int = setting(10, "replay: trials of each of them there", least=1)
+    trials: int = setting(10, "replay: trials that each such collector plays in each task", least=1)
     epsilon: Literal["auto"] | float = setting(
         "auto", "replay: chance of a random action; auto is what the collectors ended with", least=0, most=1
     )
-    replays: str = setting("", "replay: a dataset of such trials, if there are no collectors to run", file=True)
+    replays: str = setting("", "replay: a dataset of replayed trials, if there are no collectors to run", file=True)
     searched: float = setting(
         0.0, "share of trials that start as if they had visited some places that never paid", least=0, most=1
     )
@@ -217,13 +221,13 @@ class BorelConfig(BeliefConfig):
 
 @dataclass(frozen=True)
 class OnlineSettings:
-    updates: int = setting(100, "of the policy, in each iteration", least=1)
-    capacity: int = setting(20_000, "trials kept", least=1)
-    vae_capacity: int = setting(20_000, "the newest of them, from which the VAE learns", least=1)
+    updates: int = setting(100, "updates of the policy in each iteration", least=1)
+    capacity: int = setting(20_000, "trials that the replay keeps", least=1)
+    vae_capacity: int = setting(20_000, "the newest trials, from which the VAE learns", least=1)
     meta_batch: int = setting(0, "tasks drawn for an iteration's updates; 0 draws from all trials", least=0)
     pool: int = setting(256, "trials drawn for an iteration's updates of the policy", least=1)
-    fresh_beliefs: bool = setting(True, "encode those anew; otherwise beliefs stay as they were when played")
-    pretrain_updates: int = setting(0, "of the VAE, on the random trials", least=0)
+    fresh_beliefs: bool = setting(True, "encode drawn trials anew; otherwise beliefs stay as they were when played")
+    pretrain_updates: int = setting(0, "updates of the VAE on the random trials, before the policy learns", least=0)
     vae_anneal_steps: int = setting(0, "steps over which the VAE's lr falls to 0; 0 keeps it constant", least=0)
     belief_reward_from: int = setting(0, "the step from which belief_reward applies", least=0)
 

@@ -36,16 +36,20 @@ class ExploreSettings:
 @dataclass(frozen=True)
 class SkillSettings:
     steps: int = setting(2_000_000, "the budget of each sub-policy", least=1)
-    growth: float = setting(1.0, "that budget is multiplied by this for each tool that must be made first", least=1)
-    count: int = setting(4, "environments that it trains on", least=1)
-    episode_steps: int = setting(1_000, "time limit of its episodes", least=1)
-    enough: int = setting(0, "holding this many ends its episode; 0 for never", least=0)
-    kwargs: dict[str, Any] = setting({}, "changes to env.kwargs while it trains", file=True)
+    growth: float = setting(
+        1.0, "a sub-policy's budget is multiplied by this for each tool that must be made first", least=1
+    )
+    count: int = setting(4, "environments that a sub-policy trains on", least=1)
+    episode_steps: int = setting(1_000, "time limit of a sub-policy's episodes", least=1)
+    enough: int = setting(0, "holding this many of its item ends a sub-policy's episode; 0 for never", least=0)
+    kwargs: dict[str, Any] = setting({}, "changes to env.kwargs while a sub-policy trains", file=True)
     most: int = setting(16, "sub-policies to train at most; the base seeks anything further", least=0)
     ready: dict[str, Any] = setting(
         {}, "adapter files, or runs of finetune, by item: --skills.ready.ITEM PATH", file=True
     )
-    only_needed: bool = setting(False, "train none for an item that the believed recipes of the target do not need")
+    only_needed: bool = setting(
+        False, "train no sub-policy for an item that the believed recipes of the target do not need"
+    )
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from outrider.training.offline import OfflineConfig
 class OffPolicyConfig(OfflineConfig):
     steps: int = setting(100_000, "the budget: environment steps, or with a dataset, updates", least=1)
     collect_steps: int = setting(1, "steps of each environment between rounds of updates", least=1)
-    updates: int = setting(1, "updates in a round", least=1)
+    updates: int = setting(1, "updates after each collect_steps steps", least=1)
     log: LogSettings = group(LogSettings(every=2_000), "logs")
     env: EnvSettings = group(EnvSettings(count=1), "the environment")
     eval: EvalSettings = group(EvalSettings(every=10_000, greedy=True), "validation and test")

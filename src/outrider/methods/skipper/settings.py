@@ -25,18 +25,18 @@ _OF_OTHER_GRAPH = {
 class EstimatorSettings:
     bottleneck: BottleneckSettings = group(BottleneckSettings(), "what is kept of a state or a target")
     hidden: tuple[int, ...] = setting((256, 256), "hidden layers of each estimator", least=1)
-    activation: Activation = setting("relu", "of those layers")
+    activation: Activation = setting("relu", "activation of the estimators' hidden layers")
     policy: Literal["value", "discount", "distance"] = setting(
         "value", "act on a Q of its own, or without one on an edge's discount or its distance"
     )
     intrinsic: Literal["sparse", "dense"] = setting("sparse", "Q is paid 1 at the target, or -1 for every step")
     distance_as: Literal["steps", "discount"] = setting("steps", "what the distance estimator's atoms stand for")
     reward: Literal["task", "goal"] = setting("task", "estimate an edge's reward, or pay 1 for entering the goal")
-    value_atoms: int = setting(16, "atoms of Q", least=2)
+    value_atoms: int = setting(16, "atoms in the histogram of Q", least=2)
     reward_atoms: int = setting(16, "atoms of an edge's reward", least=2)
-    distance_atoms: int = setting(16, "atoms of its distance; the last means this far or never", least=2)
+    distance_atoms: int = setting(16, "atoms of an edge's distance; the last means this far or never", least=2)
     value_min: float = setting(0.0, "the lowest atom of the reward")
-    value_max: float = setting(1.0, "the highest")
+    value_max: float = setting(1.0, "the highest atom of the reward")
     gamma: float = setting(0.99, "the task's discount", above=0, most=0.9999)
     target_gamma: float = setting(0.95, "the discount of Q", above=0, most=1)
     epsilon: float = setting(0.001, "chance of a random action when evaluated with eval.greedy off", least=0, most=1)
@@ -67,8 +67,10 @@ class HindsightSettings:
     strategy: Literal["episode", "future", "final", "random"] = setting(
         "episode", "a target is a state of the same episode, a later one, its last, or any in the replay"
     )
-    targets: int = setting(4, "draws for each step; each distinct one makes a row", least=1, most=64)
-    task_goal: float = setting(0.0, "chance that a draw is the task's goal instead, reached or not", least=0, most=1)
+    targets: int = setting(
+        4, "targets drawn for each step; each distinct one makes a row of the replay", least=1, most=64
+    )
+    task_goal: float = setting(0.0, "chance that a drawn target is the task's goal, reached or not", least=0, most=1)
     balance: float = setting(0.0, "draw rare states and targets more often; at 1, all equally", least=0, most=1)
 
 
@@ -77,15 +79,17 @@ class GeneratorSettings:
     kind: Literal["residual", "dense", "salient", "oracle"] = setting(
         "residual", "the paper's convolutions; one hidden layer each way; the same, weighing rare cells; true states"
     )
-    bits: int = setting(6, "binary variables in a code", least=1, most=12)
+    bits: int = setting(6, "binary variables in each of the generator's codes", least=1, most=12)
     channels: int = setting(32, "residual: width of the first layer", least=1)
     hidden: int = setting(128, "width of the dense layers", least=1)
-    every: int = setting(1, "it learns in one of this many updates; 0 freezes it", least=0)
+    every: int = setting(1, "the generator learns in one of this many updates; 0 freezes it", least=0)
     lr: float = setting(2.5e-4, "Adam's step size", above=0)
     kl_weight: float = setting(2.5e-4, "weight of the codes' divergence from uniform", least=0)
-    kl_cycle: int = setting(10_000, "its own updates; the weight climbs from 0 in the first half of each", least=2)
+    kl_cycle: int = setting(
+        10_000, "the generator's updates in a cycle, in whose first half kl_weight climbs from 0", least=2
+    )
     start_from: str = setting("", "a run whose pretrained generator is the starting point", file=True)
-    bf16: Bf16 = setting(False, "its updates compute in bfloat16; auto is yes where that is fast")
+    bf16: Bf16 = setting(False, "the generator's updates compute in bfloat16; auto is yes where that is fast")
 
 
 @dataclass(frozen=True)
@@ -103,27 +107,27 @@ class GraphSettings:
     rebuild: Literal["once", "always"] = setting("once", "imagine checkpoints once an episode, or for every plan")
     every: int = setting(8, "steps after which a new target is chosen at the latest", least=1)
     candidates: int = setting(32, "vertices before pruning, the present state and the goal included", least=2, most=512)
-    vertices: int = setting(12, "vertices after it; the most in a dense graph", least=2)
+    vertices: int = setting(12, "vertices of a sparse graph after pruning, or the most in a dense one", least=2)
     unique: Literal["observations", "codes", "none"] = setting("observations", "what makes two vertices the same")
-    max_edge: float = setting(8.0, "longer edges are not trusted", above=0)
+    max_edge: float = setting(8.0, "edges of more steps than this are not trusted", above=0)
     stride: int = setting(0, "dense: the most cells that one step crosses, to rule far edges out; 0 for any", least=0)
-    sweeps: int = setting(5, "of value iteration, and so the most edges in a plan", least=1)
+    sweeps: int = setting(5, "sweeps of value iteration, and so the most edges in a plan", least=1)
     always_select_goal: bool = setting(False, "ablation: the target is always the goal")
     optimal_plan: bool = setting(False, "ablation: plan on true edges")
     optimal_policy: bool = setting(False, "ablation: go to the target by a shortest way")
     prune_with_oracle: bool = setting(False, "ablation: prune by true distances")
     true_states: Literal["reachable", "reachable_or_lava", "not_lava", "all"] = setting(
-        "reachable", "which are checkpoints when generator.kind is oracle"
+        "reachable", "which true states are checkpoints when generator.kind is oracle"
     )
 
 
 @dataclass(frozen=True)
 class ChainSettings:
-    subgoals: int = setting(3, "in a chain", least=1, most=64)
+    subgoals: int = setting(3, "subgoals in a chain", least=1, most=64)
     every: int = setting(8, "steps after which a new target is chosen at the latest", least=1)
-    rounds: int = setting(5, "of the cross-entropy method", least=1)
+    rounds: int = setting(5, "rounds of the cross-entropy method that searches for a chain", least=1)
     samples: int = setting(128, "chains drawn in a round", least=1, most=100_000)
-    elites: int = setting(16, "the cheapest, which the next round is drawn like", least=1)
+    elites: int = setting(16, "the cheapest chains of a round, from which the next round is drawn", least=1)
     max_edge: float = setting(8.0, "the goal is not headed for from further while a subgoal is left", above=0)
 
     def __post_init__(self) -> None:
@@ -137,7 +141,7 @@ class HindsightConfig(LearnerConfig):
 
     steps: int = setting(1_500_000, "the budget, in environment steps; pretraining is not counted", least=1)
     collect_steps: int = setting(1, "steps of each environment between rounds of updates", least=1)
-    updates: int = setting(2, "updates in a round", least=1)
+    updates: int = setting(2, "updates after each collect_steps steps", least=1)
     env: EnvSettings = group(
         EnvSettings(id="RandDistShift", minigrid=MiniGridSettings(navigation=True)), "the environment"
     )

@@ -25,7 +25,7 @@ class NetworkSettings(FeedForwardSACSettings, QNetworkSettings):
 @dataclass(frozen=True)
 class MasterySettings:
     rate: float = setting(0.9, "a success rate above this freezes a controller; 1 never does", least=0, most=1)
-    window: int = setting(100, "attempts over which it is measured; there must have been more", least=1)
+    window: int = setting(100, "attempts over which the success rate is measured; there must have been more", least=1)
     relearn: float = setting(
         0.0,
         "a frozen controller whose success falls below this learns again, and is mastered only once it has held it "
@@ -38,13 +38,13 @@ class MasterySettings:
 @dataclass(frozen=True)
 class StartSettings:
     share: float = setting(0.0, "share of episodes that begin at a state the agent has saved", least=0, most=0.99)
-    steps: int = setting(30, "steps of a practice attempt, which explores from such a state", least=1)
+    steps: int = setting(30, "steps of a practice attempt, which explores from a saved state", least=1)
     kept: int = setting(200, "hand-over states kept for a sub-goal, and states from its latest attempts", least=1)
 
 
 @dataclass(frozen=True)
 class MetaSettings:
-    capacity: int = setting(50_000, "decisions kept", least=1)
+    capacity: int = setting(50_000, "decisions that the high level's replay keeps", least=1)
     updates: int = setting(1, "updates after each decision", least=1)
     dqn: DQNSettings = group(DQNSettings(batch_size=32, lr=2.5e-4, max_grad_norm=10.0), "its update")
     explore: ExploreSettings = group(ExploreSettings(epsilon_steps=10_000), "random sub-goals; a step is a decision")
@@ -56,9 +56,9 @@ class MetaSettings:
 class DaggerSettings:
     lr: float = setting(2.5e-4, "Adam's step size", above=0)
     batch_size: int = setting(32, "labels in an update", least=1)
-    dropout: float = setting(0.5, "on the encoder's features", least=0, most=0.99)
-    temperature: float = setting(0.1, "of the choice in training", above=0)
-    capacity: int = setting(10_000, "labels kept", least=1)
+    dropout: float = setting(0.5, "dropout on the encoder's features", least=0, most=0.99)
+    temperature: float = setting(0.1, "temperature of the high level's choice in training", above=0)
+    capacity: int = setting(10_000, "labelled choices that the high level keeps", least=1)
     least_labels: int = setting(100, "labels before learning starts", least=1)
     every: int = setting(20, "episodes between passes over the labels", least=1)
     reset_every: int = setting(100, "wrong choices after which the weights start over; 0 for never", least=0)
@@ -85,7 +85,7 @@ class SubgoalsConfig(LearnerConfig):
     in_turn: bool = setting(False, "only a mastered controller hands over, so sub-goals are learnt one at a time")
     death_reward: float = setting(-1.0, "what a controller is paid for a lost life; reaching its sub-goal pays 1")
     collect_steps: int = setting(4, "a controller's steps between its rounds of updates", least=1)
-    updates: int = setting(1, "updates in a round", least=1)
+    updates: int = setting(1, "updates after each collect_steps steps", least=1)
     log: LogSettings = group(LogSettings(every=2_000), "logs")
     env: EnvSettings = group(EnvSettings(count=1), "the environment")
     eval: EvalSettings = group(EvalSettings(every=20_000, greedy=True), "validation and test")

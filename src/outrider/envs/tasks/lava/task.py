@@ -37,7 +37,7 @@ class LavaOptions:
     size: int = setting(12, "cells a side", least=4, most=64)
     stochasticity: float = setting(0.0, "chance that an action is drawn again, uniformly", least=0, most=1)
     tasks: int = setting(50, "training layouts; 0 for a new one in every episode", least=0, most=100_000)
-    task_seed: int = setting(0, "which training layouts those are, whatever the run's seed", least=0)
+    task_seed: int = setting(0, "chooses the training layouts, whatever the run's seed", least=0)
     difficulty: float = setting(0.4, "share of lava in training", least=SPREAD, most=0.9)
     test_difficulties: tuple[float, ...] = setting(
         (0.25, 0.35, 0.45, 0.55), "those of validation and test", least=SPREAD, most=0.85
