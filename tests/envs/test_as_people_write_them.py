@@ -281,7 +281,7 @@ def test_a_wrapper_keeps_the_preprocessing_of_atari():
     [
         ({"env.wrappers": "TimeLimt(3)"}, "Did you mean 'TimeLimit'"),
         ({"env.wrappers": "TimeLimit"}, "missing a required argument"),
-        ({"env.wrappers": "TimeLimit(len('abc'))"}, "plain Python values"),
+        ({"env.wrappers": "TimeLimit(len('abc'))"}, "plain values"),
         ({"env.wrappers": "ClipAction"}, "does not fit"),
         ({"env.wrappers": "TimeLimit(3)", "env.backend": "batched"}, "--env.backend gymnasium"),
         ({"env": "Unheard-v0"}, "package:Unheard-v0"),

@@ -38,9 +38,12 @@ class Painter(RandomPolicy):
 def shown(monkeypatch):
     """The facts, bars and chosen places of every panel that is drawn."""
     calls, beside = [], panel.Panel.beside
-    monkeypatch.setattr(
-        panel.Panel, "beside", lambda self, picture, *rest: calls.append(rest) or beside(self, picture, *rest)
-    )
+
+    def noted(self, picture, facts, mind, chosen):
+        calls.append(({**facts, **mind.facts}, mind.bars, chosen))
+        return beside(self, picture, facts, mind, chosen)
+
+    monkeypatch.setattr(panel.Panel, "beside", noted)
     return calls
 
 

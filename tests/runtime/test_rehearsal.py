@@ -57,7 +57,8 @@ def test_it_foresees_a_full_replay_and_leaves_nothing(monkeypatch, tmp_path, cap
     for capacity in (1e4, 4e6):
         assert main([*command, f"--replay.capacity={capacity}"]) == 0
         costs.append(json.loads(capfd.readouterr().out))
-    assert costs[1]["disk_bytes"] - costs[0]["disk_bytes"] == pytest.approx(4e6 * 34, rel=0.3)
+    step_bytes = 34 + 2 * 8  # each of two checkpoints has its own copy of the priorities
+    assert costs[1]["disk_bytes"] - costs[0]["disk_bytes"] == pytest.approx(4e6 * step_bytes, rel=0.1)
     assert costs[1]["peak_memory_bytes"] - costs[0]["peak_memory_bytes"] > 1e8
     assert not list(tmp_path.glob("**/*.safetensors")) and not Path("runs").exists()
 

@@ -66,13 +66,15 @@ def costly_study(options, version):
 
 def verdicts(**options):
     result = outrider.report("study", **options)
-    return [row["rank"] for row in result["table"]], result["comparisons"][0]["probability"]["value"]
+    [comparison] = result["comparisons"]
+    assert comparison["probability"]["value"] == 1
+    return [row["rank"] for row in result["table"]], comparison["method"]
 
 
 def test_a_lower_score_ranks_first_and_wins_where_the_study_says_so():
     costly_study({"better": "lower"}, version=2)
-    assert verdicts() == ([1, 2], 0)
-    assert verdicts(better="higher") == ([2, 1], 1)
+    assert verdicts() == ([1, 2], "x=1")
+    assert verdicts(better="higher") == ([2, 1], "x=9")
     assert outrider.report("study", score="return_mean")["better"] == "higher"
     collection = collect([Path("study")])
     assert [collection.range("T", score) for score in ("info.cost.sum", "success_rate", "return_mean")] == [
@@ -84,11 +86,11 @@ def test_a_lower_score_ranks_first_and_wins_where_the_study_says_so():
 
 def test_a_study_of_format_1_with_a_score_from_info_is_reported_without_a_verdict(capsys):
     costly_study({}, version=1)
-    assert verdicts() == ([None, None], 1)
+    assert verdicts() == ([None, None], "x=9")
     assert main(["report", "study"]) == 0
     printed = capsys.readouterr().out
     assert "x=9 scores above x=1" in printed and "Give --better" in printed
-    assert verdicts(better="lower") == ([1, 2], 0)
+    assert verdicts(better="lower") == ([1, 2], "x=1")
 
 
 def test_episodes_that_were_cut_are_counted():

@@ -58,12 +58,17 @@ def _without_local_paths(config: Any) -> Any:
 
 def _local_part_removed(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _local_part_removed(entry) for key, entry in value.items()}
+        # An argument such as /cmd_vel may be no path at all.
+        return {key: _local_part_removed(entry) if _is_file(entry) else entry for key, entry in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_local_part_removed, value))
     if not (isinstance(value, str) and value.startswith(("/", "~", ".."))):
         return value
     return PurePath(callee(value)).name + value.removeprefix(callee(value))
+
+
+def _is_file(value: Any) -> bool:
+    return any(map(_is_file, value)) if isinstance(value, list) else Path(str(value)).expanduser().exists()
 
 
 def _card(method: str, config: Any, result: Result, has_video: bool) -> str:

@@ -134,7 +134,7 @@ class Agent:
         singles, is_batch = self._singles(observation)
         count = len(singles)
         first = np.broadcast_to(state is None or (episode_start is not None and episode_start), count).astype(bool)
-        heard, infos = self._heard if self._heard and state else (None, [{}] * count)
+        heard, infos = self._heard if state and self._heard and len(self._heard[1]) == count else (None, [{}] * count)
         reward = heard if reward is None else reward
         if reward is None and self._reads_reward and not first.all():
             raise InputError(

@@ -59,7 +59,13 @@ def run_study(
 
 
 def run_trials(
-    method: str, config: TrainConfig, trials: str, out: str | None, ray: str | None, workers: int | None, dry_run: bool
+    method: str,
+    config: TrainConfig,
+    trials: str,
+    out: str | None,
+    ray: str | None,
+    workers: int | None,
+    dry_run: bool = False,
 ) -> dict[str, Any]:
     """The study of one method and its settings, with seeds that count up from its own."""
     seeds = [config.seed + offset for offset in read_seeds(trials, "--trials")]

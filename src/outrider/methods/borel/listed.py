@@ -72,7 +72,7 @@ class ListedFamily:
         return played
 
     def tasks_of(self, dataset: Dataset, config: BorelConfig) -> np.ndarray:
-        check_fit(dataset.spec, hyper_spec(self.spec, dataset.header.get("beliefs", 0) // 2), "dataset", self.env.id)
+        check_fit(dataset.spec, hyper_spec(self.spec, dataset.header.get("beliefs", 0)), "dataset", self.env.id)
         size = self.tasks.shape[1]
         try:
             return np.array(dataset.tasks, np.float64).reshape(len(dataset.tasks), size)

@@ -78,7 +78,7 @@ class SeededFamily:
         self._check_joins(dataset)
         beliefs = dataset.header.get("beliefs", 0)
         is_flat = beliefs or dataset.header.get(FLAT)
-        spec = hyper_spec(self.spec, beliefs // 2) if is_flat else self.own_spec
+        spec = hyper_spec(self.spec, beliefs) if is_flat else self.own_spec
         check_fit(dataset.spec, spec, "dataset", self.env.id)
         labels = [task[0] if isinstance(task, list) and len(task) == 1 else task for task in dataset.tasks]
         if all(isinstance(label, int | float) and 0 <= label < 2**53 and label == int(label) for label in labels):
