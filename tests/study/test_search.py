@@ -43,6 +43,8 @@ SEARCH |= {"ranges": {"x": {"log": [0.01, 100]}, "idle": {"uniform": [1, 9]}}}
 
 
 class Here:
+    size = 1
+
     def submit(self, job):
         future = Future()
         try:
