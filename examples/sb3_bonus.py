@@ -10,16 +10,21 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import outrider
 
-STEPS = 150_000
+STEPS = 100_000
+
+
+def cars(count, seed):
+    """With the usual 999 steps, PPO's own noise finds the flag. With 300, it learns to stand still."""
+    return make_vec_env("MountainCarContinuous-v0", count, seed, env_kwargs={"max_episode_steps": 300})
 
 
 def mean_return(has_bonus, seed):
-    envs = make_vec_env("MountainCarContinuous-v0", 16, seed)
+    envs = cars(16, seed)
     if has_bonus:
         envs = outrider.with_bonus(envs, "rnd", seed=seed, anneal_steps=STEPS)
     envs = VecNormalize(envs, norm_reward=False)
     model = PPO("MlpPolicy", envs, n_steps=128, batch_size=256, seed=seed).learn(STEPS)
-    test = VecNormalize(make_vec_env("MountainCarContinuous-v0", 10, seed + 1_000), training=False)
+    test = VecNormalize(cars(10, seed + 1_000), training=False)
     test.obs_rms = envs.obs_rms
     return evaluate_policy(model, test, 20)[0]
 

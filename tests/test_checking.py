@@ -11,6 +11,7 @@ from gymnasium import spaces
 import outrider
 from outrider import checking, registry
 from outrider.cli.main import main
+from outrider.core import notes
 
 ENV = f"{__file__}:Walk"
 FAULTS = ["seed", "outside its space", "time limit", "never changes", "no reward"]
@@ -52,8 +53,10 @@ def test_a_fault_is_found_alone_and_train_tells_of_it_too(fault, capfd):
     assert main(["check", ENV, "--env.kwargs.fault", fault, "--json"]) == 1
     [found] = json.loads(capfd.readouterr().out)["faults"]
     assert found["kind"] == fault
-    registry.configure("ppo", settings={"env": ENV, "env.kwargs.fault": fault})
-    assert found["remedy"] in capfd.readouterr().err
+    told = []
+    with notes.listening(told.append):
+        registry.configure("ppo", settings={"env": ENV, "env.kwargs.fault": fault})
+    assert found["remedy"] in "".join(told)
 
 
 @pytest.mark.parametrize("env", [[ENV], [ENV, "--env.kwargs.fault", "shown"], ["Taxi-v4"], ["Pendulum-v1"]])

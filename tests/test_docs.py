@@ -149,7 +149,10 @@ def test_every_command_has_flags_settings_and_presets_that_exist(page):
         options, rest = build_parser().parse_known_args(command[1:])
         if command[1] == "train":
             method = f"{ROOT}/{options.method}" if ":" in options.method else options.method
-            assert registry.configure(method, options.preset, None, read_settings(rest))
+            settings = read_settings(rest)
+            if "state_space" in settings:  # it is checked against the environment that it was written for
+                settings["env"] = options.env
+            assert registry.configure(method, options.preset, None, settings)
         elif command[1] in ("study", "search"):
             assert (ROOT / options.file).exists() or options.file in suites()
 

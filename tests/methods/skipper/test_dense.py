@@ -39,7 +39,7 @@ def test_an_edge_counts_by_its_chance_of_arriving_in_time(monkeypatch):
     estimators = Estimators(board.entry, 4, settings, with_reward=True)
     histogram = torch.tensor([[0.5, 0.25, 0, 0.25]])
     monkeypatch.setattr(estimators, "_under_policy", lambda *_, **__: (None, histogram, torch.ones(1)))
-    reward, discount = estimators.short_edges(None, None, None, longest=3)
+    _, reward, discount = estimators.short_edges(None, None, None, longest=3)
     assert (reward.item(), discount.item()) == pytest.approx((0.75, 0.5 * 0.9 + 0.25 * 0.81))
 
 
@@ -119,3 +119,27 @@ def test_small_sizes_the_generator_and_the_graph_by_the_states(kwargs, expected)
     config = registry.configure("skipper", "small", None, {"env.kwargs": kwargs | {"tasks": 1}})
     plan = config.plan
     assert (config.generator.bits, plan.vertices, plan.max_edge, plan.every) == expected and plan.stride == 1
+
+
+def test_a_step_into_a_trap_that_was_not_imagined_is_worth_nothing(monkeypatch):
+    """The estimators know the trap, yet believe in an edge that leads straight over it."""
+    Path("mine.txt").write_text("S#...G\n" + "......\n" * 5)
+    train(**TRUE, plan=DENSE)
+    policy = outrider.load("run").policy
+    envs = outrider.make_envs("RandDistShift", 1, split="test", kwargs={"size": 6, "test_layouts": "mine.txt"})
+    (context,), (start,) = policy.space.split(envs.reset().obs)
+    oracle = dense.oracle_of(policy.space, context)
+    after, is_terminal = torch.tensor(oracle.next_state), torch.tensor(oracle.is_terminal)
+    actions = torch.arange(policy.space.actions)
+    fakes = {
+        "is_terminal": lambda states: is_terminal[states],
+        "single_steps": lambda states, source, target: (after[states[source]] == states[target, None]).float(),
+        "short_edges": lambda *_: (actions, torch.ones(len(actions)), torch.ones(len(actions))),
+    }
+    monkeypatch.setattr(dense, "features_of", lambda estimators, space, contexts, states: torch.tensor(states))
+    for name, fake in fakes.items():
+        monkeypatch.setattr(policy.estimators, name, fake)
+    ends = np.zeros(len(actions), int), np.ones(len(actions), int)
+    _, discount, _ = policy._estimated_edges(context, np.array([start, 20]), *ends)
+    is_fatal = oracle.is_terminal[oracle.next_state[start]]
+    assert is_fatal.sum() == 1 and discount.tolist() == (~is_fatal).tolist()

@@ -150,9 +150,31 @@ class DensePolicy(GraphPolicy):
         """Each edge's reward and discount, and whether its source ends the episode."""
         estimators = self.estimators
         features = features_of(estimators, self.space, _repeated(context, len(states)), states)
-        ends = (on_device(end, features.device) for end in (source, target))
-        reward, discount = estimators.short_edges(features, next(ends), next(ends), self._settings.max_edge)
-        return array(reward), array(discount), array(estimators.is_terminal(features))[source]
+        starts, ends = (on_device(end, features.device) for end in (source, target))
+        action, reward, discount = map(array, estimators.short_edges(features, starts, ends, self._settings.max_edge))
+        leaving, row = np.unique(source, return_inverse=True)
+        survives = 1 - self._risks(context, states[leaving])[row, action]
+        return reward * survives, discount * survives, array(estimators.is_terminal(features))[source]
+
+    def _risks(self, context: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """The chance that an action ends the episode short of the goal, [states, actions].
+
+        Real steps teach where an action leads, but only imagined targets teach where it does not, so this errs less.
+        All states within a step are asked about, since the generator may not imagine a trap in a new place.
+        """
+        space, estimators = self.space, self.estimators
+        every = space.canonical(_repeated(context, space.states), np.arange(space.states))
+        others = np.setdiff1d(every, space.goal(context[None]))
+        is_near = cells_apart(space, states[:, None], others) <= (self._settings.stride or np.inf)
+        others, is_near = others[is_near.any(0)], is_near[:, is_near.any(0)]
+        asked = np.append(states, others)
+        features = features_of(estimators, space, _repeated(context, len(asked)), asked)
+        source, trap = np.nonzero(is_near & array(estimators.is_terminal(features))[len(states) :])
+        risks = np.zeros((len(states), space.actions), np.float32)
+        if len(source):
+            starts, ends = (on_device(end, features.device) for end in (source, len(states) + trap))
+            np.maximum.at(risks, source, array(estimators.single_steps(features, starts, ends)))
+        return risks
 
     def _true_edges(
         self, context: np.ndarray, states: np.ndarray, source: np.ndarray, target: np.ndarray

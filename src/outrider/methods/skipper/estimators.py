@@ -110,11 +110,15 @@ class Estimators(nn.Module):
         action, distances, reward = self._under_policy(features, sources, targets, with_reward)
         return Edges(action, distances @ self.lengths, distances @ self.discounts, reward)
 
-    def short_edges(self, features: Tensor, sources: Tensor, targets: Tensor, longest: float) -> tuple[Tensor, Tensor]:
-        """Their rewards and discounts, where a way of more than `longest` steps counts as no way."""
-        _, distances, reward = self._under_policy(features, sources, targets, with_reward=True)
+    def short_edges(self, features: Tensor, sources: Tensor, targets: Tensor, longest: float) -> tuple[Tensor, ...]:
+        """Their first actions, rewards and discounts, where a way of more than `longest` steps counts as no way."""
+        action, distances, reward = self._under_policy(features, sources, targets, with_reward=True)
         arrives = distances * (self.lengths <= longest)
-        return reward * arrives.sum(-1), arrives @ self.discounts
+        return action, reward * arrives.sum(-1), arrives @ self.discounts
+
+    def single_steps(self, features: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
+        """The chance that each action reaches the target at once, [B, actions]."""
+        return self.heads["distance"].of_pairs(features, sources, targets).softmax(1)[:, 0]  # type: ignore[operator]
 
     def _under_policy(
         self, features: Tensor, sources: Tensor, targets: Tensor, with_reward: bool
