@@ -1,9 +1,11 @@
 """Working beside the real Stable-Baselines3, and bonuses for any other learner."""
 
+import runpy
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium import spaces
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -14,33 +16,12 @@ from outrider.cli.main import main
 from outrider.core import archive
 from tests.support import tiny
 
-LENGTH = 12
-
-
-class Ladder(gym.Env):
-    """Only one of three actions climbs, and the others fall to the ground. The top pays."""
-
-    observation_space = spaces.Discrete(LENGTH + 1)
-    action_space = spaces.Discrete(3)
-
-    def reset(self, *, seed=None, options=None):
-        self.rung = self.steps = 0
-        return 0, {}
-
-    def step(self, action):
-        self.rung = self.rung + 1 if action == self.rung % 3 else 0
-        self.steps += 1
-        return self.rung, 10.0 * (self.rung == LENGTH), self.rung == LENGTH, self.steps == 20, {}
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples/sb3_bonus.py"))
+Ladder = EXAMPLE["Ladder"]
 
 
 def test_sb3s_ppo_climbs_with_a_bonus_and_not_without():
-    def score(envs):
-        model = PPO(
-            "MlpPolicy", envs, n_steps=20, batch_size=320, n_epochs=4, learning_rate=5e-3, ent_coef=0.02, seed=0
-        )
-        return evaluate_policy(model.learn(16_000), make_vec_env(Ladder), 1)[0]
-
-    assert (score(outrider.with_bonus(make_vec_env(Ladder, 16))), score(make_vec_env(Ladder, 16))) == (10, 0)
+    assert [EXAMPLE["learnt_return"](has_bonus, 0) for has_bonus in (True, False)] == [10, 0]
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
