@@ -94,7 +94,9 @@ def test_every_setting_of_a_method_is_read_or_declared_to_have_no_effect(method,
 def test_every_shared_setting_is_read(monkeypatch):
     reads = Reads(registry.find("ppo").config(), monkeypatch)
     one_update("ppo", env="RandDistShift", **{"net.encoder": "bottleneck", "eval.every": 1})
-    one_update("ppo", env="RandDistShift", **{"net.encoder": "bottleneck", "net.bottleneck.kind": "glimpse"})
+    one_update(
+        "ppo", env="RandDistShift", net={"encoder": "bottleneck", "bottleneck": {"kind": "glimpse", "kernel": 3}}
+    )
     one_update("ppo", **IMAGES, **{"net.encoder": "vpt", "env.frames": 2})
     tiny(out="run", env=world("Constant"), eval={"videos": 1})
     tiny(out="run", env=world("Constant"), eval={"videos": 1}, steps=32)
