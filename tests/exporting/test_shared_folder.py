@@ -10,6 +10,7 @@ import pytest
 import outrider
 from outrider.cli.main import main
 from outrider.core import hub
+from outrider.exporting import shared_folder
 from tests.support import contents, same_weights, tiny, world
 
 
@@ -60,3 +61,10 @@ def test_it_names_no_local_path_and_replaces_nothing(tmp_path, capfd):
 def test_a_policy_that_is_not_there_is_refused(address, said, publish, capfd):
     for command in (["eval"], ["train", "ppo", "--preset", "smoke", "--init"]):
         assert main([*command, address]) == 2 and said in capfd.readouterr().err
+
+
+def test_files_lose_their_folder_at_any_depth_and_other_text_stays(tmp_path):
+    (file := tmp_path / "map.txt").touch()
+    others = {"topic": "/cmd_vel", "prompt": "x" * 300}
+    shared = shared_folder._local_part_removed({"world": {"maps": [str(file)]} | others} | others)
+    assert shared == {"world": {"maps": ["map.txt"]} | others} | others

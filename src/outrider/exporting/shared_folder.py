@@ -59,7 +59,7 @@ def _without_local_paths(config: Any) -> Any:
 def _local_part_removed(value: Any) -> Any:
     if isinstance(value, dict):
         # An argument such as /cmd_vel may be no path at all.
-        return {key: _local_part_removed(entry) if _is_file(entry) else entry for key, entry in value.items()}
+        return {key: _local_part_removed(entry) if _holds_a_file(entry) else entry for key, entry in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_local_part_removed, value))
     if not (isinstance(value, str) and value.startswith(("/", "~", ".."))):
@@ -67,8 +67,10 @@ def _local_part_removed(value: Any) -> Any:
     return PurePath(callee(value)).name + value.removeprefix(callee(value))
 
 
-def _is_file(value: Any) -> bool:
-    return any(map(_is_file, value)) if isinstance(value, list) else Path(str(value)).expanduser().exists()
+def _holds_a_file(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_holds_a_file, value.values() if isinstance(value, dict) else value))
+    return _local_part_removed(value) != value and Path(value).expanduser().exists()
 
 
 def _card(method: str, config: Any, result: Result, has_video: bool) -> str:
