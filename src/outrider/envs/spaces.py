@@ -86,6 +86,10 @@ class Translator:
             picked[key] = _tokens(key, entry, source) if self.spec.obs[key].is_text else entry
         return picked
 
+    def copy_batch(self, observations: Any) -> Arrays:
+        """Of a vector environment, which may reuse its arrays."""
+        return {key: np.array(entry) for key, entry in self.pick(observations).items()}
+
     def copy(self, observation: Any) -> Arrays:
         """A checked copy of one observation: environments may reuse their arrays."""
         if type(observation) is np.ndarray and observation.shape == self._plain_shape and observation.dtype != object:

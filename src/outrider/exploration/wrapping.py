@@ -118,8 +118,7 @@ class StepwiseBonus:
             self._intrinsic.learn(batch)
 
     def _translate(self, observations: Any) -> Arrays:
-        picked = self._translator.pick(observations)
-        return self._translator.observations({key: np.array(entry) for key, entry in picked.items()})
+        return self._translator.observations(self._translator.copy_batch(observations))
 
 
 class _ForGymnasium(vector.VectorWrapper):

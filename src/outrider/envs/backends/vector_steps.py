@@ -85,7 +85,7 @@ class VectorSteps:
         if getattr(finals, "dtype", None) == np.dtype(object):  # Gymnasium's form: one whole observation in each
             picked = stack([self.translator.copy(final) for final in finals[step.last]])
         else:
-            picked = select(self._picked(finals), step.last)
+            picked = select(self.translator.copy_batch(finals), step.last)
         step.final_obs = self.translator.observations(picked)
         if MASK in step.obs:
             step.final_obs[MASK] = np.ones_like(step.obs[MASK][step.last])
@@ -106,7 +106,7 @@ class VectorSteps:
         return Step(step.obs, reward, last, last, before.terminal, step.info, final_obs, {WAITING: last})
 
     def _translate(self, observation: Any, info: Mapping[str, Any], needs_no_mask: np.ndarray | None = None) -> Arrays:
-        obs = self.translator.observations(self._picked(observation))
+        obs = self.translator.observations(self.translator.copy_batch(observation))
         if self.translator.spec.masked:
             found = _mask_in(observation, info)
             masks = [None] * len(self._no) if found is None else found
@@ -114,10 +114,6 @@ class VectorSteps:
                 list(map(self.translator.mask, masks, self._no if needs_no_mask is None else needs_no_mask))
             )
         return obs
-
-    def _picked(self, observation: Any) -> Arrays:
-        """Copies, since a simulator may reuse its arrays."""
-        return {key: np.array(entry) for key, entry in self.translator.pick(observation).items()}
 
     def _numbers(self, info: Mapping[str, Any]) -> Arrays:
         """A name with an underscore before it only tells which slots have the entry."""
