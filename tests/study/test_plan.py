@@ -39,6 +39,17 @@ def test_every_combination_comes_once_and_seed_by_seed():
     assert (planned[1].member.arm, planned[1].member.task) == ("ppo ppo.lr=0.001 net.hidden=[8, 8]", "CartPole-v1")
 
 
+def test_a_method_plays_only_the_tasks_that_it_names():
+    planned = trials(
+        """preset = "smoke"
+        seeds = 1
+        envs = ["CartPole-v1", "Acrobot-v1"]
+        methods = { ppo = {}, rnd = { envs = "Acrobot-v1" } }"""
+    )
+    pairs = [(one.member.arm, one.member.task) for one in planned]
+    assert pairs == [("ppo", "CartPole-v1"), ("ppo", "Acrobot-v1"), ("rnd", "Acrobot-v1")]
+
+
 def test_a_heading_over_settings_of_the_environment_is_a_label_unless_it_is_an_id():
     headings = ("5 steps", "Acrobot-v1", "Acrobot-v99", "DeepSea")
     text = "".join(f'envs."{heading}".env.max_episode_steps = 5\n' for heading in headings)
@@ -128,6 +139,8 @@ def test_yaml_as_windows_saves_it_means_the_same():
         ('methods = ["ppo"]\nseeds = 9000\ngrid.ppo.lr = [1, 2]', "18,000 runs"),
         ('methods = ["ppo"]\n[settings]\nseeds = 3', "above the first"),
         ('[methods.ppo]\nenvs = ["CartPole-v1"]', "above the first"),
+        ('envs = ["CartPole-v1"]\n[methods.ppo]\nenvs = ["Cartpole-v1"]', "Did you mean 'CartPole-v1'"),
+        ('envs = ["CartPole-v1", "Acrobot-v1"]\n[methods.ppo]\nenvs = "CartPole-v1"', "No method plays Acrobot-v1"),
     ],
 )
 def test_a_mistake_is_named(text, message):

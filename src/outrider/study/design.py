@@ -49,6 +49,8 @@ class Arm:
     config: Path | None = None
     settings: Table = field(default_factory=dict)
     grid: dict[str, list] = field(default_factory=dict)
+    tasks: tuple[str, ...] = ()
+    """The names of those that it plays; empty for all."""
 
 
 @dataclass(frozen=True)
@@ -81,9 +83,12 @@ class Design:
     def __post_init__(self) -> None:
         if self.options.baselines:
             check_baselines(self.options.baselines)
-        points = sum(math.prod(map(len, (self.grid | arm.grid).values())) for arm in self.arms)
-        if (runs := points * len(self.tasks) * len(self.seeds)) > MAX_RUNS:
+        points = sum(math.prod(map(len, (self.grid | arm.grid).values())) for _, arm in self.pairs())
+        if (runs := points * len(self.seeds)) > MAX_RUNS:
             raise InputError(f"This makes {runs:,} runs, and a study holds at most {MAX_RUNS:,}.")
+
+    def pairs(self) -> list[tuple[Task, Arm]]:
+        return [(task, arm) for task in self.tasks for arm in self.arms if not arm.tasks or task.name in arm.tasks]
 
 
 def read_design(table: Mapping[str, Any], home: Path) -> Design:
@@ -103,7 +108,7 @@ def read_design(table: Mapping[str, Any], home: Path) -> Design:
         raise InputError('A study needs methods, such as methods = ["ppo", "rnd"].')
     parts["figure"] = as_lists(parts.get("figure", {}))
     steps = {"steps": parts["steps"]} if "steps" in parts else {}
-    return Design(
+    design = Design(
         arms=[_arm(name, entry, home) for name, entry in _named(parts["methods"], "methods", "method")],
         seeds=read_seeds(parts.get("seeds", 5), "seeds"),
         tasks=_tasks(parts.get("envs"), parts.get("presets")),
@@ -113,6 +118,20 @@ def read_design(table: Mapping[str, Any], home: Path) -> Design:
         options=overlay(Options(), {key: value for key, value in parts.items() if key not in _PARTS}),
         outside=_files(parts.get("outside", []), home),
     )
+    _check_pairs(design)
+    return design
+
+
+def _check_pairs(design: Design) -> None:
+    names = [task.name for task in design.tasks if task.name]
+    for arm in design.arms:
+        for name in sorted(set(arm.tasks) - set(names)):
+            raise InputError(
+                f"{arm.name}: envs picks from the study's tasks, and {name!r} is not one. {suggest(name, names)} "
+                "In TOML, the study's own envs goes above the first [heading]."
+            )
+    for name in sorted(set(names) - {task.name for task, _ in design.pairs()}):
+        raise InputError(f"No method plays {name}. Add it to the envs of one, or remove it.")
 
 
 def read_seeds(value: Any, name: str) -> list[int]:
@@ -176,7 +195,9 @@ def _files(value: Any, home: Path) -> list[Path]:
 def _arm(name: str, table: Table, home: Path) -> Arm:
     method, preset, config = (_text(table.pop(key, None), f"{name}: {key}") for key in ("method", "preset", "config"))
     grid = _grid(table.pop("grid", None))
-    return Arm(name, method or name, preset, home / config if config else None, _settings(table), grid)
+    listed = table.pop("envs", None) or []
+    tasks = tuple(str(task).strip() for task in (listed if isinstance(listed, list) else [listed]))
+    return Arm(name, method or name, preset, home / config if config else None, _settings(table), grid, tasks)
 
 
 def _tasks(envs: Any, presets: Any) -> list[Task]:

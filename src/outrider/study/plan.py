@@ -46,7 +46,7 @@ def plan(design: Design) -> tuple[list[PlannedRun], dict[str, TaskNotes]]:
     cells = []
     notes = {}
     grids = {}
-    for task, arm in itertools.product(design.tasks, design.arms):
+    for task, arm in design.pairs():
         grid = design.grid | arm.grid
         for values in itertools.product(*grid.values()):
             point = dict(zip(grid, values, strict=True))
