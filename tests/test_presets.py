@@ -93,6 +93,15 @@ def test_a_long_run_is_told_once_and_a_slow_start_is_not_taken_for_one():
     assert hours_told((second, max(1, 10_000 * (second - 30))) for second in range(30, 60)) == []
 
 
+def test_a_clock_does_not_make_the_default_take_a_game_of_symbols_for_another_kind_of_task():
+    def trace(env, clock):
+        settings = {"env.id": env, "env.clock": clock, "net.memory.kind": "linear"}
+        return registry.configure("ppo", settings=settings).ppo.gae_lambda
+
+    assert trace("popgym-RepeatPreviousEasy-v0", 51) == trace("popgym-RepeatPreviousEasy-v0", 0)
+    assert trace("popgym-RepeatPreviousEasy-v0", 51) < trace("CartPole-v1", 500)
+
+
 def test_with_a_memory_the_default_has_a_larger_budget_which_its_schedule_spans_unless_the_user_names_one():
     task = {"env.id": "CartPole-v1", "net.memory.kind": "gru"}
     for given, steps in [({}, 1_000_000), ({"steps": 5_000}, 5_000)]:

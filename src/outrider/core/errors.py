@@ -78,6 +78,10 @@ class InexactResume(Exception):
     """Raised by `load_state_dict` of a part that is usable again, but not in the state that was saved."""
 
 
+class Unrepeatable(InexactResume):
+    """The same seeds and actions gave another episode."""
+
+
 def missing_extra(module: str, extra: str) -> InputError:
     return InputError(f"This needs the package {module}. In your copy of Outrider, run: pip install '.[{extra}]'")
 

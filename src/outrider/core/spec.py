@@ -12,6 +12,8 @@ MASK = "action_mask"
 """The observation entry that holds the legal actions. Policies obey it; networks do not read it."""
 FEEDBACK = "feedback"
 """The entry of the observation that holds the previous reward, and then the previous action."""
+CLOCK = "clock"
+"""The entry of the observation that holds how much of the episode has passed."""
 
 ObsKind = Literal["vector", "image", "categories", "tokens", "text"]
 ActionKind = Literal["discrete", "multi_discrete", "multi_binary", "box", "mixed"]

@@ -9,7 +9,7 @@ import numpy as np
 
 from outrider.core import notes, seeds
 from outrider.core.protocols import Envs
-from outrider.core.spec import FEEDBACK, MASK, Spec
+from outrider.core.spec import CLOCK, FEEDBACK, MASK, Spec
 from outrider.core.step import Step
 from outrider.envs.backends.minigrid_batch import is_covered
 from outrider.envs.make import make_envs, time_limit, trial_rules
@@ -19,6 +19,7 @@ from outrider.ops.sampling import uniform_actions
 
 _MOST_STEPS = 2_000
 _MOST_ATTEMPTS = 20
+_ADDED = (FEEDBACK, CLOCK)  # by our wrappers, so they say nothing of the task
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class TaskProfile:
     @property
     def is_symbolic(self) -> bool:
         """Whether all that it shows are categories, as in a game of cards."""
-        return all(entry.kind == "categories" for key, entry in self.spec.obs.items() if key != FEEDBACK)
+        return all(entry.kind == "categories" for key, entry in self.spec.obs.items() if key not in _ADDED)
 
     @property
     def discount(self) -> float:
@@ -128,7 +129,7 @@ def _play(spec: Spec, play: Callable[[], Step]) -> tuple[list[int], np.ndarray, 
     lengths = [0]
     rewards: list[float] = []
     can_terminate = False
-    vectors = [key for key, entry in spec.obs.items() if entry.kind == "vector" and key != FEEDBACK]
+    vectors = [key for key, entry in spec.obs.items() if entry.kind == "vector" and key not in _ADDED]
     shows_flags = bool(vectors)
     while len(rewards) < _MOST_STEPS and len(lengths) <= _MOST_ATTEMPTS:
         step = play()

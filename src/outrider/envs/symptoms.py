@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from outrider.core.errors import InexactResume
+from outrider.core.errors import InexactResume, Unrepeatable
 from outrider.core.protocols import Envs
 from outrider.core.spec import MASK
 from outrider.core.step import Arrays, Step, select
@@ -124,13 +124,14 @@ class Symptoms:
                 self._step = self._random_step()
             try:
                 self._envs.load_state_dict(self._envs.state_dict())
-            except InexactResume as reason:
-                if "repeat" in str(reason):
-                    return Fault(
-                        "seed",
-                        "The same seed and actions give another episode, so no run can be repeated or exactly resumed.",
-                        "Call super().reset(seed=seed), and draw every random number from self.np_random.",
-                    )
+            except Unrepeatable:
+                return Fault(
+                    "seed",
+                    "The same seed and actions give another episode, so no run can be repeated or exactly resumed.",
+                    "Call super().reset(seed=seed), and draw every random number from self.np_random.",
+                )
+            except InexactResume:
+                pass  # it could not be replayed at all, which says nothing of the seed
             if time.monotonic() > deadline:
                 break
         return None

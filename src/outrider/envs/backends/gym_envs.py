@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 
 from outrider.core import notes
-from outrider.core.errors import InexactResume, InputError
+from outrider.core.errors import InexactResume, InputError, Unrepeatable
 from outrider.core.seeds import derive, stream
 from outrider.core.spec import MASK
 from outrider.core.step import Arrays, Step
@@ -258,10 +258,10 @@ class GymEnvs:
             self._begin(slot, state["starts"][slot])
             for action in actions.tolist() if actions.ndim == 1 else actions:
                 if self._is_illegal(slot, action) or any(self._advance(slot, action)[1:3]):
-                    raise InexactResume(_UNREPEATABLE)
+                    raise Unrepeatable(_UNREPEATABLE)
                 advance()
             if digest(self._rows[slot]) != state["digests"][slot]:
-                raise InexactResume(_UNREPEATABLE)
+                raise Unrepeatable(_UNREPEATABLE)
 
     def _own_translator(self, seed: int) -> Translator:
         env = self._envs[0]

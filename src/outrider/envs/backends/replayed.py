@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from outrider.core import notes
-from outrider.core.errors import InexactResume
+from outrider.core.errors import InexactResume, Unrepeatable
 from outrider.core.step import Arrays, Step
 from outrider.envs.backends.gym_envs import digest
 from outrider.envs.settings import EnvSettings
@@ -67,7 +67,9 @@ class ReplayedEnvs:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         actions = state["actions"].reshape(-1, self.count, *self.spec.action.shape)
-        problem = f"replaying {self.name} from its start would take longer than env.resume_seconds, or too many actions"
+        problem = InexactResume(
+            f"replaying {self.name} from its start would take longer than env.resume_seconds, or too many actions"
+        )
         if len(actions) == state["steps"]:
             self.close()
             self._begin(state["generation"])
@@ -80,10 +82,10 @@ class ReplayedEnvs:
                     advance()
             if digest(self._obs) == state["digest"]:
                 return
-            problem = f"{self.name} did not repeat its episodes from the same seeds and actions"
+            problem = Unrepeatable(f"{self.name} did not repeat its episodes from the same seeds and actions")
         self.close()
         self._begin(state["generation"] + 1)
-        raise InexactResume(problem)
+        raise problem
 
     def _begin(self, generation: int) -> None:
         self._generation = generation

@@ -6,7 +6,7 @@ import numpy as np
 
 from outrider.core.errors import InputError
 from outrider.core.protocols import Envs
-from outrider.core.spec import FEEDBACK, ActionSpec, ObsSpec
+from outrider.core.spec import CLOCK, FEEDBACK, ActionSpec, ObsSpec
 from outrider.core.step import Step
 from outrider.envs.wrappers.common import Wrapper
 
@@ -85,7 +85,7 @@ class AttemptMarks(_Addition):
 
 class Clock(_Addition):
     def __init__(self, envs: Envs, horizon: int) -> None:
-        super().__init__(envs, "clock", 1)
+        super().__init__(envs, CLOCK, 1)
         self.horizon = horizon
 
     def _after(self, actions: np.ndarray, step: Step) -> np.ndarray:
