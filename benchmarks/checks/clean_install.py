@@ -1,6 +1,7 @@
 """A wheel, and the last commit through git, each installed without extras into a new environment outside the checkout.
 
-Each must learn an environment from a user's file, and name the extra that a command needs.
+Each must check and learn an environment from a user's file, and name the extra that a command needs. Given the extras
+of the suites, it must then play both, shortened, and report them beside the stored scores.
 """
 
 import json
@@ -34,6 +35,8 @@ NEEDS = {
     "eval ferry --env ferry.py:Ferry --video": "video",
     "train ppo --preset smoke --log.wandb mine --log.wandb_mode offline": "wandb",
 }
+SUITES = ("popgym-easy", "exploration")
+SHORTENED = "--steps 512 --eval.episodes 2 --eval.max_steps 20"
 
 
 def check(source, folder):
@@ -49,6 +52,7 @@ def check(source, folder):
     assert list(folder.glob("venv/lib/*/site-packages/outrider/py.typed"))
     (folder / "ferry.py").write_text(FERRY)
     (folder / "log.parquet").write_bytes(b"PAR1")
+    assert json.loads(run("outrider", "check", "ferry.py:Ferry", "--json").stdout)["faults"] == []
     command = "train ppo --env ferry.py:Ferry --steps 60000 --out ferry --json"
     score = json.loads(run("outrider", *command.split()).stdout)["eval"]["test"]["success_rate"]
     assert score >= 0.9, score
@@ -57,13 +61,18 @@ def check(source, folder):
     answers = {command: run("outrider", *command.split(), check=False) for command in NEEDS}
     silent = {c: one.stderr for c, one in answers.items() if one.returncode != 2 or f"[{NEEDS[c]}]" not in one.stderr}
     assert not silent, silent
-    return f"success {score:.2f}; {len(NEEDS)} commands each named the extra that they need"
+    run("pip", "install", "--no-compile", f"outrider[minigrid,popgym,robotics] @ {source}")
+    for suite in SUITES:
+        report = json.loads(run("outrider", "study", suite, *SHORTENED.split(), "--out", suite, "--json").stdout)
+        assert {one["status"] for one in report["runs"]} == {"finished"}, report["runs"]
+        assert "(stored)" in (folder / suite / "table.md").read_text()
+    return f"success {score:.2f}; {len(NEEDS)} commands each named the extra that they need; {len(SUITES)} suites ran"
 
 
 def main():
     with tempfile.TemporaryDirectory() as wheels:
         subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", wheels, ROOT], check=True)
-        for name, source in {"wheel": next(Path(wheels).glob("*.whl")), "git": f"git+file://{ROOT}"}.items():
+        for name, source in {"wheel": next(Path(wheels).glob("*.whl")).as_uri(), "git": f"git+file://{ROOT}"}.items():
             with tempfile.TemporaryDirectory() as folder:
                 print(f"{name}: {check(source, Path(folder))}", flush=True)
 

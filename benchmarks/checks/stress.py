@@ -1,7 +1,4 @@
-"""`make stress`: faults of every kind must end in a correct run or a clear error, with nothing lost or left running.
-
-Each command runs in a fork of this process, which spares it the imports, and in a process group of its own.
-"""
+"""`make stress`: faults of every kind must end in a correct run or a clear error, with nothing lost or left running."""
 
 import argparse
 import io
@@ -15,16 +12,15 @@ import subprocess
 import sys
 import tempfile
 import time
-import traceback
 from collections import Counter
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
-os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # a fork keeps no threads
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
-from outrider.cli.main import main as outrider
+from forks import Command, outrider
+
 from outrider.core import archive
 from tests.support import assert_same_run, checkpoints, contents, record, world
 
@@ -45,6 +41,15 @@ BONUS = ("--bonus=rnd", "--bonus.width=16", "--bonus.gate")
 KILLED |= {f"{method}-memory": (*KILLED[method], *MEMORY) for method in ("dqn", "sac")}
 KILLED |= {f"{method}-bonus": (*KILLED[method], *BONUS) for method in ("amago", "varibad", "finetune")}
 KILLED |= {f"{method}-native": (*KILLED[method], "--compile=native") for method in ("ppo", "rnd", "dqn")}
+LINEAR = ("--net.memory=linear", "--net.memory.width=32")
+KILLED["ppo-linear-soap"] = (*PPO, *LINEAR, "--ppo.optimiser=soap", "--ppo.reward_prediction=1", "--env.feedback")
+KILLED["dqn-linear"] = (*KILLED["dqn-memory"], *LINEAR)
+KILLED["amago-linear"] = (*KILLED["amago"], "--memory=linear", "--memory.width=32")
+KILLED |= {f"rnd-{kind}": (*KILLED["rnd"], f"--bonus={kind}") for kind in ("noveld", "e3b", "ngu", "icm")}
+KILLED |= {f"dqn-{kind}": (*KILLED["dqn"], f"--bonus={kind}", "--bonus.width=16") for kind in ("e3b", "ngu")}
+KILLED["rnd-tolerant-gate"] = (*KILLED["rnd"], "--bonus.gate", "--bonus.tolerance=14", "--bonus.rise=0.5")
+MAZE = ("--env=MiniGrid-KeyCorridorS3R1-v0", "--env.backend=batched", "--env.mission=drop")
+KILLED["rnd-symbols"] = (*KILLED["rnd"], *MAZE, "--bonus=symbols")
 KILLED["ppo-compiled-task"] = (*KILLED["ppo-native"], "--env.backend=batched")
 KILLED["dqn-hindsight"] = (*KILLED["dqn"], f"--env={ROOT}/examples/bit_flipping.py:BitFlipping", "--hindsight=future")
 SEARCH = """method = "ppo"
@@ -57,53 +62,6 @@ ranges.ppo.lr = { log = [1e-4, 1e-2] }
 NOBODY = 65534
 USERS_FILES = (".env", ".git/HEAD", "notes.txt", "checkpoints/mine.pt", "videos/holiday.mp4", "stages/ppo/notes.txt")
 ENVIRONMENT = "from tests.worlds import Constant\n\ndef make():\n    return Constant(reward={})\n"
-
-
-class Command:
-    def __init__(self, *arguments, prepare=lambda: None):
-        self._output = tempfile.TemporaryFile("w+")  # noqa: SIM115
-        reading, writing = os.pipe()  # not a file, which a full disk would stop too
-        sys.stdout.flush()
-        if not (pid := os.fork()):
-            self._become(writing, list(map(str, arguments)), prepare)
-        os.close(writing)
-        self.pid, self._copier = pid, subprocess.Popen(["cat"], stdin=reading, stdout=self._output)
-        os.close(reading)
-
-    @staticmethod
-    def _become(output, arguments, prepare):
-        os.setsid()
-        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup it would be ignored
-        for descriptor in (1, 2):
-            os.dup2(output, descriptor)
-        sys.stdout = sys.stderr = os.fdopen(output, "w", buffering=1)
-        status = 1
-        try:
-            prepare()
-            status = outrider(arguments)
-        except BaseException:
-            traceback.print_exc()
-        os._exit(status)
-
-    def is_running(self):
-        return not os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-
-    def until(self, condition):
-        while self.is_running() and not condition():
-            time.sleep(0.0005)
-        return self
-
-    def end(self):
-        """Its exit status and its output. Its workers share that, so it closes only when none is left."""
-        status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
-        self._copier.wait(30)
-        self._output.seek(0)
-        return status, self._output.read()
-
-    def expect(self, status, text=""):
-        found, said = self.end()
-        assert found == status and text in said, (found, said)
-        return said
 
 
 def is_writing(folder):
