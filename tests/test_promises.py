@@ -5,12 +5,14 @@ import io
 import json
 import lzma
 import tarfile
+import tomllib
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors
+import tomli_w
 from safetensors.numpy import load_file, save_file
 
 import outrider
@@ -94,6 +96,34 @@ def test_a_stored_dataset_opens_and_a_stored_study_gains_a_seed(packed):
     runs = outrider.run_study(STUDY | {"seeds": 3}, out="study", workers=1, quiet=True)["runs"]
     assert [run["status"] for run in runs] == ["finished"] * 3 and len(list(Path("study/runs").iterdir())) == 3
     assert all(path.read_bytes() == content for path, content in results.items())
+
+
+@pytest.mark.parametrize("packed", WHOLE, ids=lambda packed: packed.name)
+def test_a_default_that_has_changed_does_not_set_an_earlier_run_apart_from_its_command(packed):
+    unpack(packed, "runs/amago/")
+    stored = Path("runs/amago/config.toml")
+    settings = tomllib.loads(stored.read_text())
+    settings["eval"]["max_steps"], settings["encoder"]["start"] = 30_000, "centre"
+    stored.write_text(tomli_w.dumps(settings))
+    del settings["eval"]["max_steps"], settings["encoder"]["start"]
+    Path("command.toml").write_text(tomli_w.dumps(settings))
+    repeat = functools.partial(outrider.train, "amago", config="command.toml", out="runs/amago", quiet=True)
+    if packed.name.startswith("format-1"):
+        assert repeat()["eval"] == RunFolder("runs/amago").read_result()["eval"]
+    else:  # there, somebody chose those values
+        with pytest.raises(outrider.InputError, match=r"eval\.max_steps is 30000 there.*encoder\.start"):
+            repeat()
+
+
+@pytest.mark.parametrize("packed", WHOLE, ids=lambda packed: packed.name)
+def test_a_stored_study_does_not_report_a_run_of_other_settings_as_its_own(packed):
+    unpack(packed, "study")
+    stored = next(Path("study/runs").glob("*/config.toml"))
+    settings = tomllib.loads(stored.read_text())
+    settings["ppo"]["clip"] = 0.77
+    stored.write_text(tomli_w.dumps(settings))
+    with pytest.raises(outrider.InputError, match=r"ppo\.clip is 0\.77 there"):
+        outrider.run_study(STUDY, out="study", workers=1, quiet=True)
 
 
 @pytest.mark.parametrize("packed", WHOLE, ids=lambda packed: packed.name)

@@ -32,6 +32,10 @@ class UnknownSetting(InputError):
         return self.problem + self._pointer
 
 
+class OtherSettings(InputError):
+    """The folder holds a run that this command would not have made."""
+
+
 class ChangedInputs(InputError):
     """The user's code or files are no longer those that a stored run was made from."""
 

@@ -15,7 +15,7 @@ from outrider.core import files, secrets
 from outrider.core.config_files import read_table
 from outrider.core.errors import InputError
 from outrider.core.migrations.runs import current_record, current_result
-from outrider.core.migrations.settings import former_values, restored, with_derived
+from outrider.core.migrations.settings import restored, unchosen, with_derived
 from outrider.core.settings import as_table, flatten, incidental, overlay
 from outrider.runtime import entries, provenance
 from outrider.runtime.checkpoints import Checkpoints
@@ -145,7 +145,7 @@ class RunFolder:
         )
 
     def as_begun(self, config: Config) -> Config:
-        """With what was derived, and what `auto` came to, when the run began. A setting that it lacked is as it was."""
+        """With what was derived, and what `auto` came to, when the run began. An earlier default stays as it was."""
         if not self.config.exists():
             return config
         stored = flatten(restored(type(config)(), with_derived(self.read_settings(), config.derived)))
@@ -153,8 +153,8 @@ class RunFolder:
         derived = {name: stored[name] for name in config.derived if name in stored["derived"] and name in stored}
         defaults = flatten(type(config)())
         chosen_once = {name: stored[name] for name in ("compile", *bf16_settings(config)) if asked[name] == "auto"}
-        former = former_values(config).items()
-        as_before = {name: value for name, value in former if stored[name] == value and asked[name] == defaults[name]}
+        former = unchosen(type(config)(), self.read_settings(), self.read_record())
+        as_before = {name: value for name, value in former.items() if asked[name] == defaults[name]}
         return overlay(config, chosen_once, as_before, derived, {"derived": stored["derived"]})
 
     def differences(self, method: str, config: RunConfig) -> dict[str, str]:

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import Any
 
 from outrider.core import files, notes, secrets
-from outrider.core.errors import ChangedInputs, ChangedSoftware, InputError, Interrupted
+from outrider.core.errors import ChangedInputs, ChangedSoftware, InputError, Interrupted, OtherSettings
 from outrider.core.migrations.settings import restored
 from outrider.core.settings import incidental
 from outrider.runtime import branching, inputs
@@ -54,7 +54,9 @@ class Lifecycle:
         differences = folder.differences(self.method, self.config)
         fixed = [text for name, text in differences.items() if name.partition(".")[0] not in self.config.revisable]
         if fixed:
-            raise InputError(f"{folder.path} holds a run with other settings: {_listed(fixed)}. Choose another --out.")
+            raise OtherSettings(
+                f"{folder.path} holds a run with other settings: {_listed(fixed)}. Choose another --out."
+            )
         changed = self.changed_inputs()
         if changed and self.config.changed_inputs == "refuse":
             raise (ChangedSoftware if self.inputs.has_only_software_changed() else ChangedInputs)(

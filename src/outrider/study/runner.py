@@ -10,7 +10,7 @@ from outrider.api import default_folder
 from outrider.config import TrainConfig
 from outrider.core import secrets
 from outrider.core.config_files import read_table
-from outrider.core.errors import ChangedInputs, InputError, suggest
+from outrider.core.errors import ChangedInputs, InputError, OtherSettings, suggest
 from outrider.core.settings import as_table, per_process
 from outrider.runtime import caller, inputs, progress
 from outrider.runtime.checkpoints import Checkpoints
@@ -176,7 +176,7 @@ def is_finished(study: StudyFolder, planned: PlannedRun, splits: list[str]) -> b
     lifecycle = Lifecycle(study.run(planned.member), method, planned.config, inputs.digests(method, planned.config))
     try:
         result = lifecycle.stored_result()
-    except ChangedInputs:
+    except (ChangedInputs, OtherSettings):
         raise
     except InputError:  # a damaged folder fails its own run, not the study
         return False

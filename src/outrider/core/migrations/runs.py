@@ -19,6 +19,11 @@ def current_record(record: dict[str, Any]) -> dict[str, Any]:
     return record | changes
 
 
+def began_in_format_1(record: dict[str, Any]) -> bool:
+    """Of a current record. Such a run had no id, and was given its date for one."""
+    return bool(record.get("id") == record.get("created", ""))
+
+
 def current_result(part: Any) -> Any:
     """A trial's success was that of any attempt, and is now that of the last."""
     if not isinstance(part, dict):
