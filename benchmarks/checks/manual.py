@@ -89,10 +89,10 @@ def outcome(words):
     return process.end()
 
 
-def on_some_run(words, runs):
-    """`RUN` stands for one of the page's runs, of which the newest is tried first."""
-    status, said = 2, "The page has no finished run."
-    for run in runs:
+def on_some_run(words):
+    """`RUN` stands for any finished run, of which the newest is tried first."""
+    status, said = 2, "No run has finished."
+    for run in finished_runs():
         status, said = outcome([run if word == "RUN" else word for word in words])
         if not status:
             break
@@ -105,15 +105,13 @@ def finished_runs():
 
 
 def failures_of(page):
-    earlier = set(finished_runs())
     failures = 0
     for line in commands(page):
         if needs := [need for need, marks in LEFT_OUT.items() if any(mark in line for mark in marks)]:
             print(f"left out, since it needs {needs[0]}: {line}", flush=True)
             continue
         words = shortened(line)
-        runs = [run for run in finished_runs() if run not in earlier]
-        status, said = on_some_run(words, runs) if "RUN" in words else outcome(words)
+        status, said = on_some_run(words) if "RUN" in words else outcome(words)
         verdict = {0: "ended", INTERRUPTED: "was interrupted"}.get(status, f"FAILED with {status}")
         print(f"{verdict}: {line}", flush=True)
         if status not in (0, INTERRUPTED):
@@ -123,7 +121,7 @@ def failures_of(page):
 
 
 def copy_manual(release):
-    names = ["README.md", "docs", "examples", "studies"]
+    names = ["README.md", "benchmarks", "docs", "examples", "studies"]
     if release:
         archive = subprocess.run(["git", "archive", release, *names], cwd=ROOT, check=True, capture_output=True)
         subprocess.run(["tar", "-x"], input=archive.stdout, check=True)

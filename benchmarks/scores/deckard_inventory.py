@@ -1,35 +1,33 @@
 """Iterations until the stone pickaxe is verified, with a guide and without, in the inventory world.
 
-python benchmarks/scores/deckard_inventory.py TRUE_TREE.json GUIDE.json [--runs 20] [--steps 7000]
-
-A run that uses up its steps counts the iterations that it has made, so the figures are then lower bounds.
+The two trees are those of DECKARD's repository, in techtree/ under OUTRIDER_REFERENCE_DATA. A run that uses up its
+steps counts the iterations that it has made, so its figure is a lower bound.
 """
 
-import argparse
+import os
 import statistics
-import tempfile
+from pathlib import Path
+
+from cells import Table, figure, span
 
 import outrider
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tree")
-    parser.add_argument("guide")
-    parser.add_argument("--runs", type=int, default=20)
-    parser.add_argument("--steps", type=int, default=7_000)
-    options = parser.parse_args()
-    shared = {"preset": "inventory", "env.kwargs.tree": options.tree, "pictures": False, "log.tensorboard": False}
-    shared |= {"steps": options.steps, "eval.episodes": 1, "eval.max_steps": 1}
-    for name, guide in (("guided", options.guide), ("no guide", "")):
-        results = []
-        for seed in range(options.runs):
-            with tempfile.TemporaryDirectory() as out:
-                results.append(outrider.train("deckard", guide=guide, seed=seed, out=out, quiet=True, **shared))
-        print(f"{name}: {sum(result['target_verified'] for result in results)} of {options.runs} runs reach it")
-        for figure in ("iterations", "exploration_steps", "cpu_seconds"):
-            values = [result[figure] for result in results]
-            mean, median = statistics.fmean(values), statistics.median(values)
-            print(
-                f"  {figure}: mean {mean:,.1f}, median {median:,.1f}, from {min(values):,} to {max(values):,}",
-                flush=True,
-            )
+SEEDS = list(range(30, 50))
+SHARED = {"preset": "inventory", "steps": 300_000, "pictures": False, "log.tensorboard": False, "quiet": True}
+SHARED |= {"eval.episodes": 1, "eval.max_steps": 1}
+
+
+def table(folder):
+    if "OUTRIDER_REFERENCE_DATA" not in os.environ:
+        raise outrider.InputError("Set OUTRIDER_REFERENCE_DATA to a folder with DECKARD's two trees in techtree/.")
+    trees = Path(os.environ["OUTRIDER_REFERENCE_DATA"], "techtree")
+    rows = []
+    for name, guide in (("Codex's guide", str(trees / "codex_techtree.json")), ("no guide", "")):
+        own = SHARED | {"guide": guide, "env.kwargs.tree": str(trees / "true_techtree.json")}
+        results = [outrider.train("deckard", seed=seed, out=folder / name / str(seed), **own) for seed in SEEDS]
+        verified, iterations, steps, seconds = (
+            [result[key] for result in results] for key in ("target_verified", "iterations", "env_steps", "cpu_seconds")
+        )
+        means = [figure(statistics.fmean(values)) for values in (verified, iterations)]
+        rows.append([name, *means, span(iterations), str(len(SEEDS)), span(steps), span(seconds)])
+    return Table(["Method", "Success", "Mean iterations", "Their range", "Seeds", "Steps", "CPU-seconds"], rows, SEEDS)

@@ -1,54 +1,35 @@
-"""The two tabular experiments of the action-balance paper: prints their table and draws the coverage plots."""
-
-import argparse
-from pathlib import Path
+"""The two tabular experiments of the action-balance paper. It also draws their coverage and their maps."""
 
 import numpy as np
+from cells import Table
+from matplotlib.figure import Figure
 
 from outrider.core import seeds
-from outrider.core.imports import require
 from outrider.methods.ppo import grid
 
-STEPS = 20_000
+SEED, RUNS, STEPS = 30, 300, 20_000
 MARKS = (2_000, 5_000, 10_000, 20_000)
+HEADER = ["Agent", "Coverage in % after 2, 5, 10 and 20 thousand steps", "Steps to each goal", "Mean steps to a goal"]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=300)
-    parser.add_argument("--seed", type=int, default=666)
-    parser.add_argument("--out", type=Path, default=Path("runs/grid"))
-    options = parser.parse_args()
-    figures = require("matplotlib.figure", "plot")
-
-    print(
-        "| Agent | Coverage % at 2k / 5k / 10k / 20k steps | sd at 2k, 20k | Mean steps to each goal | Overall ± s.e. |"
-    )
-    print("|---|---|---|---|---|")
-    curves, maps = {}, {}
+def table(folder):
+    rows, curves, maps = [], {}, {}
     for name, weights in grid.VARIANTS.items():
-        rng = seeds.stream(options.seed, name)
-        coverage, tables = zip(
-            *(grid.find_unknown_states(weights, STEPS, rng) for _ in range(options.runs)), strict=True
-        )
+        rng = seeds.stream(SEED, name)
+        coverage, tables = zip(*(grid.find_unknown_states(weights, STEPS, rng) for _ in range(RUNS)), strict=True)
         curves[name] = 100 * np.array(coverage)
         maps[name] = [np.mean([getattr(t, part).sum(-1) for t in tables], axis=0) for part in ("counts", "advantage")]
-        arrivals = np.array(
-            [[grid.steps_to_goal(weights, goal, rng) for _ in range(options.runs)] for goal in grid.GOALS]
-        )
+        arrivals = np.array([[grid.steps_to_goal(weights, goal, rng) for _ in range(RUNS)] for goal in grid.GOALS])
         marked = curves[name][:, [mark // 10 - 1 for mark in MARKS]]
         cells = [
-            " / ".join(f"{value:.1f}" for value in marked.mean(0)),
-            f"{marked[:, 0].std():.1f}, {marked[:, -1].std():.1f}",
-            " / ".join(f"{value:,.0f}" for value in arrivals.mean(1)),
+            ", ".join(f"{value:.1f}" for value in marked.mean(0)),
+            "; ".join(f"{value:,.0f}" for value in arrivals.mean(1)),
             f"{arrivals.mean():,.0f} ± {arrivals.std() / arrivals.size**0.5:,.0f}",
         ]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
-
-    options.out.mkdir(parents=True, exist_ok=True)
-    draw_coverage(figures.Figure((6, 4), layout="constrained"), curves).savefig(options.out / "coverage.png", dpi=110)
-    draw_maps(figures.Figure((12, 5.6), layout="constrained"), maps).savefig(options.out / "maps.png", dpi=90)
-    print(f"\nPlots are in {options.out}")
+        rows.append([name, *cells])
+    draw_coverage(Figure((6, 4), layout="constrained"), curves).savefig(folder / "coverage.png", dpi=110)
+    draw_maps(Figure((12, 5.6), layout="constrained"), maps).savefig(folder / "maps.png", dpi=90)
+    return Table(HEADER, rows, [SEED])
 
 
 def draw_coverage(figure, curves):
@@ -74,7 +55,3 @@ def draw_maps(figure, maps):
             axes.set_title(name)
         figure.colorbar(shown, ax=row).set_label(label, fontsize=8)
     return figure
-
-
-if __name__ == "__main__":
-    main()

@@ -1,12 +1,14 @@
 """How far offline learners get from random play towards the policy that made their data.
 
-It trains (or finds) the two online presets under --out, records each final policy with a tenth of its actions
-random, and trains on those data alone. Every score is on the same test episodes.
+For each seed it trains an online preset, records the final policy with a tenth of its actions random, and trains on
+those data alone.
 """
 
-import argparse
-import os
+import contextlib
+import statistics
 from pathlib import Path
+
+from cells import Table, by_seed, span
 
 import outrider
 from outrider import datasets
@@ -14,43 +16,50 @@ from outrider.collection.collector import RandomPolicy
 from outrider.evaluation import scoring
 
 TASKS = {"dqn": "cartpole", "sac": "pendulum"}
+SEEDS = [30, 31, 32]
+HEADER = ["Task", "Method", "Return by seed", "Mean", "Worst", "Normalised score", "Steps", "CPU-seconds"]
 
 
-def test_return(result):
-    return result["eval"]["test"]["return_mean"]
+def returns(results):
+    return [result["eval"]["test"]["return_mean"] for result in results]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("runs/offline"))
-    parser.add_argument("--seed", type=int, default=20)
-    parser.add_argument("--figure", type=Path, help="draw the validation returns on the last task")
-    options = parser.parse_args()
-    figure = options.figure and options.figure.resolve()
-    options.out.mkdir(parents=True, exist_ok=True)
-    os.chdir(options.out)  # the figure's titles are the datasets' paths
-    out, common = Path(), {"seed": options.seed, "quiet": True}
-    print(
-        "| Task | Steps of data | Random | Policy | Learner | Return | Normalised score | CPU-seconds |\n|" + "---|" * 8
-    )
+def random_return(run):
+    agent = outrider.load(run["folder"])
+    return scoring.score(RandomPolicy(agent.spec.action), agent.spec, agent.config, "test", 100)["return_mean"]
+
+
+def recorded(run):
+    data = Path(f"{run['env']}-data{run['seed']}")
+    return datasets.info(data) if data.exists() else datasets.record(run["folder"], data, epsilon=0.1)
+
+
+def trained(method, preset, seed, out, **settings):
+    return outrider.train(method, preset=preset, seed=seed, out=f"{out}-{method}{seed}", quiet=True, **settings)
+
+
+def rows_of(method, task):
+    """Its rows, and the folders of its offline runs."""
+    online = [trained(method, task, seed, "online") for seed in SEEDS]
+    data = list(map(recorded, online))
+    players = {"random play": list(map(random_return, online)), "the recorded policy": returns(online)}
+    floor, ceiling = map(statistics.fmean, players.values())
+    rows = [[online[0]["env"], name, *by_seed(scores), "", "", ""] for name, scores in players.items()]
     folders = []
-    for method, task in TASKS.items():
-        online = outrider.train(method, preset=task, out=out / f"{method}{options.seed}", **common)
-        data = out / f"{task}-data{options.seed}"
-        made = datasets.info(data) if data.exists() else datasets.record(online["folder"], data, epsilon=0.1)
-        agent = outrider.load(online["folder"])
-        floor = scoring.score(RandomPolicy(agent.spec.action), agent.spec, agent.config, "test", 100)["return_mean"]
-        for learner, preset in ((method, "offline"), ("bc", "small")):
-            folder = out / f"{learner}-{task}-offline{options.seed}"
-            folders.append(folder)
-            result = outrider.train(learner, preset=preset, dataset=data, out=folder, eval={"every": 200}, **common)
-            share = (test_return(result) - floor) / (test_return(online) - floor)
-            cells = f"{made['steps']:,} | {floor:,.0f} | {test_return(online):,.0f} | `{learner} --preset {preset}`"
-            cells += f" | {test_return(result):,.0f} | {share:.0%} | {result['cpu_seconds']:.0f}"
-            print(f"| {online['env']} | {cells} |")
-    if figure:
-        outrider.report(*folders[-2:], out=figure, curve="validation/return_mean")
+    for name, learner, preset in ((f"{method} offline", method, "offline"), ("bc", "bc", "small")):
+        results = [
+            trained(learner, preset, seed, task, dataset=own["path"], eval={"every": 200})
+            for seed, own in zip(SEEDS, data, strict=True)
+        ]
+        share = (statistics.fmean(returns(results)) - floor) / (ceiling - floor)
+        costs = span([own["steps"] for own in data]), span([result["cpu_seconds"] for result in results])
+        rows.append([online[0]["env"], name, *by_seed(returns(results)), f"{share:.0%}", *costs])
+        folders.append(results[0]["folder"])
+    return rows, folders
 
 
-if __name__ == "__main__":
-    main()
+def table(folder):
+    with contextlib.chdir(folder):  # the figure's title is the dataset's path
+        (first, _), (second, folders) = (rows_of(method, task) for method, task in TASKS.items())
+        outrider.report(*folders, out="offline.svg", curve="validation/return_mean")
+    return Table(HEADER, first + second, SEEDS)

@@ -14,7 +14,7 @@ MEASURED = re.compile(r"^(# measured as (.+) in (\S+):).*$", re.MULTILINE)
 
 def table_of(page, study):
     """Its rows, each by the columns' headings, and the note beneath them."""
-    text = re.search(rf"<!-- (?:study|margins): {study} -->\n(.*?)<!-- end -->", page, re.DOTALL)[1]
+    text = re.search(rf"<!-- (?:study|margins|experiment): {study} -->\n(.*?)<!-- end -->", page, re.DOTALL)[1]
     lines, _, note = text.partition("\n\n")
     header, _, *rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in lines.splitlines())
     return [dict(zip(header, row, strict=True)) for row in rows], note
@@ -36,8 +36,8 @@ def figures(page, study, label):
         return f"return {rows[-1]['Trained']} with one seed, {cost(middle(steps), 60 * int(minutes))}"
     [row] = [row for row in rows if row["Method"] == label]
     heading = next(name for name in row if name not in ("Task", "Method"))
-    seeds = len(row[heading].split(", "))
-    score = f"{row['Mean']} over {seeds} seeds" if seeds > 1 else f"{row[heading]} with one seed"
+    seeds = int(row.get("Seeds", len(row[heading].split(", "))))
+    score = row.get("Mean", row[heading]) + (f" over {seeds} seeds" if seeds > 1 else " with one seed")
     name = heading.removesuffix(" by seed").lower()
     return f"{name} {score}, {cost(middle(row['Steps']), middle(row['CPU-seconds']))}"
 
@@ -46,6 +46,7 @@ def filled(preset, page):
     return MEASURED.sub(lambda found: f"{found[1]} {figures(page, found[3], found[2])}", preset)
 
 
-def store(page):
+def store(page, study):
     for file in FILES:
-        file.write_text(filled(file.read_text(), page))
+        if (found := MEASURED.search(file.read_text())) and found[3] == study:
+            file.write_text(filled(file.read_text(), page))

@@ -1,6 +1,7 @@
 """For `make results`: plays a suite, stores its scores in the package, and gives its tables for the docs."""
 
 import json
+import statistics
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,15 +76,25 @@ def table(name):
     return side_by_side([], baselines, baselines.tasks)
 
 
+def stored(name):
+    return json.loads((SUITES / name / "stored.json").read_text())
+
+
+def mean(name, method):
+    """Each task weighs the same."""
+    runs = stored(name)["methods"][method]
+    tasks = {run["task"] for run in runs}
+    return statistics.fmean(statistics.fmean(run["score"] for run in runs if run["task"] == task) for task in tasks)
+
+
 def seeds_table(name):
     """The same for each run of the suite's own method."""
-    stored = json.loads((SUITES / name / "stored.json").read_text())
-    own = next(iter(stored["methods"].values()))
+    own = next(iter(stored(name)["methods"].values()))
     rows = []
     for task in read_baselines(name).tasks:
         runs = [run for run in own if run["task"] == task]
         scores = ", ".join(f"{run['score']:.2f}" for run in runs)
         rows.append([task, scores, f"{runs[0]['steps']:,}", f"{max(run['cpu_seconds'] for run in runs):,}"])
     seeds = ", ".join(map(str, dict.fromkeys(run["seed"] for run in own)))
-    note = f"Seeds {seeds} of `outrider study {name}`, or the first alone, on {stored['processor']}."
+    note = f"Seeds {seeds} of `outrider study {name}`, or the first alone, on {stored(name)['processor']}."
     return ["Task", "Score by seed", "Steps", "CPU-seconds of the slowest"], rows, note
