@@ -61,7 +61,7 @@ def check(source, folder):
     answers = {command: run("outrider", *command.split(), check=False) for command in NEEDS}
     silent = {c: one.stderr for c, one in answers.items() if one.returncode != 2 or f"[{NEEDS[c]}]" not in one.stderr}
     assert not silent, silent
-    run("pip", "install", "--no-compile", f"outrider[minigrid,popgym,robotics] @ {source}")
+    run("pip", "install", "--no-compile", "outrider[minigrid,popgym,robotics]")  # the installed one
     for suite in SUITES:
         report = json.loads(run("outrider", "study", suite, *SHORTENED.split(), "--out", suite, "--json").stdout)
         assert {one["status"] for one in report["runs"]} == {"finished"}, report["runs"]
