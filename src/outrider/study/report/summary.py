@@ -213,8 +213,7 @@ def _of_counts(collection: RunRecords, rows: list[Row], score: str) -> list[str]
         )
     if any(row.runs >= statistics.FEWEST_RUNS and row.iqm and row.iqm.low is None for row in rows):
         warnings.append(
-            "Where all runs scored the same there is no interval. "
-            "To get one, give the task's range in the study file."
+            "Where all runs scored the same there is no interval. To get one, give the task's range in the study file."
         )
     return warnings
 
