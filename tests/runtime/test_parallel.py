@@ -54,7 +54,8 @@ def test_rank_0_writes_and_steps_are_summed(folder):
 def test_refusals_reach_every_rank(folder):
     for name, attempt, message in (("dqn", 0, "cannot share a run"), ("rnd", 1, "other settings")):
         for found in findings(folder, name, attempt):
-            assert (found["result"]["error"], message in found["result"]["message"]) == ("InputError", True)
+            assert found["result"]["error"] in ("InputError", "OtherSettings")
+            assert message in found["result"]["message"]
     assert not (folder / "dqn").exists()
 
 

@@ -9,8 +9,8 @@ from outrider.study.report import tables
 def html_table(table: tables.Table, kind: str = "", by_task: bool = False) -> str:
     """With `by_task`, the first column becomes a heading above its rows, which leaves a phone room for the scores."""
 
-    kinds = ["figure runs" if name.startswith("Single ") else "figure" for name in table.header[table.labels :]]
-    marks = [""] * table.labels + [f' class="{name}"' for name in kinds]
+    kinds = ["figure runs" if name.startswith("Single ") else "figure" for name in table.header]
+    marks = ["" if column < table.labels else f' class="{name}"' for column, name in enumerate(kinds)]
 
     def line(cells: Sequence[str], tag: str) -> str:
         parts = [f"<{tag}{mark}>{escape(cell)}</{tag}>" for mark, cell in zip(marks, cells, strict=True)]
