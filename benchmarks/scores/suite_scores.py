@@ -89,12 +89,13 @@ def mean(name, method):
 
 def seeds_table(name):
     """The same for each run of the suite's own method."""
-    own = next(iter(stored(name)["methods"].values()))
+    kept = stored(name)
+    own = next(iter(kept["methods"].values()))
     rows = []
     for task in read_baselines(name).tasks:
         runs = [run for run in own if run["task"] == task]
         scores = ", ".join(f"{run['score']:.2f}" for run in runs)
         rows.append([task, scores, f"{runs[0]['steps']:,}", f"{max(run['cpu_seconds'] for run in runs):,}"])
     seeds = ", ".join(map(str, dict.fromkeys(run["seed"] for run in own)))
-    note = f"Seeds {seeds} of `outrider study {name}`, or the first alone, on {stored(name)['processor']}."
+    note = f"Seeds {seeds} of `outrider study {name}`, or the first alone, on {kept['processor']}."
     return ["Task", "Score by seed", "Steps", "CPU-seconds of the slowest"], rows, note

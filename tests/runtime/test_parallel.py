@@ -52,10 +52,10 @@ def test_rank_0_writes_and_steps_are_summed(folder):
 
 
 def test_refusals_reach_every_rank(folder):
-    for name, attempt, message in (("dqn", 0, "cannot share a run"), ("rnd", 1, "other settings")):
-        for found in findings(folder, name, attempt):
-            assert found["result"]["error"] in ("InputError", "OtherSettings")
-            assert message in found["result"]["message"]
+    refusals = (("dqn", 0, "InputError", "cannot share a run"), ("rnd", 1, "OtherSettings", "other settings"))
+    for name, attempt, of_rank_zero, message in refusals:
+        for found, error in zip(findings(folder, name, attempt), (of_rank_zero, "InputError"), strict=True):
+            assert (found["result"]["error"], message in found["result"]["message"]) == (error, True)
     assert not (folder / "dqn").exists()
 
 

@@ -148,12 +148,13 @@ class RunFolder:
         """With what was derived, and what `auto` came to, when the run began. An earlier default stays as it was."""
         if not self.config.exists():
             return config
-        stored = flatten(restored(type(config)(), with_derived(self.read_settings(), config.derived)))
+        blank, written = type(config)(), self.read_settings()
+        stored = flatten(restored(blank, with_derived(written, config.derived)))
         asked = flatten(config)
         derived = {name: stored[name] for name in config.derived if name in stored["derived"] and name in stored}
-        defaults = flatten(type(config)())
+        defaults = flatten(blank)
         chosen_once = {name: stored[name] for name in ("compile", *bf16_settings(config)) if asked[name] == "auto"}
-        former = unchosen(type(config)(), self.read_settings(), self.read_record())
+        former = unchosen(blank, written, self.read_record())
         as_before = {name: value for name, value in former.items() if asked[name] == defaults[name]}
         return overlay(config, chosen_once, as_before, derived, {"derived": stored["derived"]})
 
